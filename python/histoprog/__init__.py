@@ -1,0 +1,1 @@
+"""From whole-slide images and outcomes to a prognosis study."""

@@ -1,0 +1,58 @@
+"""What QC found at each place on a slide. Every tile grid is a function of this mask."""
+
+from dataclasses import dataclass
+from enum import IntEnum
+from pathlib import Path
+from typing import Self
+
+from pydantic import Field
+
+from histoprog.artefacts.arrays import Pixels
+from histoprog.artefacts.files import Document, Record, create_hdf5, open_hdf5
+
+
+class Ground(IntEnum):
+    """The values of a mask. Artefacts mark tissue that is lost; elsewhere they are glass."""
+
+    GLASS = 0
+    TISSUE = 1
+    BLUR = 2
+    PEN = 3
+    FOLD = 4
+    EDGE = 5
+    UNREADABLE = 6
+
+
+class QcSettings(Record):
+    max_artefact_share: float = Field(
+        0.5, ge=0, le=1, description="Exclude a slide that loses more of its tissue to artefacts"
+    )
+    min_tissue_mm2: float = Field(0.05, ge=0, description="Exclude a slide with less clean tissue")
+
+
+class MaskHeader(Document):
+    slide_mpp: float
+    slide_width: int
+    slide_height: int
+    settings: QcSettings
+
+
+@dataclass(frozen=True)
+class Mask:
+    """`labels` holds a Ground for each pixel, and spans the whole level-0 plane."""
+
+    header: MaskHeader
+    labels: Pixels
+
+    @property
+    def mpp(self) -> float:
+        return float(self.header.slide_mpp * self.header.slide_width / self.labels.shape[1])
+
+    def write(self, path: Path) -> None:
+        with create_hdf5(path, self.header) as file:
+            file.create_dataset("labels", data=self.labels, compression="gzip")
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        with open_hdf5(path) as file:
+            return cls(MaskHeader.from_hdf5(file), file["labels"][:])
