@@ -1,0 +1,109 @@
+"""Five H&E-like tissue patterns. Lengths are micrometres; stains are (haematoxylin, eosin)."""
+
+from collections.abc import Callable
+from functools import cache
+
+import cv2
+import numpy as np
+
+from histoprog.artefacts.arrays import Floats, Pixels
+from histoprog.simulate.canvas import Canvas, heading, smooth_noise
+from histoprog.simulate.staining import Staining
+
+_REPEAT_UM = 768
+_COARSEST_DRAWING_MPP = 0.5
+_CLEFT = (2, 9)
+
+
+def _solid_tumour(canvas: Canvas) -> None:
+    canvas.fill((14, 30))
+    cells = canvas.pack(spacing=17, jitter=0.4)
+    canvas.ovals(cells, radii=(9.5, 7.5), stain=(30, 52))
+    canvas.fibres(per_mm2=60, length=160, width=4, stain=(12, 75))
+    canvas.ovals(cells, radii=(5.2, 4), stain=(105, 38), variation=0.22)
+    canvas.ovals(cells + 0.8, radii=(1.3, 1.1), stain=(170, 55))
+
+
+def _glands(canvas: Canvas) -> None:
+    canvas.fill((10, 42))
+    canvas.fibres(per_mm2=2500, length=50, width=1.5, stain=(12, 75))
+    canvas.ovals(canvas.scatter(per_mm2=1200), radii=(4, 1.8), stain=(125, 35))
+    centres = canvas.pack(spacing=96, jitter=0.13)
+    turn = np.linspace(0, 2 * np.pi, 26, endpoint=False)
+    sizes = canvas.rng.uniform(22, 35, (len(centres), 1))
+    tilts = canvas.rng.uniform(0, np.pi, (len(centres), 1))
+    reach = sizes * (1 + 0.16 * np.cos(2 * (turn - tilts)))
+    outwards = np.tile(turn, len(centres))
+
+    def ring(share: float) -> Floats:
+        spokes = share * reach[..., None] * heading(turn)
+        return np.asarray(centres[:, None] + spokes).reshape(-1, 2)
+
+    canvas.ovals(ring(0.3), radii=(14, 14), stain=_CLEFT)
+    canvas.ovals(ring(0.95), radii=(12, 5), stain=(32, 55), angles=outwards, variation=0.08)
+    canvas.ovals(ring(1.1), radii=(4.5, 2.5), stain=(135, 38), angles=outwards)
+
+
+def _spindle_cells(canvas: Canvas) -> None:
+    canvas.fill((24, 48))
+    canvas.fibres(per_mm2=2500, length=60, width=3, stain=(30, 68))
+    canvas.fibres(per_mm2=900, length=50, width=1.2, stain=_CLEFT)
+    cells = canvas.scatter(per_mm2=4200)
+    canvas.ovals(cells, radii=(9, 2), stain=(125, 38), angles=canvas.grain(cells))
+
+
+def _stroma(canvas: Canvas) -> None:
+    canvas.fill((7, 46))
+    canvas.fibres(per_mm2=1300, length=110, width=4, stain=(10, 72))
+    canvas.fibres(per_mm2=900, length=80, width=1.5, stain=_CLEFT)
+    canvas.fibres(per_mm2=1200, length=90, width=1.2, stain=(13, 92))
+    cells = canvas.scatter(per_mm2=450)
+    canvas.ovals(cells, radii=(5.5, 1.7), stain=(130, 40), angles=canvas.grain(cells))
+
+
+def _lymphocytes(canvas: Canvas) -> None:
+    canvas.fill((14, 34))
+    canvas.fibres(per_mm2=500, length=60, width=1.5, stain=(12, 70))
+    canvas.ovals(canvas.scatter(per_mm2=1500), radii=(3.5, 2.5), stain=_CLEFT)
+    canvas.ovals(canvas.pack(spacing=9, jitter=0.5), radii=(2.8, 2.5), stain=(150, 38))
+
+
+PATTERNS: dict[str, Callable[[Canvas], None]] = {
+    "solid tumour": _solid_tumour,
+    "glands": _glands,
+    "spindle cells": _spindle_cells,
+    "stroma": _stroma,
+    "lymphocytes": _lymphocytes,
+}
+
+
+@cache
+def texture(pattern: str, mpp: float) -> Pixels:
+    """The stain amounts of a square of the pattern, which repeats without seams."""
+    rng = np.random.default_rng(list(PATTERNS).index(pattern))
+    side = round(_REPEAT_UM / mpp)
+    canvas = Canvas(_REPEAT_UM, round(_REPEAT_UM / min(mpp, _COARSEST_DRAWING_MPP)), rng)
+    PATTERNS[pattern](canvas)
+    drawn = cv2.resize(canvas.stains, (side, side), interpolation=cv2.INTER_AREA)
+    granules, thickness = smooth_noise(rng, side, 0.5 / mpp), smooth_noise(rng, side, 30 / mpp)
+    mottled = drawn * (1 + 0.11 * granules + 0.06 * thickness)[..., None]
+    stains: Pixels = mottled.clip(0, 255).astype(np.uint8)
+    stains.flags.writeable = False
+    return stains
+
+
+def cut(pattern: str, size: tuple[int, int], mpp: float, rng: np.random.Generator) -> Pixels:
+    """The stain amounts of a (width, height) piece of the pattern, shifted and turned at random."""
+    square = texture(pattern, mpp)
+    if rng.random() < 0.5:
+        square = np.asarray(cv2.transpose(square))
+    flipped = cv2.flip(square, int(rng.integers(-1, 2))) if rng.random() < 0.75 else square
+    x, y = rng.integers(len(square), size=2).tolist()
+    below, right = (max(0, extent - len(square)) for extent in (size[1], size[0]))
+    repeated = cv2.copyMakeBorder(flipped, y, below, x, right, cv2.BORDER_WRAP)
+    return np.asarray(repeated[: size[1], : size[0]])
+
+
+def render(pattern: str, size: tuple[int, int], mpp: float = 1.0, seed: int = 0) -> Pixels:
+    """An RGB picture of one pattern, of the given (width, height), in the standard stain."""
+    return Staining().colour(cut(pattern, size, mpp, np.random.default_rng(seed)))
