@@ -12,7 +12,7 @@ from histoprog.artefacts.files import Document, Record, create_hdf5, open_hdf5
 
 
 class Ground(IntEnum):
-    """The values of a mask. Artefacts mark tissue that is lost; elsewhere they are glass."""
+    """The values of a mask. BLUR to UNREADABLE mark tissue that is lost."""
 
     GLASS = 0
     TISSUE = 1
@@ -21,6 +21,18 @@ class Ground(IntEnum):
     FOLD = 4
     EDGE = 5
     UNREADABLE = 6
+    PEN_ON_GLASS = 7
+    EDGE_ON_GLASS = 8
+
+    @property
+    def reason(self) -> str:
+        return self.name.lower()
+
+
+ARTEFACTS = (Ground.UNREADABLE, Ground.PEN, Ground.EDGE, Ground.FOLD, Ground.BLUR)
+
+# A mark on bare glass costs no tissue, but it still spoils a tile that shows it.
+ON_GLASS = {Ground.PEN: Ground.PEN_ON_GLASS, Ground.EDGE: Ground.EDGE_ON_GLASS}
 
 
 class QcSettings(Record):
@@ -28,6 +40,9 @@ class QcSettings(Record):
         0.5, ge=0, le=1, description="Exclude a slide that loses more of its tissue to artefacts"
     )
     min_tissue_mm2: float = Field(0.05, ge=0, description="Exclude a slide with less clean tissue")
+    min_sharpness: float = Field(
+        0.2, ge=0, description="Tissue with less fine detail than this is blurred; 0 keeps it all"
+    )
 
 
 class MaskHeader(Document):

@@ -1,0 +1,62 @@
+"""Choose tiles of a physical size from a QC mask."""
+
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from histoprog.artefacts.arrays import Flags, Floats, Integers
+from histoprog.artefacts.mask import ARTEFACTS, ON_GLASS, Ground, Mask
+from histoprog.slides.shapes import shrink
+
+MAX_ARTEFACT_SHARE = 0.05
+# The outline of a corrupt area overshoots by up to this, which must not cost the next tile.
+DAMAGE_OVERSHOOT_PX = 2
+
+
+@dataclass(frozen=True)
+class Grid:
+    coords: Integers
+    """Level-0 x and y of each kept tile's top left corner, row by row."""
+    side: int
+    """In level-0 pixels."""
+    dropped: dict[str, int]
+    """Tiles with enough tissue that were lost, each counted once under its main artefact."""
+
+
+def lay_grid(mask: Mask, tile_um: float, min_tissue: float) -> Grid:
+    """Keep the whole tiles, counted from (0, 0), that hold enough tissue and are clean."""
+    labels = mask.labels
+    side = max(1, round(tile_um / mask.header.slide_mpp))
+
+    def share(flags: Flags) -> Floats:
+        return _tile_shares(flags, mask, side)
+
+    tissue = share(np.isin(labels, (Ground.TISSUE, *ARTEFACTS)))
+    wanted = (tissue >= min_tissue - 1e-6) & (tissue > 1e-6)
+    spoilt = np.stack(
+        [share((labels == each) | (labels == ON_GLASS.get(each, each))) for each in ARTEFACTS]
+    )
+    # However small the corrupt part, the tile cannot be read.
+    corrupt = share(shrink(labels == Ground.UNREADABLE, DAMAGE_OVERSHOOT_PX, 1)) > 1e-6
+    spoilt[ARTEFACTS.index(Ground.UNREADABLE)] = np.where(corrupt, np.inf, 0)
+    lost = wanted & (spoilt.sum(axis=0) > MAX_ARTEFACT_SHARE)
+
+    counts = np.bincount(spoilt.argmax(axis=0)[lost], minlength=len(ARTEFACTS))
+    dropped = {each.reason: int(n) for each, n in zip(ARTEFACTS, counts, strict=True) if n}
+    rows, columns = np.nonzero(wanted & ~lost)
+    return Grid(np.column_stack([columns, rows]).astype(np.int64) * side, side, dropped)
+
+
+def _tile_shares(flags: Flags, mask: Mask, side: int) -> Floats:
+    """The flagged share of each tile, counting mask pixels that straddle its border in part."""
+    sums: Floats = np.asarray(cv2.integral(flags.astype(np.uint8)))
+    for length in (mask.header.slide_height, mask.header.slide_width):
+        pixels = len(sums) - 1
+        step = side * pixels / length
+        borders = np.arange(length // side + 1) * step
+        before = np.minimum(borders.astype(int), pixels - 1)
+        part = (borders - before)[:, None]
+        at_borders = (1 - part) * sums[before] + part * sums[before + 1]
+        sums = np.diff(at_borders, axis=0).T / step
+    return sums

@@ -1,0 +1,54 @@
+"""Label each pixel of an overview as glass, tissue or an artefact."""
+
+from collections.abc import Callable
+
+import cv2
+import numpy as np
+
+from histoprog.artefacts.arrays import Flags, Pixels
+from histoprog.artefacts.mask import ON_GLASS, Ground
+from histoprog.slides.density import Density
+from histoprog.slides.edges import find_edges
+from histoprog.slides.folds import find_folds
+from histoprog.slides.pen import find_black_ink, find_green_or_blue_ink, find_red_ink
+from histoprog.slides.shapes import distance_to, grow
+from histoprog.slides.tissue import find_stain, find_tissue
+
+# About one cell a pixel: colours are those of tissues, not of single nuclei or red cells.
+OVERVIEW_MPP = 8.0
+MARGIN_UM = 24
+
+# Later rows win, since an edge is first seen as black ink.
+MARKS: tuple[tuple[Ground, Callable[[Density], Flags]], ...] = (
+    (Ground.PEN, find_green_or_blue_ink),
+    (Ground.PEN, find_red_ink),
+    (Ground.PEN, find_black_ink),
+    (Ground.EDGE, lambda density: find_edges(find_black_ink(density), density.mpp)),
+)
+
+
+def classify_ground(rgb: Pixels, mpp: float) -> Pixels:
+    """Give the Ground of each pixel of an RGB picture at `mpp` µm/px. Blur is not judged here."""
+    if mpp > 0.9 * OVERVIEW_MPP:
+        return _classify(Density.of(rgb, mpp))
+    height, width = rgb.shape[:2]
+    size = [max(1, round(side * mpp / OVERVIEW_MPP)) for side in (width, height)]
+    overview = np.asarray(cv2.resize(rgb, size, interpolation=cv2.INTER_AREA), np.uint8)
+    labels = _classify(Density.of(overview, OVERVIEW_MPP))
+    return np.asarray(cv2.resize(labels, (width, height), interpolation=cv2.INTER_NEAREST_EXACT))
+
+
+def _classify(density: Density) -> Pixels:
+    labels = np.zeros(density.green.shape, np.uint8)
+    for ground, find in MARKS:
+        labels[grow(find(density), MARGIN_UM, density.mpp)] = ground
+    clear = labels == Ground.GLASS
+    tissue = find_tissue(find_stain(density) & clear, density.mpp) & clear
+    labels[tissue] = Ground.TISSUE
+    labels[find_folds(density, tissue)] = Ground.FOLD
+
+    # What a mark hides is taken to be whatever lies nearest to it.
+    over_glass = distance_to(clear & ~tissue) < distance_to(tissue)
+    for on_tissue, on_glass in ON_GLASS.items():
+        labels[over_glass & (labels == on_tissue)] = on_glass
+    return labels

@@ -1,0 +1,80 @@
+"""A picture of what QC did to a slide."""
+
+from math import floor, log10
+
+import cv2
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
+
+from histoprog.artefacts.arrays import Pixels
+from histoprog.artefacts.mask import ON_GLASS, Ground, Mask
+from histoprog.slides.grid import Grid
+
+LONG_SIDE_PX = 1140
+MIN_WIDTH_PX = 640
+FOOTER_PX = 60
+TINT_OPACITY = 0.6
+KEPT = (0, 90, 50)
+INK = (30, 30, 30)
+TINTS = {
+    Ground.BLUR: (240, 228, 66),
+    Ground.PEN: (0, 114, 255),
+    Ground.FOLD: (255, 130, 0),
+    Ground.EDGE: (0, 220, 220),
+    Ground.UNREADABLE: (70, 70, 70),
+}
+
+
+def draw_overlay(overview: Pixels, mask: Mask, grid: Grid | None) -> Pixels:
+    """Tint the artefacts, outline the kept tiles, and add a legend and a scale bar."""
+    header = mask.header
+    zoom = LONG_SIDE_PX / max(header.slide_width, header.slide_height)
+    size = (max(1, round(header.slide_width * zoom)), max(1, round(header.slide_height * zoom)))
+    picture = Image.fromarray(_tint(overview, mask.labels, size))
+    if grid is not None:
+        _outline_tiles(ImageDraw.Draw(picture), grid, zoom)
+
+    page = Image.new("RGB", (max(size[0], MIN_WIDTH_PX), size[1] + FOOTER_PX), "white")
+    page.paste(picture, ((page.width - size[0]) // 2, 0))
+    draw = ImageDraw.Draw(page)
+    _draw_legend(draw, size[1] + 17, grid)
+    _draw_scale_bar(draw, size[1] + 43, header.slide_mpp / zoom)
+    return np.array(page)
+
+
+def _tint(overview: Pixels, labels: Pixels, size: tuple[int, int]) -> Pixels:
+    picture = np.array(Image.fromarray(overview).resize(size, Image.Resampling.BICUBIC))
+    shown = cv2.resize(labels, size, interpolation=cv2.INTER_NEAREST_EXACT)
+    for ground, colour in TINTS.items():
+        where = np.isin(shown, (ground, ON_GLASS.get(ground, ground)))
+        picture[where] = (1 - TINT_OPACITY) * picture[where] + TINT_OPACITY * np.array(colour)
+    return picture
+
+
+def _outline_tiles(draw: ImageDraw.ImageDraw, grid: Grid, zoom: float) -> None:
+    width = 2 if grid.side * zoom > 60 else 1
+    corners = np.hstack([grid.coords, grid.coords + grid.side]) * zoom
+    for box in corners.round().tolist():
+        draw.rectangle(box, outline=KEPT, width=width)
+
+
+def _draw_legend(draw: ImageDraw.ImageDraw, y: int, grid: Grid | None) -> None:
+    font = ImageFont.load_default(15)
+    entries = [(ground.reason, colour, colour) for ground, colour in TINTS.items()]
+    if grid is not None:
+        entries.insert(0, (f"kept tiles ({len(grid.coords):,})", (255, 255, 255), KEPT))
+    x = 10.0
+    for text, fill, outline in entries:
+        draw.rectangle((x, y - 7, x + 14, y + 7), fill, outline, width=2)
+        draw.text((x + 20, y), text, INK, font, anchor="lm")
+        x += 40 + font.getlength(text)
+
+
+def _draw_scale_bar(draw: ImageDraw.ImageDraw, y: int, mpp: float) -> None:
+    longest_um = 250 * mpp
+    decade = 10.0 ** floor(log10(longest_um))
+    length_um = max(step * decade for step in (1, 2, 5) if step * decade <= longest_um)
+    end = 10 + length_um / mpp
+    draw.rectangle((10, y - 2, end, y + 2), INK)
+    # Always in mm, because the font that Pillow carries has no µ.
+    draw.text((end + 8, y), f"{length_um / 1000:g} mm", INK, ImageFont.load_default(15), "lm")

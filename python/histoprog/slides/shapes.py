@@ -1,0 +1,75 @@
+"""Morphology in micrometres."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import cv2
+import numpy as np
+
+from histoprog.artefacts.arrays import Flags, Floats, Integers, Pixels
+
+
+def disc(radius_um: float, mpp: float) -> Pixels:
+    reach = round(radius_um / mpp)
+    y, x = np.ogrid[-reach : reach + 1, -reach : reach + 1]
+    return np.asarray(x**2 + y**2 <= reach * (reach + 1), np.uint8)
+
+
+def grow(flags: Flags, radius_um: float, mpp: float) -> Flags:
+    return cv2.dilate(flags.astype(np.uint8), disc(radius_um, mpp)) > 0
+
+
+def shrink(flags: Flags, radius_um: float, mpp: float) -> Flags:
+    return ~grow(~flags, radius_um, mpp)
+
+
+def bridge(flags: Flags, radius_um: float, mpp: float) -> Flags:
+    """Fill gaps narrower than twice the radius."""
+    return shrink(grow(flags, radius_um, mpp), radius_um, mpp)
+
+
+def distance_to(flags: Flags) -> Floats:
+    """In pixels; huge where nothing is flagged."""
+    return np.asarray(cv2.distanceTransform((~flags).astype(np.uint8), cv2.DIST_L2, 5))
+
+
+@dataclass(frozen=True)
+class Blobs:
+    """The connected parts of a picture. Each measure is an array with one value a blob."""
+
+    flags: Flags
+    members: Integers
+    """The blob of each flagged pixel, in row-major order."""
+    sizes: Integers
+    mpp: float
+
+    @classmethod
+    def of(cls, flags: Flags, mpp: float) -> Self:
+        _, labels = cv2.connectedComponents(flags.astype(np.uint8))
+        members = np.asarray(labels[flags], np.int32) - 1
+        return cls(flags, members, np.bincount(members), mpp)
+
+    def mean(self, picture: Flags | Floats) -> Floats:
+        return self._mean(picture[self.flags])
+
+    def select(self, chosen: Flags) -> Flags:
+        picture = np.zeros_like(self.flags)
+        picture[self.flags] = chosen[self.members]
+        return picture
+
+    def area_mm2(self) -> Floats:
+        return self.sizes * (self.mpp / 1000) ** 2
+
+    def width_um(self) -> Floats:
+        """The width of a band whose pixels lie as deep inside it, on average."""
+        return (4 * self.mean(distance_to(~self.flags)) - 2) * self.mpp
+
+    def length_um(self) -> Floats:
+        """The length of a straight line whose pixels are as widely spread."""
+        variance = np.zeros(len(self.sizes))
+        for along in np.nonzero(self.flags):
+            variance += self._mean((along - self._mean(along)[self.members]) ** 2)
+        return np.sqrt(12 * variance) * self.mpp
+
+    def _mean(self, values: Flags | Floats | Integers) -> Floats:
+        return np.bincount(self.members, values.astype(np.float64)) / self.sizes
