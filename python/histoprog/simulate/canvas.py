@@ -52,7 +52,7 @@ class Canvas:
         """The direction, in radians, that fibres and long cells follow at each place."""
         side = len(self._grain)
         cells = (places * side / self.side_um).astype(int) % side
-        return self._grain[cells[:, 1], cells[:, 0]]
+        return np.asarray(self._grain[cells[:, 1], cells[:, 0]])
 
     def ovals(
         self,

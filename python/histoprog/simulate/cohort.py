@@ -80,7 +80,7 @@ def draw_patient(number: int, cohort: str, seed: int, size_mm: float, effect: fl
     areas = np.sum([section.areas for section in sections.values()], axis=0)
     planted = plant(dict(zip(PATTERNS, areas / areas.sum(), strict=True)), effect)
     months, died = draw_survival(planted, rng)
-    columns = {
+    columns: dict[str, object] = {
         "cohort": cohort,
         "site": ("north", "south")[number % 2] if cohort == "development" else "east",
         "time": round(months, 2),
