@@ -1,0 +1,83 @@
+"""OpenSlide: the reader for every format, and the reference for the fast path."""
+
+import errno
+import os
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import openslide
+from PIL import Image
+
+from histoprog.artefacts.arrays import Pixels
+from histoprog.slides.errors import UnreadableRegionError, UnreadableSlideError
+from histoprog.slides.levels import Box, Colour, Level
+
+_SYSTEM_FAULTS = (errno.EIO, errno.EACCES, errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ESTALE)
+_MEMORY_FAULTS = ("insufficient memory", "out of memory", "not enough memory")
+
+
+class GeneralReader:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._storage_is_sound = False
+        try:
+            self._slide = self._open()
+        except openslide.OpenSlideError as error:
+            self._raise_if_system_fault(error)
+            raise UnreadableSlideError(
+                "The file is damaged, cut short, or in no format that OpenSlide reads. "
+                "Copy it again, or convert it to a tiled TIFF."
+            ) from error
+        self.properties: dict[str, str] = dict(self._slide.properties)
+        colour = self.properties.get("openslide.background-color", "FFFFFF")
+        red, green, blue = bytes.fromhex(colour)
+        self.background: Colour = red, green, blue
+        self._downsamples = self._slide.level_downsamples
+        self.levels = [
+            Level(width, height, partial(self._read, index))
+            for index, (width, height) in enumerate(self._slide.level_dimensions)
+        ]
+
+    def close(self) -> None:
+        self._slide.close()
+
+    def _open(self) -> openslide.OpenSlide:
+        return openslide.OpenSlide(os.fsencode(self._path))
+
+    def _read(self, level: int, box: Box) -> Pixels:
+        # OpenSlide takes the origin in level-0 pixels, so this is as near the grid as it gets.
+        x, y = (round(at * self._downsamples[level]) for at in box[:2])
+        try:
+            region = self._slide.read_region((x, y), level, box[2:])
+        except openslide.OpenSlideError as error:
+            self._reopen()
+            self._raise_if_system_fault(error)
+            raise UnreadableRegionError("Part of the image is corrupt.") from error
+        glass = Image.new("RGB", region.size, self.background)
+        glass.paste(region, mask=region)
+        return np.array(glass)
+
+    def _reopen(self) -> None:
+        """After one bad tile, OpenSlide fails every call on the same handle."""
+        try:
+            fresh = self._open()
+        except openslide.OpenSlideError as error:
+            raise OSError(f"{self._path} opened before, but no longer does.") from error
+        self._slide.close()
+        self._slide = fresh
+
+    def _raise_if_system_fault(self, error: openslide.OpenSlideError) -> None:
+        """OpenSlide has one kind of error for a bad slide, a bad disk and a lack of memory."""
+        message = str(error).replace(str(self._path), "").lower()
+        if any(fault in message for fault in _MEMORY_FAULTS):
+            raise MemoryError(str(error)) from error
+        for code in _SYSTEM_FAULTS:
+            if os.strerror(code).lower() in message:
+                raise OSError(code, os.strerror(code), str(self._path)) from error
+        if not self._storage_is_sound:
+            # It often drops the cause altogether. Reading the file once brings that back.
+            with self._path.open("rb") as file:
+                while file.read(2**20):
+                    pass
+            self._storage_is_sound = True
