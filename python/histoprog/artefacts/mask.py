@@ -41,7 +41,7 @@ class QcSettings(Record):
     )
     min_tissue_mm2: float = Field(0.05, ge=0, description="Exclude a slide with less clean tissue")
     min_sharpness: float = Field(
-        0.2, ge=0, description="Tissue with less fine detail than this is blurred; 0 keeps it all"
+        0.28, ge=0, description="Tissue with less fine detail than this is blurred; 0 keeps it all"
     )
 
 

@@ -8,31 +8,37 @@ import cv2
 import numpy as np
 
 from histoprog.artefacts.arrays import Flags, Pixels
-from histoprog.slides.overview import Frame, Window, locate_damage
+from histoprog.slides.overview import DETAIL_MPP, Frame, Window, locate_damage
 from histoprog.slides.reader import Slide, UnreadableRegionError
 
-PATCH_MPP = 2.0
 PATCH_PX = 96
 # Patches start on whole pixels of any pyramid level, since interpolation would itself blur.
 ALIGNMENT_PX = 32
 MIN_TISSUE_SHARE = 0.25
 MAX_FIRST_PATCHES = 1000
-MIN_CONTRAST = 0.1
+# In grey levels. Sensor noise and JPEG leave this much fine detail even in a complete blur.
+NOISE = 0.3
+MIN_CONTRAST = 0.25
 
 
 def sharpness(patch: Pixels, tissue: Flags) -> float:
-    """Fine detail as a share of coarse detail, so that the depth of the stain cancels out."""
+    """Fine detail as a share of coarse detail, so that the depth of the stain cancels out.
+
+    A featureless patch, such as colloid, gives no evidence of blur and counts as sharp.
+    """
     green = patch[..., 1].astype(np.float32)
     smooth = [cv2.GaussianBlur(green, (0, 0), sigma) for sigma in (0.6, 1.0, 2.0, 4.0)]
     fine = np.abs(smooth[0] - smooth[1])[tissue].mean()
     coarse = np.abs(smooth[2] - smooth[3])[tissue].mean()
-    return float(fine / coarse) if coarse > MIN_CONTRAST else inf
+    if coarse < MIN_CONTRAST:
+        return inf
+    return sqrt(max(0, fine**2 - NOISE**2)) / float(coarse)
 
 
 def survey_focus(frame: Frame, tissue: Flags, min_sharpness: float) -> tuple[Flags, Flags]:
     """Return where the tissue is blurred, and where it proved corrupt at this finer scale.
 
-    A large slide is sampled on a lattice, and a bad patch has its neighbours read in turn.
+    A large slide is sampled at one patch a block, and a bad patch has its neighbours read in turn.
     """
     boxes = {
         place: box
@@ -40,7 +46,8 @@ def survey_focus(frame: Frame, tissue: Flags, min_sharpness: float) -> tuple[Fla
         if _mostly_tissue(tissue[frame.window(box).pixels])
     }
     stride = ceil(sqrt(len(boxes) / MAX_FIRST_PATCHES))
-    queue = deque((row, col) for row, col in boxes if row % stride == col % stride == 0)
+    one_a_block = {(row // stride, column // stride): (row, column) for row, column in boxes}
+    queue = deque(one_a_block.values())
     seen = set(queue)
     blurred = np.zeros_like(tissue)
     corrupt: list[Window] = []
@@ -60,13 +67,12 @@ def survey_focus(frame: Frame, tissue: Flags, min_sharpness: float) -> tuple[Fla
                 seen.add(place)
                 queue.append(place)
 
-    zoom = max(1, round(frame.mpp / max(PATCH_MPP, frame.slide.mpp)))
-    damaged = locate_damage(lambda window: frame.read(window, zoom), corrupt, frame.shape)
+    damaged = locate_damage(lambda window: frame.read(window, DETAIL_MPP), corrupt, frame.shape)
     return blurred & tissue, damaged
 
 
 def _patch_boxes(slide: Slide) -> dict[tuple[int, int], tuple[int, int, int, int]]:
-    side = max(PATCH_PX, ALIGNMENT_PX * round(PATCH_PX * PATCH_MPP / slide.mpp / ALIGNMENT_PX))
+    side = max(PATCH_PX, ALIGNMENT_PX * round(PATCH_PX * DETAIL_MPP / slide.mpp / ALIGNMENT_PX))
     ys, xs = (_starts(length, side) for length in (slide.height, slide.width))
     return {
         (row, column): (x, y, side, side)

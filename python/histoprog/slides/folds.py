@@ -5,37 +5,45 @@ import numpy as np
 
 from histoprog.artefacts.arrays import Flags, Floats
 from histoprog.slides.density import Density
-from histoprog.slides.shapes import Blobs, bridge
+from histoprog.slides.shapes import Blobs, grow
 
 MIN_LAYERS = 1.7
+MAX_ORDINARY = 1.4
 MIN_DENSITY = 1.0
-MAX_RED_EXCESS = 1.5
+MAX_HUE_SHIFT = 1.5
 MAX_WIDTH_UM = 300
 MIN_LENGTH_UM = 400
-MIN_ELONGATION = 6
+MIN_ELONGATION = 5
+MAX_WINDING = 1.6
 SURROUNDINGS_UM = 600
+SMOOTHING_UM = 12
 
 
 def find_folds(density: Density, tissue: Flags) -> Flags:
-    mpp, green = density.mpp, density.green
+    mpp = density.mpp
+    # A fold is dark throughout, whereas a chain of glands or nuclei is dark in spots.
+    green = np.asarray(cv2.GaussianBlur(density.green, (0, 0), SMOOTHING_UM / mpp), np.float32)
     square = np.ones((round(MAX_WIDTH_UM / mpp) | 1,) * 2, np.uint8)
     without_ridges = cv2.morphologyEx(green, cv2.MORPH_OPEN, square)
-    single_layer = np.maximum(without_ridges, _around(green, tissue, mpp))
+    # A ridge would raise its own baseline, so the darkest tissue is left out of it.
+    ordinary = tissue & (green < MAX_ORDINARY * _around(green, tissue, mpp))
+    single_layer = np.maximum(without_ridges, _around(green, ordinary, mpp))
     thick = tissue & (green > MIN_DENSITY) & (green > MIN_LAYERS * single_layer)
 
-    ridges = Blobs.of(bridge(thick, 8, mpp), mpp)
-    length = ridges.length_um()
-    # Breadth from area, not from depth, so that winding or branching epithelium is not narrow.
-    breadth = 1e6 * ridges.area_mm2() / np.maximum(length, mpp)
-    long = (length > MIN_LENGTH_UM) & (length > MIN_ELONGATION * breadth)
+    ridges = Blobs.of(thick, mpp)
+    length, width = ridges.length_um(), ridges.width_um()
+    long = (length > MIN_LENGTH_UM) & (length > MIN_ELONGATION * width)
+    # Keratin and epithelium wind and branch, so they cover more than a plain band would.
+    band = 1e6 * ridges.area_mm2() < MAX_WINDING * length * width
 
     # More layers deepen all colours alike, whereas a band of nuclei is bluer than its neighbours.
     beside = tissue & ~thick
-    red, green = (
+    by_red, by_green = (
         ridges.mean(channel) / (ridges.mean(_around(channel, beside, mpp)) + 0.01)
         for channel in (density.red, density.green)
     )
-    return ridges.select(long & (red < MAX_RED_EXCESS * green) & (green < MAX_RED_EXCESS * red))
+    same_hue = (by_red < MAX_HUE_SHIFT * by_green) & (by_green < MAX_HUE_SHIFT * by_red)
+    return grow(ridges.select(long & band & same_hue), SMOOTHING_UM, mpp) & tissue
 
 
 def _around(values: Floats, where: Flags, mpp: float) -> Floats:

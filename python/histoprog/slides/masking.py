@@ -10,20 +10,26 @@ from histoprog.artefacts.mask import ON_GLASS, Ground
 from histoprog.slides.density import Density
 from histoprog.slides.edges import find_edges
 from histoprog.slides.folds import find_folds
-from histoprog.slides.pen import find_black_ink, find_green_or_blue_ink, find_red_ink
-from histoprog.slides.shapes import distance_to, grow
+from histoprog.slides.pen import (
+    FAT_CELL_UM,
+    find_black_ink,
+    find_green_or_blue_ink,
+    find_red_ink,
+    find_smears,
+)
+from histoprog.slides.shapes import bridge, distance_to, grow
 from histoprog.slides.tissue import find_stain, find_tissue
 
 # About one cell a pixel: colours are those of tissues, not of single nuclei or red cells.
 OVERVIEW_MPP = 8.0
 MARGIN_UM = 24
 
-# Later rows win, since an edge is first seen as black ink.
+# Later rows win: whatever is dark enough is first seen as black ink.
 MARKS: tuple[tuple[Ground, Callable[[Density], Flags]], ...] = (
+    (Ground.PEN, find_black_ink),
+    (Ground.EDGE, find_edges),
     (Ground.PEN, find_green_or_blue_ink),
     (Ground.PEN, find_red_ink),
-    (Ground.PEN, find_black_ink),
-    (Ground.EDGE, lambda density: find_edges(find_black_ink(density), density.mpp)),
 )
 
 
@@ -44,11 +50,15 @@ def _classify(density: Density) -> Pixels:
         labels[grow(find(density), MARGIN_UM, density.mpp)] = ground
     clear = labels == Ground.GLASS
     tissue = find_tissue(find_stain(density) & clear, density.mpp) & clear
+    labels[find_smears(density, tissue, labels == Ground.PEN)] = Ground.PEN
+    clear = labels == Ground.GLASS
+    tissue &= clear
     labels[tissue] = Ground.TISSUE
     labels[find_folds(density, tissue)] = Ground.FOLD
 
-    # What a mark hides is taken to be whatever lies nearest to it.
-    over_glass = distance_to(clear & ~tissue) < distance_to(tissue)
+    # What a mark hides is taken to be whatever lies nearest to it, small gaps in tissue aside.
+    glass = clear & ~bridge(tissue, FAT_CELL_UM / 2, density.mpp)
+    over_glass = distance_to(glass) < distance_to(tissue)
     for on_tissue, on_glass in ON_GLASS.items():
         labels[over_glass & (labels == on_tissue)] = on_glass
     return labels

@@ -1,11 +1,13 @@
 """Read a whole slide at low resolution, around any parts that are corrupt."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise, product
 from math import sqrt
 from typing import NamedTuple, Self
 
+import cv2
 import numpy as np
 
 from histoprog.artefacts.arrays import Flags, Pixels
@@ -13,6 +15,8 @@ from histoprog.slides.reader import Slide, UnreadableRegionError
 
 MAX_PIXELS = 12_000_000
 BLOCK_PX = 128
+# The finest scale that QC reads at.
+DETAIL_MPP = 2.0
 # A failed read is slow, so wide damage is outlined more coarsely than a single bad tile.
 MAX_WINDOWS_TO_SPLIT = 512
 
@@ -58,46 +62,53 @@ class Frame:
         left, right = (round(at * self.shape[1] / self.slide.width) for at in (x, x + width))
         return Window(top, bottom, left, right)
 
-    def read(self, window: Window, zoom: int = 1) -> Pixels:
+    def read(self, window: Window, mpp: float) -> Pixels:
+        """Read the window from detail of about `mpp`, at one pixel for each of its own."""
         y, y_end = (round(at * self.slide.height / self.shape[0]) for at in window[:2])
         x, x_end = (round(at * self.slide.width / self.shape[1]) for at in window[2:])
-        size = (zoom * (window.right - window.left), zoom * (window.bottom - window.top))
-        return self.slide.read((x, y, x_end - x, y_end - y), size)
+        width, height = window.right - window.left, window.bottom - window.top
+        zoom = max(1, round(self.mpp / max(mpp, self.slide.mpp)))
+        pixels = self.slide.read((x, y, x_end - x, y_end - y), (zoom * width, zoom * height))
+        return np.asarray(cv2.resize(pixels, (width, height), interpolation=cv2.INTER_AREA))
 
 
 def read_overview(frame: Frame) -> tuple[Pixels, Flags]:
     """Return the picture, white where it is corrupt, and where that is."""
     picture = np.full((*frame.shape, 3), 255, np.uint8)
 
-    def paste(window: Window) -> None:
-        picture[window.pixels] = frame.read(window)
+    def paste(window: Window, mpp: float) -> None:
+        picture[window.pixels] = frame.read(window, mpp)
 
     rows, columns = ([*range(0, side, BLOCK_PX), side] for side in frame.shape)
-    return picture, locate_damage(paste, list(_between(rows, columns)), frame.shape)
+    failed = _failures(partial(paste, mpp=frame.mpp), _between(rows, columns))
+    # One bad tile of a coarse level hides millimetres that a finer level may still hold.
+    return picture, locate_damage(partial(paste, mpp=DETAIL_MPP), failed, frame.shape)
 
 
 def locate_damage(
     read: Callable[[Window], object], windows: list[Window], shape: tuple[int, int]
 ) -> Flags:
     """Read every window, quartering those that fail, and flag what could never be read."""
-
-    def fails(window: Window) -> bool:
-        try:
-            read(window)
-        except UnreadableRegionError:
-            return True
-        return False
-
-    failed = list(filter(fails, windows))
+    failed = _failures(read, windows)
     while len(failed) <= MAX_WINDOWS_TO_SPLIT:
         quarters = [quarter for window in failed for quarter in window.quarters()]
         if quarters == failed:
             break
-        failed = list(filter(fails, quarters))
+        failed = _failures(read, quarters)
     damaged = np.zeros(shape, bool)
     for window in failed:
         damaged[window.pixels] = True
     return damaged
+
+
+def _failures(read: Callable[[Window], object], windows: Iterable[Window]) -> list[Window]:
+    failed = []
+    for window in windows:
+        try:
+            read(window)
+        except UnreadableRegionError:
+            failed.append(window)
+    return failed
 
 
 def _between(rows: list[int], columns: list[int]) -> Iterator[Window]:

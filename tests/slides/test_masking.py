@@ -1,0 +1,155 @@
+import cv2
+import numpy as np
+import pytest
+
+from histoprog.artefacts.mask import Ground
+from histoprog.simulate.staining import GLASS, Staining
+from histoprog.simulate.tissue import PATTERNS, cut, render
+from histoprog.slides.masking import classify_ground
+
+MPP = 8
+SECTION = np.s_[50:350, 50:350]
+STROKE = np.s_[175:225, 20:380]
+STROKE_ON_TISSUE = np.s_[175:225, 80:320]
+STROKE_ON_GLASS = np.s_[20:380, 400:450]
+SPOT = np.s_[150:250, 150:250]
+INKS = {
+    "green": (45, 165, 135),
+    "blue": (40, 90, 200),
+    "red": (215, 40, 60),
+    "black": (35, 33, 35),
+}
+
+
+def glass():
+    return np.full((400, 500, 3), GLASS, np.uint8)
+
+
+def section(pattern="solid tumour"):
+    """A square of tissue, 2.4 mm wide, on glass."""
+    picture = glass()
+    picture[SECTION] = render(pattern, (300, 300), MPP)
+    return picture
+
+
+def cover(picture, where, colour):
+    """Lay a filter over part of the picture, which turns bare glass to the colour."""
+    picture[where] = picture[where] * (np.array(colour) / GLASS)
+    return picture
+
+
+def restain(picture, where, colour):
+    """Give part of the picture another mean colour, and keep its texture."""
+    texture = picture[where][..., 1:2] / picture[where][..., 1].mean()
+    picture[where] = np.clip(texture**0.5 * colour, 0, 255)
+    return picture
+
+
+def share(labels, ground):
+    return np.mean(labels == ground)
+
+
+def assert_only_the_section_is_tissue(picture):
+    expected = np.zeros(picture.shape[:2])
+    expected[SECTION] = Ground.TISSUE
+    assert np.mean(classify_ground(picture, MPP) == expected) > 0.995
+
+
+@pytest.mark.parametrize("pattern", PATTERNS)
+def test_clean_section_is_tissue_and_the_rest_is_glass(pattern):
+    assert_only_the_section_is_tissue(section(pattern))
+
+
+def test_stain_at_a_fifth_of_its_strength_is_tissue():
+    faint = GLASS * (section("stroma") / GLASS) ** 0.2
+    assert_only_the_section_is_tissue(faint.round().astype(np.uint8))
+
+
+def test_dim_yellowish_glass_is_glass():
+    assert_only_the_section_is_tissue(cover(section(), np.s_[:], (222, 219, 208)))
+
+
+def test_picture_with_no_glass_is_all_tissue():
+    picture = np.hstack([render(name, (100, 100), MPP) for name in ("stroma", "solid tumour")])
+    assert share(classify_ground(picture, MPP), Ground.TISSUE) == 1
+
+
+def test_noisy_glass_with_dust_and_a_shadow_has_no_tissue():
+    picture = cover(glass(), np.s_[:100], (215, 214, 216))
+    picture[200:204, 200:204] = (150, 60, 140)
+    picture += np.random.default_rng(0).integers(0, 4, picture.shape, np.uint8)
+    assert share(classify_ground(picture, MPP), Ground.GLASS) == 1
+
+
+@pytest.mark.parametrize("pattern", ["solid tumour", "stroma"])
+@pytest.mark.parametrize("ink", INKS)
+def test_pen_over_tissue_is_lost_and_its_surroundings_are_kept(ink, pattern):
+    labels = classify_ground(cover(section(pattern), STROKE, INKS[ink]), MPP)
+    assert share(labels[STROKE_ON_TISSUE], Ground.PEN) > 0.99
+    assert share(labels[50:160, 50:350], Ground.TISSUE) > 0.99
+
+
+@pytest.mark.parametrize("ink", INKS)
+def test_pen_on_glass_is_neither_tissue_nor_lost_tissue(ink):
+    picture = cv2.GaussianBlur(cover(glass(), STROKE_ON_GLASS, INKS[ink]), (0, 0), 4)
+    picture[SECTION] = section()[SECTION]
+    labels = classify_ground(picture, MPP)
+    assert share(labels[STROKE_ON_GLASS], Ground.PEN_ON_GLASS) == 1
+    assert set(np.unique(labels[:, 360:])) == {Ground.GLASS, Ground.PEN_ON_GLASS}
+
+
+def test_small_fragment_beside_a_pen_mark_is_kept():
+    picture = cover(glass(), STROKE_ON_GLASS, INKS["green"])
+    picture[100:130, 380:394] = render("solid tumour", (14, 30), MPP)
+    assert share(classify_ground(picture, MPP)[100:130, 380:394], Ground.TISSUE) > 0.99
+
+
+def test_coverslip_edge_is_lost_tissue_only_where_it_crosses_the_section():
+    labels = classify_ground(cover(section(), np.s_[:, 200:212], (60, 60, 60)), MPP)
+    assert share(labels[60:340, 200:212], Ground.EDGE) == 1
+    assert share(labels[:40, 200:212], Ground.EDGE_ON_GLASS) == 1
+
+
+@pytest.mark.parametrize("layers", [2, 3])
+@pytest.mark.parametrize("pattern", ["solid tumour", "spindle cells"])
+def test_band_of_several_layers_is_a_fold(pattern, layers):
+    picture, band = section(pattern), np.s_[190:205, 80:320]
+    picture[band] = GLASS * (picture[band] / GLASS) ** layers
+    labels = classify_ground(picture, MPP)
+    assert share(labels[band], Ground.FOLD) > 0.8
+    assert share(labels[50:180, 50:350], Ground.TISSUE) > 0.99
+
+
+@pytest.mark.parametrize(
+    ("where", "colour"),
+    [
+        pytest.param(SPOT, (235, 165, 85), id="saffron collagen"),
+        pytest.param(np.s_[175:225, 50:350], (230, 140, 70), id="band of saffron collagen"),
+        pytest.param(SPOT, (200, 55, 70), id="blood"),
+        pytest.param(np.s_[50:150, 50:150], (200, 55, 70), id="blood at the margin"),
+        pytest.param(SPOT, (75, 45, 125), id="dense lymphocytes"),
+        pytest.param(np.s_[190:205, 80:320], (75, 45, 125), id="band of lymphocytes"),
+    ],
+)
+def test_tissue_that_resembles_an_artefact_is_kept(where, colour):
+    labels = classify_ground(restain(section("stroma"), where, colour), MPP)
+    assert share(labels[where], Ground.TISSUE) > 0.99
+
+
+@pytest.mark.parametrize("size", [(300, 300), (400, 50)], ids=["section", "needle biopsy"])
+def test_tissue_stained_with_eosin_as_red_as_ink_is_kept(size):
+    red_eosin = Staining(np.array([[0.74, 0.92, 0.40], [0.11, 1.1, 0.85]]))
+    picture, where = glass(), np.s_[50 : 50 + size[1], 50 : 50 + size[0]]
+    picture[where] = red_eosin.colour(cut("stroma", size, MPP, np.random.default_rng(0)))
+    assert share(classify_ground(picture, MPP)[where], Ground.TISSUE) > 0.99
+
+
+def test_finer_picture_gets_the_same_labels_at_its_own_size():
+    picture = cover(section(), STROKE, INKS["green"])
+    finer = picture.repeat(2, axis=0).repeat(2, axis=1)
+    expected = classify_ground(picture, MPP).repeat(2, axis=0).repeat(2, axis=1)
+    assert np.array_equal(classify_ground(finer, MPP / 2), expected)
+
+
+def test_picture_of_one_pixel_is_classified():
+    assert classify_ground(glass()[:1, :1], 0.25).tolist() == [[Ground.GLASS]]

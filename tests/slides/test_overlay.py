@@ -1,0 +1,38 @@
+import numpy as np
+import pytest
+
+from histoprog.artefacts.mask import Ground, Mask, MaskHeader, QcSettings
+from histoprog.slides.grid import lay_grid
+from histoprog.slides.overlay import KEPT, draw_overlay
+
+PINK = (220, 150, 190)
+
+
+def overlay_of(labels, tile_um=None):
+    height, width = (8 * side for side in labels.shape)
+    header = MaskHeader(slide_mpp=1, slide_width=width, slide_height=height, settings=QcSettings())
+    mask = Mask(header, labels.astype(np.uint8))
+    grid = lay_grid(mask, tile_um, 0.6) if tile_um else None
+    return draw_overlay(np.full((*labels.shape, 3), PINK, np.uint8), mask, grid)
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (3000, 20), (1, 3000), (1500, 1500)])
+def test_any_slide_fits_the_page_and_leaves_room_for_the_legend(shape):
+    height, width, _ = overlay_of(np.full(shape, Ground.TISSUE), tile_um=400).shape
+    assert 1000 < max(height, width) <= 1200
+    assert width >= 600
+
+
+def test_clean_tissue_is_untinted_and_each_artefact_has_its_own_tint():
+    picture = overlay_of(np.tile(np.arange(Ground.TISSUE, Ground.UNREADABLE + 1), (6, 1)))
+    colours = [tuple(picture[500, x]) for x in range(95, 1140, 190)]
+    assert colours[0] == PINK
+    assert len(set(colours)) == 6
+
+
+def test_only_kept_tiles_are_outlined():
+    labels = np.full((50, 100), Ground.TISSUE)
+    labels[:, 50:] = Ground.BLUR
+    outline = (overlay_of(labels, tile_um=400)[:570] == KEPT).all(axis=2)
+    assert outline[:, 0].all()
+    assert not outline[:, 575:].any()
