@@ -269,6 +269,20 @@ def test_a_file_that_is_no_slide_is_unreadable(path):
         read(path, (0, 0, 1, 1))
 
 
+def test_a_malformed_tag_on_one_level_leaves_the_others_readable(path, scene):
+    write_pyramid(path, scene, 1, tile_px=TILE)
+    with tifffile.TiffFile(path, mode="r+") as tiff:
+        tiff.pages[0].tags["Software"].overwrite(b"\xff\xfe")
+        tiff.pages[1].tags["TileByteCounts"].overwrite("many", dtype="s")
+    assert difference(read(path, (0, 0, 512, 512)), scene) < 8
+
+
+def test_a_level_larger_than_the_slide_is_damage(path, scene):
+    write_levels(path, scene[:256], scene[:, :128], compression="jpeg")
+    with pytest.raises(UnreadableSlideError, match="levels"):
+        read(path, (0, 0, 1, 1))
+
+
 def test_any_file_name_is_read(tmp_path, scene):
     path = tmp_path / "-é *?[a] $(x) '@0:9.ndpi"
     write_pyramid(path, scene, 1)

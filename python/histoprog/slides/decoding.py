@@ -13,6 +13,7 @@ from histoprog.slides.errors import UnreadableRegionError
 
 Decoder = Callable[[bytes], Pixels | None]
 
+_LARGEST_TILE_PX = 4096
 _JPEG_COLOURS: dict[int, str] = {PHOTOMETRIC.RGB: "RGB", PHOTOMETRIC.YCBCR: "YCbCr"}
 _BASELINE_FRAME, _RESTART_INTERVAL = b"\xff\xc0\x00\x11\x08", b"\xff\xdd\x00\x04"
 _START_OF_SCAN, _END_OF_IMAGE = b"\xff\xda", b"\xff\xd9"
@@ -24,9 +25,9 @@ _FILLER_GREY = 128
 
 def decoder_for(page: TiffPage) -> Decoder | None:
     interleaved = page.samplesperpixel == 3 and page.planarconfig == PLANARCONFIG.CONTIG
-    if not interleaved or page.dtype != np.uint8:
-        return None
     height, width = page.tilelength, page.tilewidth
+    if not interleaved or page.dtype != np.uint8 or max(height, width) > _LARGEST_TILE_PX:
+        return None
     if page.compression == COMPRESSION.JPEG and page.photometric in _JPEG_COLOURS:
         # Aperio's RGB streams look like YCbCr to libjpeg: only the TIFF tag tells them apart.
         colours = _JPEG_COLOURS[page.photometric]
@@ -45,7 +46,7 @@ def _decode_jpeg(
     # Damage between restart markers can leave no trace.
     if frame not in header or _RESTART_INTERVAL in header:
         return None
-    wiped = _WIPED in stream and _WIPED in stream[len(header) :].partition(_END_OF_IMAGE)[0]
+    wiped = stream.find(_WIPED, len(header), _end_of_image(stream)) >= 0
     if wiped and _ZEROS_MEAN_DETAIL.search(header + (tables or b"")):
         # No picture encodes to this, though OpenSlide would often return it as a false pattern.
         raise UnreadableRegionError("Part of the image is overwritten with zeros.")
@@ -70,6 +71,12 @@ def _decode_jpeg(
         return None
     last_block = pixels[-1, :4] if spare_rows else pixels[-1, -4:]
     return None if (last_block == _FILLER_GREY).all() else pixels[:height]
+
+
+def _end_of_image(stream: bytes) -> int:
+    """Zeros after this place are padding."""
+    marker = stream.rfind(_END_OF_IMAGE)
+    return marker if marker >= 0 else len(stream)
 
 
 def _decode_jpeg_2000(height: int, width: int, stream: bytes) -> Pixels | None:

@@ -29,7 +29,9 @@ class GeneralReader:
                 "The file is damaged, cut short, or in no format that OpenSlide reads. "
                 "Copy it again, or convert it to a tiled TIFF."
             ) from error
-        self.properties: dict[str, str] = dict(self._slide.properties)
+        # Vendors' own names need not be text, and those that are not cannot be looked up.
+        every = self._slide.properties
+        self.properties = {name: every[name] for name in every if name.startswith("openslide.")}
         colour = self.properties.get("openslide.background-color", "FFFFFF")
         red, green, blue = bytes.fromhex(colour)
         self.background: Colour = red, green, blue

@@ -9,6 +9,7 @@ import cv2
 import numpy as np
 
 from histoprog.artefacts.arrays import Pixels
+from histoprog.slides.errors import UnreadableSlideError
 
 Box = tuple[int, int, int, int]
 """x, y, width and height."""
@@ -33,6 +34,8 @@ class Pyramid:
     """Levels from finest to coarsest, with glass of the colour `background` all around."""
 
     def __init__(self, levels: Sequence[Level], mpp: float, background: Colour) -> None:
+        if any(a.width < b.width or a.height < b.height for a, b in pairwise(levels)):
+            raise UnreadableSlideError("The file is damaged: the sizes of its levels disagree.")
         self.mpp = mpp
         self.width, self.height = levels[0].width, levels[0].height
         self._levels = levels

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import BinaryIO
 
 import numpy as np
-from tifffile import TiffFile, TiffFileError, TiffPage
+from tifffile import TiffFile, TiffPage
 
 from histoprog.artefacts.arrays import Integers
 from histoprog.slides.decoding import Decoder, decoder_for
@@ -32,16 +32,24 @@ def read_grids(file: BinaryIO) -> list[Grid]:
     """The images of a TIFF that can be decoded directly. Refuses a file that has lost its end."""
     try:
         with TiffFile(file) as tiff:
-            pages, file_size = [page.aspage() for page in tiff.pages], tiff.filehandle.size
-    except TiffFileError:
+            pages = [page.aspage() for page in tiff.pages]
+            if any(_end(page) > tiff.filehandle.size for page in pages):
+                raise UnreadableSlideError("The file is cut short. Copy it again.")
+            return _grids([page for page in pages if page.is_tiled])
+    except (ValueError, TypeError, ZeroDivisionError):
+        # tifffile hands on malformed tags as it finds them. OpenSlide may yet make sense of them.
         return []
-    for page in pages:
-        spans = zip(page.dataoffsets, page.databytecounts, strict=False)
-        if any(length and offset + length > file_size for offset, length in spans):
-            raise UnreadableSlideError("The file is cut short. Copy it again.")
+
+
+def _end(page: TiffPage) -> int:
+    spans = zip(page.dataoffsets, page.databytecounts, strict=False)
+    return max((offset + length for offset, length in spans if length), default=0)
+
+
+def _grids(pages: list[TiffPage]) -> list[Grid]:
     # Images of one size are channels or focal planes, and OpenSlide picks among them.
-    sizes = [page.shape[:2] for page in pages if page.is_tiled]
-    unique = [page for page in pages if page.is_tiled and sizes.count(page.shape[:2]) == 1]
+    sizes = [page.shape[:2] for page in pages]
+    unique = [page for page in pages if sizes.count(page.shape[:2]) == 1]
     return [grid for page in unique if (grid := _grid(page))]
 
 
