@@ -1,0 +1,1 @@
+"""Finding nuclei in H&E, and describing a tile by them."""
