@@ -1,0 +1,54 @@
+PYTHON ?= python3
+BIN := $(CURDIR)/.venv/bin
+TOOLS := $(CURDIR)/.tools
+NF_TEST_VERSION := 0.9.5
+NF_TEST_URL := https://github.com/askimed/nf-test/releases/download/v$(NF_TEST_VERSION)/nf-test-$(NF_TEST_VERSION).tar.gz
+
+.PHONY: setup demo test lint pytest nf-test lock
+
+setup: .venv/ready
+
+.venv/ready: pyproject.toml requirements.lock
+	$(PYTHON) -m venv .venv
+	"$(BIN)/python" -m pip install --quiet uv==0.14.0
+	"$(BIN)/uv" pip install --quiet --python "$(BIN)/python" --compile-bytecode -r requirements.lock --editable .
+	"$(BIN)/histoprog" nextflow -version
+	@echo "Compiling UMAP's kernels, once"
+	"$(BIN)/python" -c "import numpy, umap; umap.UMAP().fit(numpy.random.default_rng(0).random((200, 8), 'f'))"
+	touch $@
+
+demo: setup demo/cohort/samplesheet.csv
+	cd demo && "$(BIN)/histoprog" run --input cohort/samplesheet.csv --outdir results --encoder resnet18 -resume
+
+demo/cohort/samplesheet.csv: | setup
+	rm -rf demo/cohort
+	"$(BIN)/histoprog" simulate demo/cohort
+
+test: lint pytest nf-test
+
+lint: setup
+	"$(BIN)/ruff" check .
+	"$(BIN)/ruff" format --check .
+	"$(BIN)/mypy"
+
+pytest: setup
+	"$(BIN)/pytest" -q -n 2 --dist loadfile
+
+# nf-test needs a program named `nextflow`, and looks in NEXTFLOW_HOME first.
+nf-test: setup
+	@mkdir -p "$(TOOLS)"
+	@printf '#!/bin/sh\nexec "%s/histoprog" nextflow "$$@"\n' "$(BIN)" > "$(TOOLS)/nextflow"
+	@chmod +x "$(TOOLS)/nextflow"
+	@tool=$$(command -v nf-test || echo "$(TOOLS)/nf-test"); \
+	[ -x "$$tool" ] || "$(BIN)/python" -c "import shutil, urllib.request as web; \
+		shutil.unpack_archive(web.urlretrieve('$(NF_TEST_URL)')[0], '$(TOOLS)', 'gztar')" 2>/dev/null; \
+	if [ -x "$$tool" ]; then \
+		"$(BIN)/python" tests/nextflow_fixtures.py .nf-test/fixtures && \
+		NEXTFLOW_HOME="$(TOOLS)" "$$tool" test --ci; \
+	else \
+		echo "The module tests were NOT run: nf-test is not on PATH, and could not be downloaded."; \
+	fi
+
+lock: setup
+	"$(BIN)/uv" pip compile --quiet pyproject.toml --extra test --universal --python-version 3.11 \
+		--fork-strategy fewest --no-header --no-annotate --output-file requirements.lock

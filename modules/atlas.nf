@@ -1,0 +1,22 @@
+// Cluster the tiles of one fold's training patients.
+process ATLAS {
+    tag "${fold}"
+    label 'threaded'
+
+    input:
+    tuple val(fold), stdin
+    path samples, stageAs: 'samples/?.h5'
+
+    output:
+    tuple val(fold), path('atlas.h5')
+
+    script:
+    """
+    histoprog atlas - --samples samples --threads ${task.cpus}
+    """
+
+    stub:
+    """
+    touch atlas.h5
+    """
+}

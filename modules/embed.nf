@@ -1,0 +1,24 @@
+// Embed the tiles of a batch of slides.
+process EMBED {
+    tag "${batch}"
+    label 'threaded'
+
+    input:
+    tuple val(batch), stdin, path(slides, stageAs: 'slides/?/*'), path('tiles'), path('tiled')
+    path 'weights'
+
+    output:
+    tuple val(batch), path('features'), emit: features
+    tuple val(batch), path('statuses'), emit: statuses
+    tuple val(batch), path('crops'), emit: crops
+
+    script:
+    """
+    histoprog embed - --slides slides --tiles tiles --statuses tiled --weights weights --threads ${task.cpus}
+    """
+
+    stub:
+    """
+    mkdir features statuses crops
+    """
+}

@@ -1,0 +1,21 @@
+// Freeze the arms on one fold's training patients. Its job holds no other outcome.
+process FIT {
+    tag "${fold}"
+
+    input:
+    tuple val(fold), stdin, path(atlas, stageAs: 'atlas.h5')
+    path profiles, stageAs: 'profiles/?.h5'
+
+    output:
+    tuple val(fold), path('model')
+
+    script:
+    """
+    histoprog fit - --profiles profiles ${atlas ? '--atlas atlas.h5' : ''}
+    """
+
+    stub:
+    """
+    mkdir model
+    """
+}

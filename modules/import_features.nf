@@ -1,0 +1,23 @@
+// Check a batch of embeddings that were made elsewhere.
+process IMPORT_FEATURES {
+    tag "${batch}"
+
+    input:
+    tuple val(batch), stdin, path(sources, stageAs: 'files/?/*')
+
+    output:
+    tuple val(batch), path('features'), emit: features
+    tuple val(batch), path('statuses'), emit: statuses
+    tuple path('features'), path('placed.txt'), emit: placed
+
+    script:
+    """
+    histoprog import-features - --files files
+    """
+
+    stub:
+    """
+    mkdir features statuses
+    touch placed.txt
+    """
+}

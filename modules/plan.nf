@@ -1,0 +1,21 @@
+// Check the tables and parameters, and write every other task's job.
+process PLAN {
+    input:
+    stdin
+    path sheet, stageAs: 'sheet'
+    path clinical, stageAs: 'clinical'
+
+    output:
+    path 'plan.json'
+
+    script:
+    """
+    histoprog plan - ${sheet ? '--sheet sheet' : ''} ${clinical ? '--clinical clinical' : ''}
+    """
+
+    stub:
+    // The plan reads no slide, and the rest of a stub run needs it.
+    """
+    histoprog plan - ${sheet ? '--sheet sheet' : ''} ${clinical ? '--clinical clinical' : ''}
+    """
+}

@@ -1,0 +1,62 @@
+"""Frozen phenotype clusters, and the picture of them in two dimensions."""
+
+import hashlib
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Self
+
+from histoprog.artefacts.arrays import Floats
+from histoprog.artefacts.embeddings import Origin
+from histoprog.artefacts.files import Document, create_hdf5, open_hdf5
+from histoprog.artefacts.settings import AtlasSettings
+
+_ARRAYS = ("centre", "axes", "centroids")
+
+
+class AtlasHeader(Document):
+    fold: str
+    origin: Origin
+    settings: AtlasSettings
+    tiles: int
+    k: int
+    """The neighbours really used, which a small sample reduces."""
+    modularity: float
+    agreement: float
+    """The share of sampled tiles whose nearest centroid is that of their Leiden cluster."""
+
+
+@dataclass(frozen=True)
+class Atlas:
+    """A tile belongs to the centroid nearest to `(embedding - centre) @ axes`."""
+
+    header: AtlasHeader
+    centre: Floats
+    axes: Floats
+    centroids: Floats
+
+    @cached_property
+    def digest(self) -> str:
+        return hashlib.sha256(b"".join(getattr(self, a).tobytes() for a in _ARRAYS)).hexdigest()
+
+    def write(self, path: Path) -> None:
+        with create_hdf5(path, self.header) as file:
+            for name in _ARRAYS:
+                file[name] = getattr(self, name)
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        with open_hdf5(path) as file:
+            return cls(AtlasHeader.from_hdf5(file), *(file[name][:] for name in _ARRAYS))
+
+
+def read_atlases(folder: Path) -> dict[str, Atlas]:
+    """Return the atlases in a folder, by fold."""
+    atlases = map(Atlas.read, folder.glob("*.h5"))
+    return {atlas.header.fold: atlas for atlas in sorted(atlases, key=lambda a: a.header.fold)}
+
+
+class Umap(Document):
+    x: list[float]
+    y: list[float]
+    cluster: list[int]

@@ -1,0 +1,55 @@
+"""Who is in the study, kept apart from what happened to them."""
+
+from collections.abc import Iterable
+from typing import Literal, Self
+
+from histoprog.artefacts.files import Record
+
+Task = Literal["survival", "subtype"]
+DEVELOPMENT = "development"
+FINAL = "final"
+
+
+class Specimen(Record):
+    key: str
+    """Safe in any file name, and a function of `slide_id` alone."""
+    slide_id: str
+    patient_id: str
+    cohort: str = DEVELOPMENT
+    fold: str = FINAL
+    """The fold whose model scores this specimen."""
+
+
+class FollowUp(Record):
+    time: float
+    event: bool
+
+
+class Outcomes(Record):
+    survival: dict[str, FollowUp] = {}
+    """By patient ID."""
+    subtype: dict[str, str] = {}
+    """By slide ID."""
+
+    @property
+    def tasks(self) -> list[Task]:
+        known: dict[Task, bool] = {"survival": bool(self.survival), "subtype": bool(self.subtype)}
+        return [task for task in known if known[task]]
+
+    def of(self, specimens: Iterable[Specimen]) -> Self:
+        chosen = list(specimens)
+        return type(self)(
+            survival={
+                s.patient_id: self.survival[s.patient_id]
+                for s in chosen
+                if s.patient_id in self.survival
+            },
+            subtype={
+                s.slide_id: self.subtype[s.slide_id] for s in chosen if s.slide_id in self.subtype
+            },
+        )
+
+
+def trains(specimen: Specimen, fold: str) -> bool:
+    """Whether the fold learns from the specimen. The final fold learns from all development."""
+    return specimen.cohort == DEVELOPMENT and (fold == FINAL or specimen.fold != fold)

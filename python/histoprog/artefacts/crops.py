@@ -1,0 +1,39 @@
+"""JPEG pictures of single tiles, so that cohort stages never need to open a slide."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from histoprog.artefacts.files import Document, Record, create_hdf5, open_hdf5
+
+
+class Caption(Record):
+    key: str
+    row: int
+    """The tile's row among the specimen's embeddings."""
+    cluster: int | None = None
+    distance: float | None = None
+    """To the cluster's centroid."""
+
+
+class _Captions(Document):
+    captions: list[Caption]
+
+
+@dataclass(frozen=True)
+class Crop:
+    caption: Caption
+    jpeg: bytes
+
+
+def write_crops(path: Path, crops: list[Crop]) -> None:
+    with create_hdf5(path, _Captions(captions=[crop.caption for crop in crops])) as file:
+        for number, crop in enumerate(crops):
+            file[str(number)] = np.frombuffer(crop.jpeg, np.uint8)
+
+
+def read_crops(path: Path) -> list[Crop]:
+    with open_hdf5(path) as file:
+        captions = _Captions.from_hdf5(file).captions
+        return [Crop(caption, file[str(n)][:].tobytes()) for n, caption in enumerate(captions)]

@@ -1,0 +1,107 @@
+"""One specimen's tile embeddings, in the layout that CLAM and TRIDENT read."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+from histoprog.artefacts.arrays import Floats, Integers
+from histoprog.artefacts.files import Document, Record, create_hdf5, open_hdf5
+from histoprog.artefacts.mask import QcSettings
+from histoprog.artefacts.settings import TileSettings
+
+BLOCK_ROWS = 8192
+Block = tuple[Floats, Integers | None]
+"""Some tiles' features, with their coordinates where those are known."""
+
+
+class Origin(Record):
+    """How embeddings were made, as far as is known. Two origins must never be mixed."""
+
+    width: int
+    encoder: str | None = None
+    weights_sha256: str | None = None
+    pooling: str | None = None
+    normalisation: str | None = None
+    tiling: TileSettings | None = None
+    qc: QcSettings | None = None
+
+    def __str__(self) -> str:
+        text = f"{self.width} numbers a tile from {self.encoder or 'an unnamed encoder'}"
+        if self.tiling:
+            text += f", {self.tiling.tile_px} px at {self.tiling.tile_mpp:g} µm/px"
+        return text
+
+
+class EmbeddingsHeader(Document):
+    origin: Origin
+    precision: str | None = None
+    slide_mpp: float | None = None
+    side: int | None = None
+    """A tile's side in level-0 pixels."""
+
+
+@dataclass(frozen=True)
+class Embeddings:
+    """A handle on the file; the features stay on disk until they are asked for."""
+
+    path: Path
+    header: EmbeddingsHeader
+    tiles: int
+    placed: bool
+    """Whether the tiles' coordinates and their scale are known."""
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        with open_hdf5(path) as file:
+            header = EmbeddingsHeader.from_hdf5(file)
+            placed = "coords" in file and bool(header.slide_mpp or header.side)
+            return cls(path, header, len(file["features"]), placed)
+
+    @classmethod
+    def write(cls, path: Path, header: EmbeddingsHeader, blocks: Iterable[Block]) -> Self:
+        with create_hdf5(path, header) as file:
+            width = header.origin.width
+            features = file.create_dataset(
+                "features", (0, width), np.float32, maxshape=(None, width), chunks=(32, width)
+            )
+            places = []
+            for block, coords in blocks:
+                start = len(features)
+                features.resize(start + len(block), axis=0)
+                features[start:] = block
+                if coords is not None:
+                    places.append(coords)
+            if header.origin.encoder:
+                features.attrs["encoder"] = header.origin.encoder
+            if places:
+                file["coords"] = np.concatenate(places).astype(np.int64)
+                if header.side:
+                    file["coords"].attrs["patch_size_level0"] = header.side
+                if header.origin.tiling:
+                    file["coords"].attrs["patch_size"] = header.origin.tiling.tile_px
+        return cls.read(path)
+
+    def blocks(self) -> Iterator[Floats]:
+        with open_hdf5(self.path) as file:
+            for start in range(0, self.tiles, BLOCK_ROWS):
+                yield file["features"][start : start + BLOCK_ROWS]
+
+    def rows(self, chosen: Integers) -> Floats:
+        """Return the chosen rows, in the order asked for."""
+        found = np.empty((len(chosen), self.header.origin.width), np.float32)
+        for number, block in enumerate(self.blocks()):
+            inside = chosen // BLOCK_ROWS == number
+            found[inside] = block[chosen[inside] % BLOCK_ROWS]
+        return found
+
+    def coords(self) -> Integers:
+        with open_hdf5(self.path) as file:
+            return np.asarray(file["coords"])
+
+
+def embeddings_in(folder: Path) -> Iterator[tuple[str, Embeddings]]:
+    """Yield a batch's embeddings by specimen key, in a fixed order."""
+    return ((path.stem, Embeddings.read(path)) for path in sorted(folder.glob("*.h5")))

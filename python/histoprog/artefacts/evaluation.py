@@ -1,0 +1,111 @@
+"""The numbers that a study reports."""
+
+from typing import Literal
+
+from histoprog.artefacts.cohort import Task
+from histoprog.artefacts.files import Document, Record
+from histoprog.artefacts.predictions import Split
+
+SIGNIFICANT = 0.05
+HEADLINE_METRIC: dict[Task, str] = {"survival": "c_index", "subtype": "auc"}
+
+
+class Metric(Record):
+    cohort: str
+    split: Split
+    task: Task
+    arm: str
+    metric: str
+    value: float
+    sd: float | None = None
+    ci_low: float | None = None
+    ci_high: float | None = None
+    n: int
+
+
+class Comparison(Record):
+    cohort: str
+    task: Task
+    metric: str
+    arm: str
+    reference: str
+    difference: float
+    ci_low: float | None
+    ci_high: float | None
+    p: float
+    p_holm: float
+    n: int
+
+
+class Control(Record):
+    """A cross-validated check on whether an arm has only learned the specimens' sizes."""
+
+    task: Task
+    control: Literal["tile_count_alone", "equal_tile_counts"]
+    arm: str
+    metric: str
+    value: float
+    n: int
+    tiles: int | None = None
+
+
+class Refits(Document):
+    """What refitting one arm on altered data showed."""
+
+    task: Task
+    arm: str
+    observed: dict[str, float] = {}
+    null: dict[str, list[float]] = {}
+    p: dict[str, float] = {}
+    controls: list[Control] = []
+
+
+class KaplanMeier(Record):
+    cohort: str
+    arm: str
+    risk_group: str
+    time: list[float]
+    survival: list[float]
+    ci_low: list[float]
+    ci_high: list[float]
+    at_risk: list[int]
+    events: list[int]
+    censored: list[int]
+
+
+class Roc(Record):
+    cohort: str
+    arm: str
+    label: str
+    fold: str
+    false_positive_rate: list[float]
+    true_positive_rate: list[float]
+
+
+class Evaluation(Document):
+    metrics: list[Metric] = []
+    comparisons: list[Comparison] = []
+    refits: list[Refits] = []
+    kaplan_meier: list[KaplanMeier] = []
+    roc: list[Roc] = []
+    notes: list[str] = []
+
+
+class Effect(Record):
+    """One cluster's hazard or odds ratio, per standard deviation of its CLR value."""
+
+    task: Task
+    label: str | None
+    cluster: int
+    ratio: float | None = None
+    ci_low: float | None = None
+    ci_high: float | None = None
+    wald_p: float | None = None
+    fdr_q: float | None = None
+    penalised_ratio: float
+    penalised_ci_low: float
+    penalised_ci_high: float
+
+
+class Effects(Document):
+    rows: list[Effect]

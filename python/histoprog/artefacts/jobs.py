@@ -1,0 +1,103 @@
+"""What the plan tells each task. Nextflow caches on this text, so a job holds only what it uses."""
+
+from pydantic import JsonValue
+
+from histoprog.artefacts.cohort import Outcomes, Specimen, Task
+from histoprog.artefacts.files import Document, Record
+from histoprog.artefacts.mask import QcSettings
+from histoprog.artefacts.settings import (
+    AtlasSettings,
+    EncoderSettings,
+    EvaluationSettings,
+    ModelSettings,
+    SampleSettings,
+    TileSettings,
+    UmapSettings,
+)
+
+
+class Job(Document):
+    code: str = ""
+    """A digest of the stage's source, so that editing it reruns the task."""
+
+
+class Source(Record):
+    key: str
+    path: str
+    """As written in the sheet. The task finds the nth source staged in a folder named n."""
+    mpp: float | None = None
+
+
+class SourcesJob(Job):
+    sources: list[Source]
+
+
+class QcJob(SourcesJob):
+    settings: QcSettings
+
+
+class TileJob(Job):
+    settings: TileSettings
+
+
+class WeightsJob(Job):
+    encoder: str
+
+
+class EmbedJob(SourcesJob):
+    settings: EncoderSettings
+
+
+class SampleJob(Job):
+    settings: SampleSettings
+
+
+class CohortJob(Job):
+    specimens: list[Specimen]
+
+
+class AtlasJob(CohortJob):
+    fold: str
+    settings: AtlasSettings
+
+
+class UmapJob(CohortJob):
+    settings: UmapSettings
+
+
+class CensusJob(CohortJob):
+    settings: ModelSettings
+
+
+class FitJob(CohortJob):
+    """Only the fold's training patients, and only their outcomes."""
+
+    outcomes: Outcomes
+    tasks: list[Task]
+    arms: list[str]
+    settings: ModelSettings
+
+
+class ScoreJob(CohortJob):
+    fold: str
+
+
+class OutcomesJob(CohortJob):
+    outcomes: Outcomes
+    settings: EvaluationSettings
+
+
+class RefitJob(OutcomesJob):
+    task: Task
+    arm: str
+    primary: bool
+
+
+class EvaluateJob(OutcomesJob):
+    arms: list[str]
+
+
+class ReportJob(EvaluateJob):
+    parameters: dict[str, JsonValue]
+    notes: list[str]
+    file_names: dict[str, str]

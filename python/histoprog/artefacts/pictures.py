@@ -1,0 +1,19 @@
+"""RGB pictures, in the format that their names say."""
+
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from histoprog.artefacts.arrays import Pixels
+from histoprog.artefacts.files import atomically
+
+
+def write_picture(path: Path, pixels: Pixels) -> None:
+    with atomically(path) as draft:
+        Image.fromarray(pixels).save(draft, quality=90)
+
+
+def read_picture(path: Path) -> Pixels:
+    with Image.open(path) as image:
+        return np.array(image)

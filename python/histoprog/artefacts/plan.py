@@ -1,0 +1,50 @@
+"""What passes between Nextflow and the first process. Jobs travel as JSON text."""
+
+from typing import Literal
+
+from pydantic import JsonValue
+
+from histoprog.artefacts.files import Document, Record
+
+Jobs = dict[str, str]
+"""By the name of the stage."""
+
+
+class Request(Document):
+    parameters: dict[str, JsonValue]
+    source: dict[str, str]
+    """The SHA-256 of each file in the pipeline's own copy of the package."""
+
+
+class Mention(Record):
+    """A file named in the sheet. Only Nextflow can tell whether it exists."""
+
+    where: str
+    path: str
+
+
+class Batch(Record):
+    id: str
+    holds: Literal["slide", "features"]
+    paths: list[str]
+    jobs: Jobs
+
+
+class Fold(Record):
+    id: str
+    training: list[str]
+    jobs: Jobs
+
+
+class Plan(Document):
+    problems: list[str] = []
+    mentions: list[Mention] = []
+    notes: list[str] = []
+    parameters: dict[str, JsonValue] = {}
+    versions: dict[str, str] = {}
+    file_names: dict[str, str] = {}
+    """The name of each specimen's results, by key."""
+    batches: list[Batch] = []
+    folds: list[Fold] = []
+    refits: list[str] = []
+    jobs: Jobs = {}

@@ -1,0 +1,27 @@
+"""What one fold's frozen model says of the patients shown to it."""
+
+from typing import Literal
+
+from histoprog.artefacts.cohort import Task
+from histoprog.artefacts.files import Document, Record
+
+Split = Literal["held_out", "train"]
+
+
+class Prediction(Record):
+    cohort: str
+    split: Split
+    task: Task
+    arm: str
+    fold: str
+    patient_id: str
+    slide_id: str | None = None
+    score: float | None = None
+    risk_group: Literal["low", "high"] | None = None
+    probabilities: dict[str, float] = {}
+
+
+class Predictions(Document):
+    fold: str
+    rows: list[Prediction]
+    unfitted: dict[Task, str]

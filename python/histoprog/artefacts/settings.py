@@ -1,0 +1,71 @@
+"""Each stage's scientific settings. Their defaults live here and nowhere else."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from histoprog.artefacts.files import Record
+
+
+class Seeded(Record):
+    seed: int = Field(0, ge=0, lt=2**31, description="Seed of every random choice")
+
+
+class TileSettings(Record):
+    tile_mpp: float = Field(1.8, ge=0.1, le=20, description="Scale of a tile, in µm/px")
+    tile_px: int = Field(224, ge=16, le=2048, description="Side of a tile, in pixels")
+    min_tile_tissue: float = Field(
+        0.6, gt=0, le=1, description="Share of a tile that must be tissue"
+    )
+
+    @property
+    def tile_um(self) -> float:
+        return self.tile_mpp * self.tile_px
+
+
+class EncoderSettings(Record):
+    encoder: str = Field("dinov2-small", description="Network that embeds the tiles")
+    device: Literal["auto", "cpu", "cuda"] = Field("auto", description="Where the encoder runs")
+    precision: Literal["auto", "float32", "bfloat16", "float16"] = Field(
+        "auto", description="Arithmetic of the encoder; auto takes 16 bits where they are faster"
+    )
+
+
+class SampleSettings(Seeded):
+    atlas_tiles_per_patient: int = Field(
+        1000, ge=1, description="Most tiles that one patient gives to an atlas"
+    )
+
+
+class AtlasSettings(SampleSettings):
+    atlas_tiles: int = Field(250_000, ge=100, description="Most tiles that an atlas clusters")
+    atlas_dimensions: int = Field(
+        128, ge=2, description="Wider embeddings are reduced to this many principal components"
+    )
+    atlas_k: int = Field(250, ge=2, description="Neighbours of each tile in the graph")
+    resolution: float = Field(
+        3.0, gt=0, le=100, description="Leiden resolution; higher gives more clusters"
+    )
+    neighbours: Literal["exact", "pynndescent"] = Field("exact", description="Neighbour search")
+    leiden: Literal["igraph", "leidenalg"] = Field("igraph", description="Leiden implementation")
+
+
+class UmapSettings(SampleSettings):
+    umap_tiles: int = Field(5000, ge=0, description="Tiles in the report's UMAP; 0 leaves it out")
+
+
+class ModelSettings(Seeded):
+    zeros: Literal["adaptive", "fixed"] = Field(
+        "adaptive",
+        description="Share given to an absent cluster: 0.5/(n + c/2), or HPL's fixed 1/c²",
+    )
+    positive_label: str | None = Field(
+        None, description="Subtype that counts as positive; of two, the later in the alphabet"
+    )
+
+
+class EvaluationSettings(ModelSettings):
+    permutations: int = Field(
+        199, ge=19, description="Most shuffles of the outcomes, each refitting every fold"
+    )
+    bootstraps: int = Field(2000, ge=100, description="Resamples of patients behind an interval")

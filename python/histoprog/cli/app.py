@@ -1,0 +1,46 @@
+"""The table of commands. Each imports its heavy libraries only when it runs."""
+
+import typer
+
+from histoprog.cli.atlas import atlas
+from histoprog.cli.census import census
+from histoprog.cli.effects import effects
+from histoprog.cli.embed import embed
+from histoprog.cli.evaluate import evaluate
+from histoprog.cli.fit import fit
+from histoprog.cli.illustrate import illustrate
+from histoprog.cli.import_features import import_features
+from histoprog.cli.plan import plan, schema
+from histoprog.cli.profile import profile
+from histoprog.cli.qc import qc
+from histoprog.cli.refit import refit
+from histoprog.cli.report import report
+from histoprog.cli.run import nextflow, run
+from histoprog.cli.sample import sample
+from histoprog.cli.score import score
+from histoprog.cli.simulate import simulate
+from histoprog.cli.tally import tally
+from histoprog.cli.tile import tile
+from histoprog.cli.umap import umap
+from histoprog.cli.weights import weights
+
+app = typer.Typer(
+    help="From whole-slide images and outcomes to a prognosis study. Start with `run`.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+
+_PASS_THROUGH = {"allow_extra_args": True, "ignore_unknown_options": True}
+app.command(context_settings=_PASS_THROUGH, add_help_option=False)(run)
+app.command()(simulate)
+app.command(context_settings=_PASS_THROUGH, add_help_option=False)(nextflow)
+app.command()(schema)
+
+STAGES = (
+    *(plan, qc, tile, weights, embed, import_features, tally),
+    *(sample, atlas, profile, census, illustrate, umap),
+    *(fit, score, refit, effects, evaluate, report),
+)
+for stage in STAGES:
+    app.command(rich_help_panel="Stages, which the pipeline calls")(stage)

@@ -1,0 +1,22 @@
+from pathlib import Path
+
+import typer
+
+from histoprog.cli.options import JobText, Out, Samples, Threads
+
+
+def atlas(
+    job: JobText, samples: Samples, out: Out = Path("atlas.h5"), threads: Threads = 1
+) -> None:
+    """Cluster the tiles of one fold's training patients, and freeze the centroids."""
+    from histoprog.artefacts.jobs import AtlasJob
+    from histoprog.artefacts.samples import read_samples
+    from histoprog.atlas.discovery import discover
+    from histoprog.atlas.sampling import draw_tiles
+
+    task, offered = AtlasJob.model_validate_json(job.read()), read_samples(samples)
+    origin = next(offered[s.key].origin for s in task.specimens if s.key in offered)
+    tiles = draw_tiles(offered, task.specimens, task.settings.atlas_tiles, task.settings)
+    found = discover(tiles, origin, task.fold, task.settings, threads)
+    found.write(out)
+    typer.echo(f"{len(found.centroids)} clusters in {len(tiles)} tiles, at k = {found.header.k}")

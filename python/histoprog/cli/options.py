@@ -1,0 +1,41 @@
+"""What the stage commands have in common."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Annotated, NoReturn, TypeVar
+
+import typer
+
+Item = TypeVar("Item")
+
+JobText = Annotated[
+    typer.FileBinaryRead, typer.Argument(help="The job that `plan` wrote; - for standard input")
+]
+Out = Annotated[Path, typer.Option(help="Where to write")]
+Threads = Annotated[int, typer.Option(min=1, help="Threads to use; results do not depend on it")]
+Sources = Annotated[Path, typer.Option(help="Folder with the job's nth file in its subfolder n")]
+Features = Annotated[Path, typer.Option(help="Folder of one batch's embeddings")]
+Samples = Annotated[Path, typer.Option(help="Folder of every batch's output of `sample`")]
+Profiles = Annotated[Path, typer.Option(help="Folder of every batch's output of `profile`")]
+AtlasFile = Annotated[Path, typer.Option(help="The output of `atlas`")]
+Atlases = Annotated[Path, typer.Option(help="Folder of every fold's output of `atlas`")]
+Masks = Annotated[Path, typer.Option(help="The batch's output of `qc`")]
+
+
+def staged(folder: Path, number: int) -> Path:
+    (path,) = (folder / str(number)).iterdir()
+    return path
+
+
+def progress(items: Iterable[Item], description: str, total: int | None = None) -> Iterable[Item]:
+    """Show a bar while the items are used, on a terminal only."""
+    from rich.console import Console
+    from rich.progress import track
+
+    console = Console(stderr=True)
+    return track(items, description, total, console=console) if console.is_terminal else items
+
+
+def fail(message: object) -> NoReturn:
+    typer.echo(f"Error: {message}", err=True)
+    raise typer.Exit(1)

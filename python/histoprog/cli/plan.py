@@ -1,0 +1,29 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from histoprog.cli.options import Out
+
+
+def plan(
+    request: Annotated[typer.FileBinaryRead, typer.Argument(help="The parameters, as JSON")],
+    sheet: Annotated[Path | None, typer.Option(help="The samplesheet")] = None,
+    clinical: Annotated[Path | None, typer.Option(help="The clinical table")] = None,
+    out: Out = Path("plan.json"),
+) -> None:
+    """Check the tables and parameters, and write the mistakes or every task's job."""
+    from histoprog.artefacts.plan import Request
+    from histoprog.planning.schedule import plan_study
+    from histoprog.planning.study import read_study
+
+    plan_study(read_study(Request.model_validate_json(request.read()), sheet, clinical)).write(out)
+
+
+def schema() -> None:
+    """Print the JSON schema of the pipeline's parameters."""
+    import json
+
+    from histoprog.planning import parameters
+
+    typer.echo(json.dumps(parameters.schema(), indent=2, ensure_ascii=False))

@@ -1,0 +1,24 @@
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from histoprog.cli.options import JobText, Out, Sources, Threads, progress, staged
+
+
+def qc(job: JobText, slides: Sources, out: Out = Path("masks"), threads: Threads = 1) -> None:
+    """Find the tissue and artefacts of a batch of slides."""
+    from histoprog.artefacts.jobs import QcJob, Source
+    from histoprog.artefacts.pictures import write_picture
+    from histoprog.slides.qc import inspect_slide
+
+    task = QcJob.model_validate_json(job.read())
+
+    def inspect(numbered: tuple[int, Source]) -> None:
+        number, source = numbered
+        found = inspect_slide(staged(slides, number), source.mpp, task.settings)
+        found.status.write(out / f"{source.key}.json")
+        if found.mask is not None and found.overview is not None:
+            found.mask.write(out / f"{source.key}.h5")
+            write_picture(out / f"{source.key}.jpg", found.overview)
+
+    with ThreadPoolExecutor(threads) as pool:
+        list(progress(pool.map(inspect, enumerate(task.sources, 1)), "QC", len(task.sources)))

@@ -1,0 +1,19 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from histoprog.cli.options import JobText, Out
+
+
+def report(
+    job: JobText,
+    parts: Annotated[Path, typer.Option(help="Folder of whatever the other stages wrote")],
+    out: Out = Path(),
+) -> None:
+    """Write report.html, figures/ and the few lines of summary.txt."""
+    from histoprog.artefacts.jobs import ReportJob
+    from histoprog.report.findings import Findings
+    from histoprog.report.page import write_report
+
+    write_report(Findings.read(ReportJob.model_validate_json(job.read()), parts), out)

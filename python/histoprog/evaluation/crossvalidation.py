@@ -1,0 +1,57 @@
+"""Refit a model in every fold, and judge it on the patients held out."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from histoprog.artefacts.arrays import Floats
+from histoprog.artefacts.model import SubtypeModel, SurvivalModel
+from histoprog.cohort.units import Survival, Truth
+from histoprog.evaluation.logrank import logrank_z
+from histoprog.evaluation.pairs import Pairs
+from histoprog.evaluation.scored import shared_classes
+from histoprog.models.fitting import fit_task
+from histoprog.models.scoring import probabilities
+from histoprog.models.tuning import TooLittleDataError
+
+
+@dataclass(frozen=True)
+class CrossValidation:
+    folds: NDArray[np.str_]
+    """Each row's fold."""
+    x: dict[str, Floats]
+    """Every row as each fold describes it, by that fold's own atlas."""
+    seed: int
+    sparse: bool
+
+    def run(self, truth: Truth) -> dict[str, float]:
+        """Return the held-out statistics, in each of which larger means more signal."""
+        models = {}
+        for fold, x in self.x.items():
+            training = self.folds != fold
+            with suppress(TooLittleDataError):
+                models[fold] = fit_task(x[training], truth[training], self.seed, sparse=self.sparse)
+        classes = shared_classes(m.classes for m in models.values() if isinstance(m, SubtypeModel))
+        scores = np.zeros((len(self.folds), len(classes) or 1))
+        high = np.zeros(len(self.folds), bool)
+        for fold, model in models.items():
+            rows = self.folds == fold
+            if isinstance(model, SurvivalModel):
+                scores[rows] = model.log_hazard(self.x[fold][rows])
+                high[rows] = scores[rows, 0] > model.cutoff
+            elif classes:
+                columns = [model.classes.index(label) for label in classes]
+                scores[rows] = probabilities(model, self.x[fold][rows])[:, columns]
+        judged = np.isin(self.folds, list(models))
+        if not isinstance(truth, Survival):
+            judged &= np.isin(truth.label, classes)
+        if not judged.any():
+            return {}
+        value = Pairs(truth[judged], self.folds[judged], classes).value(scores[judged])
+        if np.isnan(value):
+            return {}
+        if isinstance(truth, Survival):
+            return {"c_index": value, "logrank": logrank_z(high[judged], truth[judged])}
+        return {"auc": value}

@@ -1,0 +1,93 @@
+"""What each cluster of the final atlas goes with, among the development patients."""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+
+import numpy as np
+from scipy.stats import false_discovery_control
+
+from histoprog.artefacts.arrays import Floats, Integers
+from histoprog.artefacts.atlas import Atlas
+from histoprog.artefacts.cohort import Task
+from histoprog.artefacts.evaluation import Effect, Effects
+from histoprog.artefacts.jobs import OutcomesJob
+from histoprog.artefacts.profiles import Profile
+from histoprog.artefacts.settings import ModelSettings
+from histoprog.cohort.units import Subtypes, Survival, units_of, with_truth
+from histoprog.evaluation.ratios import Wald, hazard_ratio, odds_ratio
+from histoprog.models.arms import ARMS, pooled
+from histoprog.models.cox import PartialLikelihood, fit_cox
+from histoprog.models.logistic import fit_logistic, solve
+from histoprog.models.scoring import positive_class
+from histoprog.models.tuning import TooLittleDataError, standardise
+from histoprog.seeding import generator
+
+_REFITS = 200
+
+
+def cluster_effects(job: OutcomesJob, profiles: dict[str, Profile], atlas: Atlas) -> Effects:
+    rows: list[Effect] = []
+    present = [specimen for specimen in job.specimens if specimen.key in profiles]
+    for task in job.outcomes.tasks:
+        units, truth = with_truth(task, units_of(task, present), job.outcomes)
+        if units:
+            x = ARMS["clusters"].describe(pooled(units, profiles), atlas.digest, job.settings)
+            with suppress(TooLittleDataError):
+                if isinstance(truth, Survival):
+                    rows += hazard_ratios(x, truth, job.settings.seed)
+                else:
+                    rows += odds_ratios(x, truth, job.settings)
+    return Effects(rows=rows)
+
+
+def hazard_ratios(x: Floats, outcome: Survival, seed: int) -> Iterator[Effect]:
+    penalty = fit_cox(x, outcome, seed).log_hazard.penalty
+    standard = standardise(x)[0]
+
+    def penalised(rows: Integers) -> Floats:
+        return PartialLikelihood(standard[rows], outcome[rows]).maximise(penalty, within=1e-5)
+
+    tests = [hazard_ratio(column, outcome) for column in standard.T]
+    return _effects("survival", None, tests, _resampled(penalised, np.arange(len(x)), seed))
+
+
+def odds_ratios(x: Floats, truth: Subtypes, settings: ModelSettings) -> Iterator[Effect]:
+    model = fit_logistic(x, truth, settings.seed, sparse=True)
+    kept = np.isin(truth.label, model.classes)
+    standard, truth, labels = standardise(x[kept])[0], truth[kept], model.classes
+    if len(labels) == 2:
+        labels = [positive_class(labels, settings.positive_label) or labels[1]]
+    for label in labels:
+
+        def penalised(rows: Integers, label: str = label) -> Floats:
+            positive = truth.label[rows] == label
+            return solve(standard[rows], positive, model.log_odds.penalty, sparse=True)[:-1]
+
+        tests = [odds_ratio(column, truth.label == label, truth.patient) for column in standard.T]
+        ratios = _resampled(penalised, truth.patient, settings.seed)
+        yield from _effects("subtype", label, tests, ratios)
+
+
+def _resampled(fit: Callable[[Integers], Floats], patient: Integers, seed: int) -> Floats:
+    """Return each cluster's ratio and its bootstrap interval over patients."""
+    rng, rows = generator(seed, "effects"), np.arange(len(patient))
+    owner = np.unique(patient, return_inverse=True)[1]
+    n = owner.max() + 1
+    draws = [fit(rows.repeat(w[owner])) for w in rng.multinomial(n, np.full(n, 1 / n), _REFITS)]
+    return np.asarray(np.exp([fit(rows), *np.quantile(draws, [0.025, 0.975], axis=0)]).T)
+
+
+def _effects(
+    task: Task, label: str | None, tests: list[Wald | None], penalised: Floats
+) -> Iterator[Effect]:
+    adjusted = false_discovery_control([test.wald_p if test else 1 for test in tests])
+    for cluster, (test, (ratio, low, high)) in enumerate(zip(tests, penalised, strict=True)):
+        yield Effect(
+            task=task,
+            label=label,
+            cluster=cluster,
+            penalised_ratio=ratio,
+            penalised_ci_low=low,
+            penalised_ci_high=high,
+            **(test._asdict() | {"fdr_q": np.ravel(adjusted)[cluster]} if test else {}),
+        )

@@ -1,0 +1,71 @@
+"""P-values from shuffling outcomes and refitting, since folds that share patients fool others."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from histoprog.artefacts.arrays import Integers
+from histoprog.cohort.units import Survival, Truth
+from histoprog.evaluation.crossvalidation import CrossValidation
+
+ENOUGH = 10
+"""Once this many shuffles have done as well, more cannot make a result significant."""
+
+
+@dataclass(frozen=True)
+class PermutationTest:
+    observed: dict[str, float]
+    null: dict[str, list[float]]
+
+    @property
+    def p(self) -> dict[str, float]:
+        return {name: sequential_p(self.observed[name], self.null[name]) for name in self.null}
+
+
+def sequential_p(observed: float, null: list[float]) -> float:
+    """Besag and Clifford's p-value, which stays exact when the shuffling stops early."""
+    as_good = np.flatnonzero(np.array(null) >= observed - 1e-12)
+    if len(as_good) >= ENOUGH:
+        return float(ENOUGH / (as_good[ENOUGH - 1] + 1))
+    return (len(as_good) + 1) / (len(null) + 1)
+
+
+def exchangeable(folds: NDArray[np.str_], truth: Truth) -> list[Integers]:
+    """Group patients who may swap outcomes: those of one fold with equally many rows.
+
+    Swapping within folds keeps the balance of events that the folds were made to have.
+    """
+    patient = np.arange(len(folds)) if isinstance(truth, Survival) else truth.patient
+    rows = defaultdict(list)
+    for row, owner in enumerate(patient.tolist()):
+        rows[owner].append(row)
+    groups = defaultdict(list)
+    for own in rows.values():
+        groups[folds[own[0]], len(own)].append(own)
+    return [np.array(group) for group in groups.values()]
+
+
+def shuffle(truth: Truth, groups: list[Integers], rng: np.random.Generator) -> Truth:
+    order = np.empty(sum(group.size for group in groups), int)
+    for group in groups:
+        order[group] = rng.permutation(group)
+    if isinstance(truth, Survival):
+        return truth[order]
+    return replace(truth, label=truth.label[order])
+
+
+def permutation_test(
+    validation: CrossValidation, truth: Truth, rounds: Iterable[int], rng: np.random.Generator
+) -> PermutationTest:
+    observed = validation.run(truth)
+    null: dict[str, list[float]] = {name: [] for name in observed}
+    groups = exchangeable(validation.folds, truth)
+    for _ in rounds:
+        if all(sum(v >= observed[name] for v in null[name]) >= ENOUGH for name in null):
+            break
+        for name, value in validation.run(shuffle(truth, groups, rng)).items():
+            null[name].append(value)
+    return PermutationTest(observed, null)

@@ -1,0 +1,95 @@
+"""Predictions beside outcomes: the only form in which the evaluator sees an arm."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from histoprog.artefacts.arrays import Floats, Integers
+from histoprog.artefacts.cohort import Outcomes, Task
+from histoprog.artefacts.evaluation import Metric
+from histoprog.artefacts.predictions import Prediction
+from histoprog.cohort.units import Truth, patient_numbers, with_truth
+from histoprog.evaluation.pairs import Pairs
+
+
+def shared_classes(each_fold: Iterable[Iterable[str]]) -> list[str]:
+    """Only a class that every fold's model knows can be judged."""
+    known = [set(classes) for classes in each_fold]
+    return sorted(set.intersection(*known)) if known else []
+
+
+@dataclass(frozen=True)
+class Scored:
+    """One arm's predictions for one task, cohort and split."""
+
+    rows: list[Prediction]
+    truth: Truth
+    classes: list[str]
+
+    @classmethod
+    def join(
+        cls, task: Task, rows: list[Prediction], outcomes: Outcomes, classes: list[str]
+    ) -> Self:
+        if task == "subtype":
+            rows = [row for row in rows if outcomes.subtype.get(str(row.slide_id)) in classes]
+        rows = sorted(rows, key=lambda row: (row.patient_id, row.slide_id or "", row.fold))
+        return cls(*with_truth(task, rows, outcomes), classes)
+
+    @property
+    def task(self) -> Task:
+        return self.rows[0].task
+
+    @cached_property
+    def scores(self) -> Floats:
+        if self.task == "survival":
+            return np.array([[row.score] for row in self.rows])
+        return np.array([[row.probabilities[c] for c in self.classes] for row in self.rows])
+
+    @cached_property
+    def folds(self) -> NDArray[np.str_]:
+        return np.array([row.fold for row in self.rows])
+
+    @cached_property
+    def patient(self) -> Integers:
+        return patient_numbers(self.rows)
+
+    @cached_property
+    def pairs(self) -> Pairs:
+        return Pairs(self.truth, self.folds, self.classes)
+
+    def metric(
+        self,
+        name: str,
+        value: float,
+        by_fold: Floats | None = None,
+        interval: tuple[float | None, float | None] = (None, None),
+    ) -> Metric:
+        first = self.rows[0]
+        return Metric(
+            cohort=first.cohort,
+            split=first.split,
+            task=first.task,
+            arm=first.arm,
+            metric=name,
+            value=value,
+            sd=float(by_fold.std(ddof=1)) if by_fold is not None and len(by_fold) > 1 else None,
+            ci_low=interval[0],
+            ci_high=interval[1],
+            n=len({(row.patient_id, row.slide_id) for row in self.rows}),
+        )
+
+
+def group_predictions(rows: Iterable[Prediction], outcomes: Outcomes) -> list[Scored]:
+    groups = defaultdict(list)
+    for row in rows:
+        groups[row.cohort, row.split, row.task, row.arm].append(row)
+    joined = (
+        Scored.join(task, own, outcomes, shared_classes({tuple(r.probabilities) for r in own}))
+        for (_, _, task, _), own in groups.items()
+    )
+    return [scored for scored in joined if scored.rows]

@@ -1,0 +1,107 @@
+"""Ridge Cox regression with Efron's ties, quick enough to refit for every permutation."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import numpy as np
+from scipy.optimize import minimize
+
+from histoprog.artefacts.arrays import Floats
+from histoprog.artefacts.model import Linear, SurvivalModel
+from histoprog.cohort.folds import deal
+from histoprog.cohort.units import Survival
+from histoprog.models.tuning import INNER_FOLDS, TooLittleDataError, best_penalty, standardise
+from histoprog.seeding import generator
+
+FEWEST_PATIENTS = 10
+FEWEST_EVENTS = 5
+PENALTIES = (30, 10, 3, 1, 0.3, 0.1, 0.03, 0.01, 0.003)
+
+
+class PartialLikelihood:
+    def __init__(self, x: Floats, outcome: Survival) -> None:
+        order = np.argsort(outcome.time, kind="stable")
+        time = outcome.time[order]
+        self.x = x[order]
+        self.events = np.flatnonzero(outcome.event[order])
+        event_times = time[self.events]
+        self.first_at_risk = np.searchsorted(time, event_times)
+        self.events_outlived = np.searchsorted(event_times, time, side="right")
+        self.tie = np.searchsorted(event_times, event_times)
+        self.gone = (np.arange(len(self.tie)) - self.tie) / np.bincount(self.tie)[self.tie]
+
+    def __call__(self, weights: Floats) -> tuple[float, Floats]:
+        """Return the negative logarithm and its gradient."""
+        log_hazard = self.x @ weights
+        log_hazard -= log_hazard.max()
+        hazard = np.exp(np.maximum(log_hazard, -600))
+        own = hazard[self.events]
+        at_risk = hazard[::-1].cumsum()[::-1][self.first_at_risk]
+        at_risk -= self.gone * np.bincount(self.tie, own)[self.tie]
+        residual = hazard * np.concatenate([[0], (1 / at_risk).cumsum()])[self.events_outlived]
+        residual[self.events] -= 1 + own * np.bincount(self.tie, self.gone / at_risk)[self.tie]
+        return float(np.log(at_risk).sum() - log_hazard[self.events].sum()), residual @ self.x
+
+    def maximise(self, penalty: float, start: Floats | None = None, within: float = 1e-7) -> Floats:
+        """Minimise the mean negative logarithm plus `penalty` / 2 times the squared weights."""
+
+        def objective(weights: Floats) -> tuple[float, Floats]:
+            loss, gradient = self(weights)
+            return (
+                loss / len(self.x) + penalty / 2 * float(weights @ weights),
+                gradient / len(self.x) + penalty * weights,
+            )
+
+        first = np.zeros(self.x.shape[1]) if start is None else start
+        options = {"gtol": within, "ftol": 0}
+        return np.asarray(
+            minimize(objective, first, jac=True, method="L-BFGS-B", options=options).x
+        )
+
+
+Solver = Callable[[PartialLikelihood, float, Floats | None], Floats]
+"""Finds the weights at a penalty, from a starting point."""
+
+
+def fit_cox(x: Floats, outcome: Survival, seed: int) -> SurvivalModel:
+    rough, fine = (partial(PartialLikelihood.maximise, within=gap) for gap in (1e-3, 1e-5))
+    return fit_penalised(x, outcome, seed, lambda _: PENALTIES, rough, fine)
+
+
+def fit_penalised(
+    x: Floats,
+    outcome: Survival,
+    seed: int,
+    penalties: Callable[[PartialLikelihood], Sequence[float]],
+    solve_inner: Solver,
+    solve: Solver,
+) -> SurvivalModel:
+    patients, events = len(outcome.time), int(outcome.event.sum())
+    if patients < FEWEST_PATIENTS or events < FEWEST_EVENTS:
+        raise TooLittleDataError(
+            f"too few patients or events to train on ({patients} with {events} events, "
+            f"where {FEWEST_PATIENTS} with {FEWEST_EVENTS} are needed)"
+        )
+    standard, centre, scale = standardise(x)
+    whole = PartialLikelihood(standard, outcome)
+    inner = deal(outcome.event, INNER_FOLDS, generator(seed, "inner"))
+    parts = [PartialLikelihood(standard[inner != k], outcome[inner != k]) for k in set(inner)]
+    fitted: list[Floats | None] = [None] * len(parts)
+
+    def left_out_loss(penalty: float) -> float:
+        """What the left-out patients add to the loss, which small folds can estimate too."""
+        loss = 0.0
+        for k, part in enumerate(parts):
+            fitted[k] = weights = solve_inner(part, penalty, fitted[k])
+            loss += whole(weights)[0] - part(weights)[0]
+        return loss
+
+    penalty = best_penalty(penalties(whole), left_out_loss)
+    log_hazard = Linear(
+        centre=centre.tolist(),
+        scale=scale.tolist(),
+        weights=[solve(whole, penalty, None).tolist()],
+        intercepts=[0],
+        penalty=penalty,
+    )
+    return SurvivalModel(log_hazard=log_hazard, cutoff=float(np.median(log_hazard(x))))

@@ -1,0 +1,85 @@
+"""Penalised logistic regression, of each class against the rest."""
+
+import numpy as np
+import sklearn
+from sklearn.linear_model import LogisticRegression
+
+from histoprog.artefacts.arrays import Flags, Floats
+from histoprog.artefacts.model import Linear, SubtypeModel
+from histoprog.cohort.folds import deal
+from histoprog.cohort.units import Subtypes
+from histoprog.models.tuning import INNER_FOLDS, TooLittleDataError, best_penalty, standardise
+from histoprog.seeding import generator
+
+FEWEST_PER_CLASS = 5
+_PENALTIES = {
+    True: (0.1, 0.05, 0.025, 0.01, 0.005, 0.002, 0.001),
+    False: (10, 3, 1, 0.3, 0.1, 0.03, 0.01, 0.003, 0.001),
+}
+"""Per slide, by whether the penalty is L1."""
+
+
+def modelled_classes(truth: Subtypes) -> list[str]:
+    return [
+        str(label)
+        for label in np.unique(truth.label)
+        if len(set(truth.patient[truth.label == label])) >= FEWEST_PER_CLASS
+    ]
+
+
+def contrasts(classes: list[str], truth: Subtypes) -> Flags:
+    """One column for each regression: two classes need only one."""
+    return np.asarray(truth.label[:, None] == np.array(classes[len(classes) == 2 :]))
+
+
+def solve(x: Floats, positive: Flags, penalty: float, *, sparse: bool) -> Floats:
+    """Return the weights, and then the intercept."""
+    if positive.all() or not positive.any():
+        return np.zeros(x.shape[1] + 1)
+    # liblinear penalises the intercept too, unless its column is made large.
+    model = LogisticRegression(
+        C=1 / (penalty * len(x)),
+        l1_ratio=int(sparse),
+        solver="liblinear",
+        intercept_scaling=30,
+        tol=1e-3 if sparse else 1e-4,
+        max_iter=1000,
+        random_state=0,
+    )
+    with sklearn.config_context(assume_finite=True, skip_parameter_validation=True):
+        model.fit(x, positive)
+    return np.append(model.coef_, model.intercept_)
+
+
+def fit_logistic(x: Floats, truth: Subtypes, seed: int, *, sparse: bool) -> SubtypeModel:
+    classes = modelled_classes(truth)
+    if len(classes) < 2:
+        raise TooLittleDataError(
+            f"too few patients to train on (two subtypes need {FEWEST_PER_CLASS} each)"
+        )
+    kept = np.isin(truth.label, classes)
+    truth = truth[kept]
+    standard, centre, scale = standardise(x[kept])
+    columns = contrasts(classes, truth).T
+    _, first, patient = np.unique(truth.patient, return_index=True, return_inverse=True)
+    inner = deal(truth.label[first], INNER_FOLDS, generator(seed, "inner"))[patient]
+
+    def left_out_loss(penalty: float) -> float:
+        loss = 0.0
+        for out in (inner == k for k in range(INNER_FOLDS)):
+            for positive in columns:
+                fit = solve(standard[~out], positive[~out], penalty, sparse=sparse)
+                log_odds = standard[out] @ fit[:-1] + fit[-1]
+                loss += np.logaddexp(0, np.where(positive[out], -log_odds, log_odds)).sum()
+        return loss
+
+    penalty = best_penalty(_PENALTIES[sparse], left_out_loss)
+    fits = np.array([solve(standard, positive, penalty, sparse=sparse) for positive in columns])
+    log_odds = Linear(
+        centre=centre.tolist(),
+        scale=scale.tolist(),
+        weights=fits[:, :-1].tolist(),
+        intercepts=fits[:, -1].tolist(),
+        penalty=penalty,
+    )
+    return SubtypeModel(classes=classes, log_odds=log_odds)

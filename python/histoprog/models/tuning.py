@@ -1,0 +1,32 @@
+"""What the penalised models share: scaling, and the choice of penalty on inner folds."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from histoprog.artefacts.arrays import Floats
+
+INNER_FOLDS = 3
+
+
+class TooLittleDataError(Exception):
+    """The training patients cannot support the model. The message is for users."""
+
+
+def standardise(x: Floats) -> tuple[Floats, Floats, Floats]:
+    """Return the standard scores, centre and scale. A constant column is only centred."""
+    centre, spread = x.mean(axis=0), x.std(axis=0)
+    scale = np.where(spread > 1e-9 * (np.abs(x).max() or 1), spread, 1)
+    return (x - centre) / scale, centre, scale
+
+
+def best_penalty(strongest_first: Sequence[float], loss: Callable[[float], float]) -> float:
+    """Relax the penalty until the inner folds' loss rises; ties go to the stronger one."""
+    best, lowest = strongest_first[0], np.inf
+    for penalty in strongest_first:
+        tried = loss(penalty)
+        if tried > lowest + 1e-6:
+            break
+        if tried < lowest - 1e-6:
+            best, lowest = penalty, tried
+    return best

@@ -1,0 +1,36 @@
+"""Pictures of the atlas."""
+
+import numpy as np
+from matplotlib.figure import Figure as Drawing
+from matplotlib.patheffects import withStroke
+
+from histoprog.artefacts.atlas import Umap
+from histoprog.artefacts.tally import ClusterSize
+from histoprog.report.figure import Figure
+from histoprog.report.palette import cluster_colour
+
+
+def umap(layout: Umap) -> Figure:
+    drawing = Drawing((7, 5.2))
+    axes = drawing.subplots()
+    colours = [cluster_colour(cluster) for cluster in layout.cluster]
+    size = np.clip(20_000 / len(colours), 3, 30)
+    axes.scatter(layout.x, layout.y, size, colours, linewidths=0, rasterized=True)
+    points, clusters = np.column_stack([layout.x, layout.y]), np.array(layout.cluster)
+    outline = [withStroke(linewidth=2.5, foreground="white")]
+    for cluster in np.unique(clusters):
+        x, y = np.median(points[clusters == cluster], axis=0)
+        axes.text(x, y, str(cluster), ha="center", va="center", size=8, path_effects=outline)
+    axes.set(xticks=[], yticks=[], xlabel="UMAP 1", ylabel="UMAP 2")
+    rows = zip(layout.x, layout.y, layout.cluster, strict=True)
+    return Figure(drawing, [{"x": x, "y": y, "cluster": cluster} for x, y, cluster in rows])
+
+
+def cluster_sizes(sizes: list[ClusterSize]) -> Figure:
+    drawing = Drawing((9, 2.2))
+    axes = drawing.subplots()
+    clusters = [size.cluster for size in sizes]
+    axes.bar(clusters, [size.tiles for size in sizes], color=list(map(cluster_colour, clusters)))
+    axes.set(xlabel="Cluster", ylabel="Tiles", xticks=clusters[:: 1 + len(clusters) // 40])
+    axes.margins(x=0.01)
+    return Figure(drawing, [dict(size) for size in sizes])

@@ -1,0 +1,58 @@
+"""Which figures a study gets."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import groupby
+
+from histoprog.artefacts.evaluation import HEADLINE_METRIC
+from histoprog.report import atlas_figures, outcome_figures
+from histoprog.report.figure import Figure
+from histoprog.report.findings import Findings
+from histoprog.report.forest import forest, strongest
+from histoprog.report.wording import METRIC_NAMES
+
+
+@dataclass(frozen=True)
+class Placed:
+    slot: str
+    """Where the page shows it."""
+    subject: tuple[str, ...]
+    figure: Figure
+
+    @property
+    def name(self) -> str:
+        words = (re.sub(r"[^a-z0-9]+", "-", part.lower())[:40] for part in self.subject)
+        return "_".join([self.slot, *words])
+
+
+def draw_figures(findings: Findings) -> Iterator[Placed]:
+    evaluation = findings.evaluation
+    if findings.umap and findings.umap.x:
+        yield Placed("umap", (), atlas_figures.umap(findings.umap))
+    if findings.clusters:
+        yield Placed("cluster_sizes", (), atlas_figures.cluster_sizes(findings.clusters))
+    for subject, groups in groupby(evaluation.kaplan_meier, lambda c: (c.cohort, c.arm)):
+        drawn = outcome_figures.kaplan_meier(list(groups), _title(*subject))
+        yield Placed("kaplan_meier", subject, drawn)
+    for subject, folds in groupby(evaluation.roc, lambda c: (c.cohort, c.arm)):
+        yield Placed("roc", subject, outcome_figures.roc(list(folds), _title(*subject)))
+    for task, metric in HEADLINE_METRIC.items():
+        if compared := [row for row in evaluation.comparisons if row.task == task]:
+            drawn = outcome_figures.differences(compared, METRIC_NAMES[metric])
+            yield Placed(f"differences_{task}", (), drawn)
+    for refits in evaluation.refits:
+        if (name := HEADLINE_METRIC[refits.task]) in refits.null:
+            drawn = outcome_figures.permutation_null(
+                refits.null[name], refits.observed[name], METRIC_NAMES[name], refits.arm
+            )
+            yield Placed(f"shuffled_{refits.task}", (refits.arm,), drawn)
+    for label, effects in groupby(findings.effects, lambda effect: effect.label):
+        if shown := strongest(list(effects)):
+            measure = f"Odds ratio of {label}" if label else "Hazard ratio"
+            drawn = forest(shown, findings.gallery, measure)
+            yield Placed(f"forest_{shown[0].task}", (label,) if label else (), drawn)
+
+
+def _title(cohort: str, arm: str) -> str:
+    return f"{arm}, {cohort} cohort"

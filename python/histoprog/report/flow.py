@@ -1,0 +1,71 @@
+"""Where the cohort's slides and patients went."""
+
+from collections.abc import Callable
+
+from histoprog.artefacts.cohort import Specimen
+from histoprog.report.findings import Findings
+
+Table = list[tuple[str, list[int]]]
+
+
+def cohort_flow(findings: Findings) -> Table:
+    """One row for each step, with a count for each cohort."""
+    outcomes, statuses = findings.job.outcomes, findings.tally.statuses
+
+    def slides(test: Callable[[Specimen], bool]) -> list[int]:
+        chosen = [s.cohort for s in findings.job.specimens if test(s)]
+        return [chosen.count(cohort) for cohort in findings.cohorts]
+
+    def patients(test: Callable[[Specimen], bool]) -> list[int]:
+        chosen = {s.patient_id: s.cohort for s in findings.job.specimens if test(s)}
+        return [list(chosen.values()).count(cohort) for cohort in findings.cohorts]
+
+    def usable(specimen: Specimen) -> bool:
+        return statuses[specimen.key].usable
+
+    tiles = [
+        sum(statuses[s.key].tiles for s in findings.usable if s.cohort == cohort)
+        for cohort in findings.cohorts
+    ]
+    rows = [
+        ("Patients given", patients(lambda _: True)),
+        ("Slides given", slides(lambda _: True)),
+        ("– unreadable", slides(lambda s: statuses[s.key].status == "unreadable")),
+        ("– excluded", slides(lambda s: statuses[s.key].status == "excluded")),
+        ("– without a tile", slides(lambda s: statuses[s.key].status == "ok" and not usable(s))),
+        ("Slides used", slides(usable)),
+        ("Tiles used", tiles),
+        ("Patients with a used slide", patients(usable)),
+    ]
+    if outcomes.survival:
+        died = {patient for patient, follow_up in outcomes.survival.items() if follow_up.event}
+        rows += [
+            (
+                "– with follow-up",
+                patients(lambda s: usable(s) and s.patient_id in outcomes.survival),
+            ),
+            ("– with an event", patients(lambda s: usable(s) and s.patient_id in died)),
+        ]
+    labels = [(s.cohort, outcomes.subtype.get(s.slide_id)) for s in findings.usable]
+    return rows + [
+        (f"Slides of subtype {label}", [labels.count((c, label)) for c in findings.cohorts])
+        for label in sorted(set(outcomes.subtype.values()))
+    ]
+
+
+def dropped_tiles(findings: Findings) -> dict[str, int]:
+    totals: dict[str, int] = {}
+    for status in findings.tally.statuses.values():
+        for reason, tiles in status.dropped_tiles.items():
+            totals[reason] = totals.get(reason, 0) + tiles
+    return dict(sorted(totals.items()))
+
+
+def most_damaged(findings: Findings) -> list[Specimen]:
+    """The slides that have an overlay: those left out first, then by their share of lost tissue."""
+
+    def damage(specimen: Specimen) -> tuple[bool, float]:
+        status = findings.tally.statuses[specimen.key]
+        return status.usable, -sum(status.lost_shares.values())
+
+    return sorted((s for s in findings.job.specimens if s.key in findings.overlays), key=damage)

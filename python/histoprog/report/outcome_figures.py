@@ -1,0 +1,97 @@
+"""Pictures of how well held-out patients were predicted."""
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure as Drawing
+from matplotlib.ticker import MaxNLocator
+
+from histoprog.artefacts.evaluation import SIGNIFICANT, Comparison, KaplanMeier, Roc
+from histoprog.report.figure import Figure
+from histoprog.report.palette import GREY, HIGH, LOW, SERIES
+
+_GROUP_COLOURS = {"low": LOW, "high": HIGH}
+
+
+def kaplan_meier(curves: list[KaplanMeier], title: str) -> Figure:
+    drawing = Drawing((4.8, 4.1))
+    axes, table = drawing.subplots(2, sharex=True, height_ratios=[6, 1])
+    end = max(curve.time[-1] for curve in curves) or 1
+    ticks = [t for t in MaxNLocator(6, steps=[1, 2, 5, 10]).tick_values(0, end) if 0 <= t <= end]
+    for row, curve in enumerate(curves):
+        colour = _GROUP_COLOURS[curve.risk_group]
+        _draw_curve(axes, curve, colour)
+        for tick in ticks:
+            at_risk = [*curve.at_risk, 0][np.searchsorted(curve.time, tick)]
+            table.text(tick, row, str(at_risk), ha="center", va="center", color=colour)
+    axes.set(ylim=(0, 1.02), xlim=(-0.05 * end, 1.04 * end), ylabel="Survival", title=title)
+    axes.set(xticks=ticks, xlabel="Time, in the samplesheet's unit")
+    axes.tick_params(labelbottom=True)
+    axes.legend(loc="best")
+    table.set(ylim=(len(curves) - 0.5, -0.5))
+    table.set_yticks(range(len(curves)), [curve.risk_group.capitalize() for curve in curves])
+    table.set_title("Number at risk", loc="left", size=9)
+    table.tick_params(length=0, labelbottom=False)
+    table.spines[:].set_visible(False)
+    return Figure(drawing, [row for curve in curves for row in _long_form(curve)])
+
+
+def _draw_curve(axes: Axes, curve: KaplanMeier, colour: str) -> None:
+    label = f"{curve.risk_group.capitalize()} risk: {curve.at_risk[0]}, {sum(curve.events)} events"
+    axes.step([0, *curve.time], [1, *curve.survival], where="post", color=colour, label=label)
+    axes.fill_between(
+        curve.time, curve.ci_low, curve.ci_high, step="post", color=colour, alpha=0.13, lw=0
+    )
+    censored = np.flatnonzero(curve.censored)
+    time, survival = np.take(curve.time, censored), np.take(curve.survival, censored)
+    axes.plot(time, survival, "|", color=colour, markersize=4, markeredgewidth=0.5)
+
+
+def roc(curves: list[Roc], title: str) -> Figure:
+    drawing = Drawing((4.4, 4.1))
+    axes = drawing.subplots()
+    axes.plot([0, 1], [0, 1], ":", color=GREY)
+    labels, lines = list(dict.fromkeys(curve.label for curve in curves)), {}
+    for curve in curves:
+        colour = SERIES[labels.index(curve.label) % len(SERIES)]
+        rates = curve.false_positive_rate, curve.true_positive_rate
+        (lines[curve.label],) = axes.plot(*rates, color=colour, alpha=0.65, lw=1.2)
+    axes.legend(list(lines.values()), list(lines), loc="lower right")
+    axes.set(xlabel="1 − specificity", ylabel="Sensitivity", title=title, aspect="equal")
+    return Figure(drawing, [row for curve in curves for row in _long_form(curve)])
+
+
+def permutation_null(null: list[float], observed: float, name: str, title: str) -> Figure:
+    drawing = Drawing((4.4, 2.1))
+    axes = drawing.subplots()
+    edges = np.linspace(0, 1, 101).tolist()
+    axes.hist(null, edges, color=GREY, label=f"{len(null)} shuffles")
+    axes.axvline(observed, color=HIGH, label="Observed")
+    axes.set(xlabel=f"Held-out {name}", ylabel="Shuffles", title=title)
+    axes.set_xlim(min(0.2, observed, *null), 1.01)
+    axes.yaxis.set_major_locator(MaxNLocator(4, integer=True))
+    axes.legend(loc="best")
+    shuffled = [{"outcomes": "shuffled", "value": value} for value in null]
+    return Figure(drawing, [{"outcomes": "observed", "value": observed}, *shuffled])
+
+
+def _long_form(curve: KaplanMeier | Roc) -> list[dict[str, object]]:
+    fields = dict(curve)
+    columns = {name: values for name, values in fields.items() if isinstance(values, list)}
+    rows = zip(*columns.values(), strict=True)
+    return [fields | dict(zip(columns, row, strict=True)) for row in rows]
+
+
+def differences(comparisons: list[Comparison], name: str) -> Figure:
+    drawing = Drawing((6.5, 0.8 + 0.28 * len(comparisons)))
+    axes = drawing.subplots()
+    for row, comparison in enumerate(comparisons):
+        sure = comparison.p_holm <= SIGNIFICANT
+        colour = GREY if not sure else HIGH if comparison.difference > 0 else LOW
+        if comparison.ci_low is not None and comparison.ci_high is not None:
+            axes.hlines(row, comparison.ci_low, comparison.ci_high, colour)
+        axes.plot(comparison.difference, row, "o", color=colour)
+    axes.axvline(0, color=GREY, linestyle=":")
+    axes.set_yticks(range(len(comparisons)), [f"{c.arm}, {c.cohort}" for c in comparisons])
+    axes.set(ylim=(len(comparisons) - 0.5, -0.5))
+    axes.set_xlabel(f"{name}, less that of {comparisons[0].reference}")
+    return Figure(drawing, [dict(comparison) for comparison in comparisons])
