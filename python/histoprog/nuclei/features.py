@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-import cv2
 import numpy as np
 
 from histoprog.artefacts.arrays import Floats, Pixels
@@ -12,13 +11,15 @@ from histoprog.nuclei.global_graph import NEAREST, WITHIN, measure_layout
 from histoprog.nuclei.haralick import HARALICK
 from histoprog.nuclei.orientation import measure_orientations
 from histoprog.nuclei.population import Population
-from histoprog.nuclei.segmentation import segment_stain
+from histoprog.nuclei.rescaling import rescale
+from histoprog.nuclei.segmentation import segment_density
 from histoprog.nuclei.shape import DESCRIPTORS, MOMENTS, measure_shapes
-from histoprog.nuclei.stain import haematoxylin
+from histoprog.nuclei.stain import haematoxylin, optical_density
 from histoprog.nuclei.summaries import summarise
 from histoprog.nuclei.texture import measure_textures
 
 FEATURE_MPP = 0.5
+"""Texture and the roughness of outlines depend on the size of a pixel, so it is fixed."""
 MIN_NUCLEI = 10
 
 
@@ -86,12 +87,14 @@ FEATURES = tuple(
 
 def describe_tile(rgb: Pixels, mpp: float) -> Floats | None:
     """The tile's `FEATURES`, or None if it has too few whole nuclei."""
-    stain = haematoxylin(_at_feature_scale(rgb, mpp))
-    nuclei = Population.inside(segment_stain(stain, FEATURE_MPP), stain, FEATURE_MPP)
+    density = optical_density(rescale(rgb, mpp, FEATURE_MPP))
+    mask = segment_density(density, FEATURE_MPP)
+    nuclei = Population.inside(mask, haematoxylin(density), FEATURE_MPP)
     return describe_nuclei(nuclei) if nuclei.count >= MIN_NUCLEI else None
 
 
 def describe_nuclei(nuclei: Population) -> Floats:
+    """The `FEATURES` of a population of at least `MIN_NUCLEI`."""
     values = []
     for family in FAMILIES.values():
         measured = family.measure(nuclei)
@@ -99,10 +102,3 @@ def describe_nuclei(nuclei: Population) -> Floats:
             rows = np.array([measured[name] for name in group.measures], float)
             values.append(summarise(rows, group.statistics))
     return np.concatenate(values, axis=None, dtype=np.float32)
-
-
-def _at_feature_scale(rgb: Pixels, mpp: float) -> Pixels:
-    """Texture and the roughness of outlines depend on the size of a pixel, so it is fixed."""
-    height, width = (max(1, round(side * mpp / FEATURE_MPP)) for side in rgb.shape[:2])
-    method = cv2.INTER_AREA if mpp < FEATURE_MPP else cv2.INTER_CUBIC
-    return np.asarray(cv2.resize(rgb, (width, height), interpolation=method))

@@ -53,7 +53,7 @@ def haralick(matrices: Floats) -> dict[str, Floats]:
 @cache
 def _folds(levels: int) -> list[Floats]:
     """Matrices that total a flattened co-occurrence by i, by i + j and by |i − j|."""
-    i, j = np.divmod(np.arange(levels**2), levels)
+    i, j = np.indices((levels, levels)).reshape(2, -1)
     return [np.eye(key.max() + 1, dtype=np.float32)[key] for key in (i, i + j, abs(i - j))]
 
 

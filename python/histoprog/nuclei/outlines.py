@@ -11,7 +11,7 @@ from histoprog.artefacts.arrays import Floats, Integers
 
 Points = NDArray[np.complexfloating[Any, Any]]
 
-POINTS = 48
+POINTS = 32
 SMOOTHING_UM = 0.5
 # A traced border runs through the centres of its pixels: half a pixel inside a level edge, and
 # less inside a slanted one.
@@ -47,24 +47,25 @@ def perimeters(outlines: Points) -> Floats:
 
 
 def _border(mask: Integers, label: int, box: tuple[slice, slice]) -> Integers:
-    """The pixels around a label's largest piece, with the first repeated at the end."""
+    """The corners of a label's largest piece, in OpenCV's order."""
     pieces, _ = cv2.findContours(
         (mask[box] == label).view(np.uint8),
         cv2.RETR_EXTERNAL,
         cv2.CHAIN_APPROX_SIMPLE,
         offset=(box[1].start, box[0].start),
     )
-    piece = max(pieces, key=len).reshape(-1, 2)
-    return np.concatenate([piece[:1], piece[::-1]])
+    return np.asarray(max(pieces, key=len))
 
 
 def _resample(borders: list[Integers]) -> tuple[Points, Floats]:
     """Space points evenly around every border at once, and give each border's length."""
-    corners = np.concatenate(borders) @ np.array([1, 1j])
-    travelled = np.abs(np.diff(corners, prepend=corners[0])).cumsum()
+    corners = np.concatenate(borders).reshape(-1, 2) @ np.array([1, 1j])
     sizes = np.array([len(border) for border in borders])
-    last = sizes.cumsum() - 1
-    starts = travelled[last - sizes + 1]
-    lengths = travelled[last] - starts
-    stops = starts[:, None] + lengths[:, None] * np.arange(POINTS) / POINTS
+    ends = sizes.cumsum()
+    corners = np.insert(corners, ends, corners[ends - sizes])
+    closings = ends + np.arange(len(ends))
+    travelled = np.abs(np.diff(corners, prepend=corners[0])).cumsum()
+    lengths = travelled[closings] - travelled[closings - sizes]
+    # Backwards, since OpenCV's order gives negative areas.
+    stops = travelled[closings, None] - lengths[:, None] * np.arange(POINTS) / POINTS
     return np.interp(stops, travelled, corners), lengths.clip(min=1)

@@ -9,6 +9,7 @@ import numpy as np
 from histoprog.artefacts.arrays import Floats, Integers
 from histoprog.nuclei.neighbourhood import Neighbourhood
 from histoprog.nuclei.outlines import Points, fan, following, trace
+from histoprog.nuclei.segmentation import keep_labels
 
 
 @dataclass(frozen=True)
@@ -22,9 +23,8 @@ class Population:
     def inside(cls, mask: Integers, stain: Floats, mpp: float) -> Self:
         """Leave out the nuclei that the border cuts."""
         whole = np.bincount(mask.ravel()) > 0
-        whole[0] = False
         whole[np.concatenate([mask[0], mask[-1], mask[:, 0], mask[:, -1]])] = False
-        return cls((whole.cumsum(dtype=np.int32) * whole).take(mask), stain, mpp)
+        return cls(keep_labels(mask, whole), stain, mpp)
 
     @cached_property
     def count(self) -> int:

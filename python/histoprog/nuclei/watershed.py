@@ -1,5 +1,7 @@
 """Split a landscape into its hills."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from histoprog.artefacts.arrays import Flags, Floats, Integers
@@ -30,7 +32,7 @@ def split_hills(height: Floats, land: Flags, shallowest_pass: float) -> Integers
     return hills
 
 
-def _uphill(heights: Floats, neighbours: list[Integers]) -> Integers:
+def _uphill(heights: Floats, neighbours: Sequence[Integers]) -> Integers:
     """Each pixel's highest neighbour, or itself at a peak."""
     # One integer holds a height above a position, so that a plain maximum finds both and plateaus
     # drain one way. Positive floats order as their bits do.
@@ -49,7 +51,7 @@ def _follow(pointers: Integers) -> Integers:
 
 
 def _join(
-    peaks: Integers, heights: Floats, neighbours: list[Integers], shallowest_pass: float
+    peaks: Integers, heights: Floats, neighbours: Sequence[Integers], shallowest_pass: float
 ) -> Integers:
     sea = len(peaks) - 1
     crossings = []
