@@ -18,6 +18,7 @@ from histoprog.cli.report import report
 from histoprog.cli.run import nextflow, run
 from histoprog.cli.sample import sample
 from histoprog.cli.score import score
+from histoprog.cli.segment import segment
 from histoprog.cli.simulate import simulate
 from histoprog.cli.tally import tally
 from histoprog.cli.tile import tile
@@ -34,6 +35,7 @@ app = typer.Typer(
 _PASS_THROUGH = {"allow_extra_args": True, "ignore_unknown_options": True}
 app.command(context_settings=_PASS_THROUGH, add_help_option=False)(run)
 app.command()(simulate)
+app.command()(segment)
 app.command(context_settings=_PASS_THROUGH, add_help_option=False)(nextflow)
 app.command()(schema)
 
