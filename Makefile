@@ -14,7 +14,7 @@ setup: .venv/ready
 	"$(BIN)/uv" pip install --quiet --python "$(BIN)/python" --compile-bytecode -r requirements.lock --editable .
 	"$(BIN)/histoprog" nextflow -version
 	@echo "Compiling UMAP's kernels, once"
-	"$(BIN)/python" -c "import numpy, umap; umap.UMAP().fit(numpy.random.default_rng(0).random((200, 8), 'f'))"
+	"$(BIN)/python" -c "import numpy, histoprog.atlas.layout as it; it.two_dimensions(numpy.eye(99), 0)"
 	touch $@
 
 demo: setup demo/cohort/samplesheet.csv

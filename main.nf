@@ -1,6 +1,7 @@
 include { PLANNING ; usage } from './subworkflows/planning'
 include { SLIDES } from './subworkflows/slides'
-include { PHENOTYPES } from './subworkflows/phenotypes'
+include { DISCOVERY } from './subworkflows/discovery'
+include { DESCRIPTION } from './subworkflows/description'
 include { MODELS } from './subworkflows/models'
 include { RESULTS } from './subworkflows/results'
 
@@ -11,13 +12,14 @@ workflow {
     else {
         plan = PLANNING()
         slides = SLIDES(plan)
-        phenotypes = PHENOTYPES(plan, slides.folds, slides.features, slides.samples, slides.pictures)
-        models = MODELS(plan, slides.folds, phenotypes.atlases, phenotypes.profiles)
+        learned = DISCOVERY(slides.ready, slides.measured, slides.samples, slides.patches)
+        models = MODELS(slides.ready, learned.atlases, learned.regions, learned.profiles)
+        described = DESCRIPTION(slides.ready, slides.pictures, slides.samples, learned.atlases, learned.regions, learned.profiles, learned.mapped)
         RESULTS(
             plan,
             slides.tally,
-            slides.parts.mix(phenotypes.parts, models.parts),
-            slides.results.mix(phenotypes.results, models.results),
+            slides.parts.mix(learned.parts, models.parts, described.parts),
+            slides.results.mix(learned.results, models.results, described.results),
         )
     }
 }

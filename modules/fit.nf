@@ -3,7 +3,7 @@ process FIT {
     tag "${fold}"
 
     input:
-    tuple val(fold), stdin, path(atlas, stageAs: 'atlas.h5')
+    tuple val(fold), stdin, path(atlas, stageAs: 'atlas.h5'), path(regions, stageAs: 'regions')
     path profiles, stageAs: 'profiles/?.h5'
 
     output:
@@ -11,7 +11,7 @@ process FIT {
 
     script:
     """
-    histoprog fit - --profiles profiles ${atlas ? '--atlas atlas.h5' : ''}
+    histoprog fit - --profiles profiles ${atlas ? '--atlas atlas.h5' : ''} ${regions ? '--regions regions' : ''}
     """
 
     stub:

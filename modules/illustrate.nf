@@ -7,7 +7,7 @@ process ILLUSTRATE {
     path 'atlas.h5'
 
     output:
-    path 'maps', emit: maps
+    path 'cluster_maps', emit: maps
     path 'gallery.h5', emit: gallery
 
     script:
@@ -17,7 +17,7 @@ process ILLUSTRATE {
 
     stub:
     """
-    mkdir maps
+    mkdir cluster_maps
     touch gallery.h5
     """
 }

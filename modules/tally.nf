@@ -4,6 +4,7 @@ process TALLY {
     stdin
     path statuses, stageAs: 'statuses/?'
     path samples, stageAs: 'samples/?.h5'
+    path counts, stageAs: 'nuclei/?.json'
 
     output:
     path 'tally.json', emit: tally
@@ -11,12 +12,12 @@ process TALLY {
 
     script:
     """
-    histoprog tally - --statuses statuses --samples samples
+    histoprog tally - --statuses statuses --samples samples --nuclei nuclei
     """
 
     stub:
     """
-    echo '{"unusable": [], "problems": []}' > tally.json
+    echo '{"unusable": [], "unembedded": [], "problems": []}' > tally.json
     touch slides.csv
     """
 }

@@ -13,6 +13,23 @@ def batchesOf(plan) {
     return plan.flatMap { planned -> planned.batches }
 }
 
+def foldsOf(plan) {
+    return plan.flatMap { planned -> planned.folds }
+}
+
+def sourcesOf(batches) {
+    return batches.map { batch -> [batch.id, batch.files] }
+}
+
+// Give an empty output to the batches or folds that run none of the stages, so that joins keep them.
+def orNothing(outputs, items, stages) {
+    return items.filter { item -> stages.disjoint(item.jobs.keySet()) }.map { item -> [item.id, []] }.mix(outputs)
+}
+
+def allOf(outputs) {
+    return outputs.map { _id, output -> output }.toList()
+}
+
 def finalFold(byFold) {
     return byFold.filter { fold, _output -> fold == 'final' }.map { _fold, output -> output }.first()
 }

@@ -3,31 +3,28 @@
 include { FIT } from '../modules/fit'
 include { SCORE } from '../modules/score'
 include { REFIT } from '../modules/refit'
-include { EFFECTS } from '../modules/effects'
 include { EVALUATE } from '../modules/evaluate'
-include { cohortJob ; jobsOf ; finalFold } from './jobs'
+include { cohortJob ; jobsOf ; foldsOf ; orNothing ; allOf ; finalFold } from './jobs'
 include { everyFile } from './outdir'
 
 workflow MODELS {
     take:
     plan
-    folds
     atlases
+    regions
     profiles
 
     main:
-    atlasOrNone = folds.filter { fold -> !fold.jobs.containsKey('atlas') }.map { fold -> [fold.id, []] }.mix(atlases)
+    folds = foldsOf(plan)
 
-    FIT(jobsOf(folds, 'fit').join(atlasOrNone), profiles)
+    FIT(jobsOf(folds, 'fit').join(orNothing(atlases, folds, ['atlas'])).join(orNothing(regions, folds, ['regions'])), profiles)
     SCORE(jobsOf(folds, 'score').join(FIT.out), profiles)
-    REFIT(plan.flatMap { planned -> planned.refits }, atlases.collect { _fold, atlas -> atlas }, profiles)
-    EFFECTS(cohortJob(plan, 'effects'), finalFold(atlases), profiles)
+    REFIT(plan.flatMap { planned -> planned.refits }, allOf(atlases), profiles)
     EVALUATE(cohortJob(plan, 'evaluate'), SCORE.out.collect(), REFIT.out.toList())
 
     emit:
-    parts = EVALUATE.out.evaluation.mix(EFFECTS.out.effects)
+    parts = EVALUATE.out.evaluation
     results = EVALUATE.out.tables.map { folder -> everyFile(folder, '') }.mix(
-        EFFECTS.out.table.map { table -> ['atlas/effects.csv': table] },
-        finalFold(FIT.out).map { folder -> everyFile(folder, 'model/') },
+        finalFold(FIT.out).map { folder -> everyFile(folder, 'model/') }
     )
 }

@@ -59,7 +59,9 @@ def publish(sources) {
 }
 
 def everyFile(folder, prefix) {
-    return folder.list().collectEntries { name -> [prefix + name, folder.resolve(name)] }
+    def sources = [:]
+    folder.eachFileRecurse { path -> path.isFile() ? sources.put(prefix + folder.relativize(path).toString(), path) : null }
+    return sources
 }
 
 // Tasks name a specimen's files by its key; users see its slide ID.

@@ -1,19 +1,25 @@
-// From slides, or embeddings made elsewhere, to checked embeddings.
+// From slides, or embeddings made elsewhere, to checked measurements of their tiles.
 
 include { QC } from '../modules/qc'
 include { TILE } from '../modules/tile'
 include { WEIGHTS } from '../modules/weights'
 include { EMBED } from '../modules/embed'
 include { IMPORT_FEATURES } from '../modules/import_features'
+include { NUCLEI } from '../modules/nuclei'
 include { SAMPLE } from '../modules/sample'
 include { TALLY } from '../modules/tally'
 include { readJson } from './files'
-include { cohortJob ; jobsOf ; batchesOf } from './jobs'
+include { cohortJob ; jobsOf ; batchesOf ; sourcesOf ; orNothing ; allOf } from './jobs'
 include { bySlide } from './outdir'
 
-def foldsWithTiles(plan, tally) {
+// The plan, less the folds and atlases that have no tile to learn from.
+def feasible(plan, tally) {
     def unusable = tally.unusable.toSet()
-    return tally.problems ? [] : plan.folds.findAll { fold -> !unusable.containsAll(fold.training) }
+    def unembedded = tally.unembedded.toSet()
+    def folds = plan.folds.findAll { fold -> !unusable.containsAll(fold.training) }.collect { fold ->
+        fold + [jobs: fold.jobs.findAll { stage, _job -> stage != 'atlas' || !unembedded.containsAll(fold.training) }]
+    }
+    return plan + [folds: folds]
 }
 
 workflow SLIDES {
@@ -22,27 +28,29 @@ workflow SLIDES {
 
     main:
     batches = batchesOf(plan)
-    sources = batches.map { batch -> [batch.id, batch.files] }
+    sources = sourcesOf(batches)
 
     QC(jobsOf(batches, 'qc').join(sources))
     TILE(jobsOf(batches, 'tile').join(QC.out))
     WEIGHTS(cohortJob(plan, 'weights'))
     EMBED(jobsOf(batches, 'embed').join(sources).join(TILE.out.tiles).join(TILE.out.statuses), WEIGHTS.out.first())
     IMPORT_FEATURES(jobsOf(batches, 'import-features').join(sources))
+    NUCLEI(jobsOf(batches, 'nuclei').join(sources).join(QC.out))
 
-    embeddings = EMBED.out.features.mix(IMPORT_FEATURES.out.features)
-    SAMPLE(jobsOf(batches, 'sample').join(embeddings))
+    features = EMBED.out.features.mix(IMPORT_FEATURES.out.features)
+    SAMPLE(jobsOf(batches, 'sample').join(features))
 
-    unembedded = batches.filter { batch -> !batch.jobs.containsKey('embed') }.map { batch -> [batch.id] }
-    statuses = EMBED.out.statuses.mix(IMPORT_FEATURES.out.statuses, unembedded.join(TILE.out.statuses))
-    TALLY(cohortJob(plan, 'tally'), statuses.map { _batch, folder -> folder }.toList(), SAMPLE.out.toList())
+    onlyTiled = batches.filter { batch -> !batch.jobs.containsKey('embed') }.map { batch -> [batch.id] }
+    statuses = EMBED.out.statuses.mix(IMPORT_FEATURES.out.statuses, onlyTiled.join(TILE.out.statuses))
+    TALLY(cohortJob(plan, 'tally'), allOf(statuses), SAMPLE.out.toList(), NUCLEI.out.counts.toList())
     counted = TALLY.out.tally.map { written -> readJson(written) }
 
     emit:
-    folds = plan.combine(counted).flatMap { planned, counts -> foldsWithTiles(planned, counts) }
-    features = embeddings
+    ready = plan.combine(counted).flatMap { planned, counts -> counts.problems ? [] : [feasible(planned, counts)] }
+    measured = orNothing(QC.out, batches, ['qc']).join(orNothing(NUCLEI.out.features, batches, ['nuclei'])).join(orNothing(features, batches, ['embed', 'import-features']))
+    pictures = EMBED.out.features.join(QC.out).join(EMBED.out.crops)
     samples = SAMPLE.out.toList()
-    pictures = QC.out.join(EMBED.out.crops)
+    patches = NUCLEI.out.patches.toList()
     tally = counted
     parts = TALLY.out.tally.mix(TILE.out.overlays)
     results = TALLY.out.table.map { table -> ['slides.csv': table] }.mix(

@@ -36,6 +36,12 @@ class Outcomes(Record):
         known: dict[Task, bool] = {"survival": bool(self.survival), "subtype": bool(self.subtype)}
         return [task for task in known if known[task]]
 
+    def until(self, horizon: float) -> Self:
+        """End everyone's follow-up at the horizon."""
+        ended = FollowUp(time=horizon, event=False)
+        survival = {p: f if f.time <= horizon else ended for p, f in self.survival.items()}
+        return type(self)(survival=survival, subtype=self.subtype)
+
     def of(self, specimens: Iterable[Specimen]) -> Self:
         chosen = list(specimens)
         return type(self)(

@@ -1,10 +1,13 @@
 """JPEG pictures of single tiles, so that cohort stages never need to open a slide."""
 
+import io
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from PIL import Image
 
+from histoprog.artefacts.arrays import Pixels
 from histoprog.artefacts.files import Document, Record, create_hdf5, open_hdf5
 
 
@@ -15,6 +18,7 @@ class Caption(Record):
     cluster: int | None = None
     distance: float | None = None
     """To the cluster's centroid."""
+    relevance: float | None = None
 
 
 class _Captions(Document):
@@ -25,6 +29,12 @@ class _Captions(Document):
 class Crop:
     caption: Caption
     jpeg: bytes
+
+
+def to_jpeg(tile: Pixels) -> bytes:
+    encoded = io.BytesIO()
+    Image.fromarray(tile).save(encoded, "JPEG", quality=85)
+    return encoded.getvalue()
 
 
 def write_crops(path: Path, crops: list[Crop]) -> None:

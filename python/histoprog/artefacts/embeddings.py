@@ -99,7 +99,7 @@ class Embeddings:
 
     def coords(self) -> Integers:
         with open_hdf5(self.path) as file:
-            return np.asarray(file["coords"])
+            return np.asarray(file["coords"]) if self.tiles else np.empty((0, 2), int)
 
 
 def embeddings_in(folder: Path) -> Iterator[tuple[str, Embeddings]]:

@@ -1,15 +1,20 @@
 """What the plan tells each task. Nextflow caches on this text, so a job holds only what it uses."""
 
+from typing import Literal
+
 from pydantic import JsonValue
 
 from histoprog.artefacts.cohort import Outcomes, Specimen, Task
 from histoprog.artefacts.files import Document, Record
 from histoprog.artefacts.mask import QcSettings
+from histoprog.artefacts.regions import RegionSettings
+from histoprog.artefacts.relevance import Network
 from histoprog.artefacts.settings import (
     AtlasSettings,
     EncoderSettings,
     EvaluationSettings,
     ModelSettings,
+    ProfileSettings,
     SampleSettings,
     TileSettings,
     UmapSettings,
@@ -46,6 +51,23 @@ class WeightsJob(Job):
 
 class EmbedJob(SourcesJob):
     settings: EncoderSettings
+    device: str
+
+
+class NucleiJob(SourcesJob):
+    teachers: dict[str, str]
+    """The kind of each specimen that regions may be learned from, by key."""
+
+
+class MapsJob(SourcesJob):
+    folds: dict[str, str]
+    """The fold whose network draws each specimen's map, by key."""
+    device: str
+
+
+class ProfileJob(Job):
+    arms: list[str]
+    settings: ProfileSettings
 
 
 class SampleJob(Job):
@@ -78,6 +100,23 @@ class FitJob(CohortJob):
     settings: ModelSettings
 
 
+class RegionsJob(CohortJob):
+    """Only the fold's training patients, and only their outcomes."""
+
+    fold: str
+    outcomes: Outcomes
+    taught_by: Literal["cores", "sampled regions"]
+    networks: list[Network]
+    settings: RegionSettings
+    device: str
+
+
+class ContrastJob(CohortJob):
+    outcomes: Outcomes
+    settings: ModelSettings
+    umap_tiles: int
+
+
 class ScoreJob(CohortJob):
     fold: str
 
@@ -90,7 +129,6 @@ class OutcomesJob(CohortJob):
 class RefitJob(OutcomesJob):
     task: Task
     arm: str
-    primary: bool
 
 
 class EvaluateJob(OutcomesJob):

@@ -39,9 +39,10 @@ class SubtypeModel(Record):
 
 class FrozenArm(Document):
     arm: str
-    origin: Origin
+    origin: Origin | None
     atlas: str | None
-    """The digest of the `atlas.h5` beside this file, where the arm uses one."""
+    network: str | None
+    """The digests of the model's atlas and region network, where the arm uses them."""
     settings: ModelSettings
     survival: SurvivalModel | None = None
     subtype: SubtypeModel | None = None

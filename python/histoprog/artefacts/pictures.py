@@ -11,7 +11,7 @@ from histoprog.artefacts.files import atomically
 
 def write_picture(path: Path, pixels: Pixels) -> None:
     with atomically(path) as draft:
-        Image.fromarray(pixels).save(draft, quality=90)
+        Image.fromarray(pixels).save(draft, quality=90, compress_level=3)
 
 
 def read_picture(path: Path) -> Pixels:

@@ -1,7 +1,5 @@
 """What passes between Nextflow and the first process. Jobs travel as JSON text."""
 
-from typing import Literal
-
 from pydantic import JsonValue
 
 from histoprog.artefacts.files import Document, Record
@@ -25,7 +23,6 @@ class Mention(Record):
 
 class Batch(Record):
     id: str
-    holds: Literal["slide", "features"]
     paths: list[str]
     jobs: Jobs
 

@@ -24,4 +24,5 @@ class Prediction(Record):
 class Predictions(Document):
     fold: str
     rows: list[Prediction]
-    unfitted: dict[Task, str]
+    unfitted: dict[str, dict[Task, str]]
+    """By arm, why a task has no model."""

@@ -25,7 +25,6 @@ class TileSettings(Record):
 
 class EncoderSettings(Record):
     encoder: str = Field("dinov2-small", description="Network that embeds the tiles")
-    device: Literal["auto", "cpu", "cuda"] = Field("auto", description="Where the encoder runs")
     precision: Literal["auto", "float32", "bfloat16", "float16"] = Field(
         "auto", description="Arithmetic of the encoder; auto takes 16 bits where they are faster"
     )
@@ -54,7 +53,16 @@ class UmapSettings(SampleSettings):
     umap_tiles: int = Field(5000, ge=0, description="Tiles in the report's UMAP; 0 leaves it out")
 
 
-class ModelSettings(Seeded):
+class ProfileSettings(Seeded):
+    select_tiles: int = Field(
+        10, ge=1, le=100, description="Hot, cold or random tiles taken from each patient"
+    )
+
+
+class ModelSettings(ProfileSettings):
+    select: Literal["top", "threshold"] = Field(
+        "top", description="Take each patient's top and bottom tiles, or split them all at 0.5"
+    )
     zeros: Literal["adaptive", "fixed"] = Field(
         "adaptive",
         description="Share given to an absent cluster: 0.5/(n + c/2), or HPL's fixed 1/c²",

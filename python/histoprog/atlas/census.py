@@ -6,22 +6,22 @@ import numpy as np
 
 from histoprog.artefacts.atlas import Atlas
 from histoprog.artefacts.cohort import DEVELOPMENT, Specimen
-from histoprog.artefacts.profiles import Profile, pool
+from histoprog.artefacts.profiles import Profiles
 from histoprog.artefacts.tables import write_records, write_table
 from histoprog.artefacts.tally import Census, ClusterSize
 from histoprog.atlas.composition import Zeros, centred_log_ratio, replace_zeros
-from histoprog.cohort.units import units_of
+from histoprog.models.arms import ARMS
+from histoprog.models.description import pooled, units_in
 
 
 def take_census(
-    atlas: Atlas, profiles: dict[str, Profile], specimens: list[Specimen], zeros: Zeros, out: Path
+    atlas: Atlas, profiles: Profiles, specimens: list[Specimen], zeros: Zeros, out: Path
 ) -> Census:
     """Write `compositions.csv`, `clr.csv` and `clusters.csv` into `out`."""
-    units = units_of("survival", (s for s in specimens if s.key in profiles))
+    view = profiles[ARMS["clusters"].view(atlas.digest, None)]
+    units = units_in(view, "survival", specimens)
     cohorts = np.array([unit.specimens[0].cohort for unit in units])
-    counts = np.array(
-        [pool([profiles[s.key] for s in unit.specimens]).counts[atlas.digest] for unit in units]
-    )
+    counts = np.array([profile.total for profile in pooled(view, units)], int)
     columns = ["patient_id", "cohort", "tiles", *(f"cluster_{c}" for c in range(counts.shape[1]))]
     tables = {"compositions": counts, "clr": centred_log_ratio(replace_zeros(counts, zeros))}
     for name, values in tables.items():

@@ -4,22 +4,26 @@ import typer
 
 from histoprog.cli.atlas import atlas
 from histoprog.cli.census import census
+from histoprog.cli.contrast import contrast
 from histoprog.cli.effects import effects
 from histoprog.cli.embed import embed
 from histoprog.cli.evaluate import evaluate
 from histoprog.cli.fit import fit
 from histoprog.cli.illustrate import illustrate
 from histoprog.cli.import_features import import_features
+from histoprog.cli.maps import maps
+from histoprog.cli.nuclei import nuclei
 from histoprog.cli.plan import plan, schema
 from histoprog.cli.profile import profile
 from histoprog.cli.qc import qc
 from histoprog.cli.refit import refit
+from histoprog.cli.regions import regions
 from histoprog.cli.report import report
 from histoprog.cli.run import nextflow, run
 from histoprog.cli.sample import sample
 from histoprog.cli.score import score
 from histoprog.cli.segment import segment
-from histoprog.cli.simulate import simulate
+from histoprog.cli.simulate import simulate, simulate_regions
 from histoprog.cli.tally import tally
 from histoprog.cli.tile import tile
 from histoprog.cli.umap import umap
@@ -35,13 +39,15 @@ app = typer.Typer(
 _PASS_THROUGH = {"allow_extra_args": True, "ignore_unknown_options": True}
 app.command(context_settings=_PASS_THROUGH, add_help_option=False)(run)
 app.command()(simulate)
+app.command()(simulate_regions)
 app.command()(segment)
 app.command(context_settings=_PASS_THROUGH, add_help_option=False)(nextflow)
 app.command()(schema)
 
 STAGES = (
     *(plan, qc, tile, weights, embed, import_features, tally),
-    *(sample, atlas, profile, census, illustrate, umap),
+    *(sample, atlas, nuclei, regions, maps, profile),
+    *(census, illustrate, umap, contrast),
     *(fit, score, refit, effects, evaluate, report),
 )
 for stage in STAGES:

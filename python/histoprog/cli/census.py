@@ -1,19 +1,19 @@
 from pathlib import Path
 
-from histoprog.cli.options import AtlasFile, JobText, Out, Profiles
+from histoprog.cli.options import AtlasFile, JobText, Out, ProfileFiles
 
 
-def census(job: JobText, atlas: AtlasFile, profiles: Profiles, out: Out = Path()) -> None:
+def census(job: JobText, atlas: AtlasFile, profiles: ProfileFiles, out: Out = Path()) -> None:
     """Tabulate the final clusters and each patient's mix of them, in tables/ and census.json."""
     from histoprog.artefacts.atlas import Atlas
     from histoprog.artefacts.jobs import CensusJob
-    from histoprog.artefacts.profiles import read_profiles
+    from histoprog.artefacts.profiles import Profiles
     from histoprog.atlas.census import take_census
 
     task = CensusJob.model_validate_json(job.read())
     take_census(
         Atlas.read(atlas),
-        read_profiles(profiles),
+        Profiles(profiles),
         task.specimens,
         task.settings.zeros,
         out / "tables",

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from histoprog.cli.options import JobText, Out, Sources, Threads, fail, progress, staged
+from histoprog.cli.options import JobText, Out, Sources, Threads, device_or_fail, progress, staged
 
 
 def embed(
@@ -22,13 +22,10 @@ def embed(
     from histoprog.artefacts.status import SlideStatus
     from histoprog.artefacts.tiles import Tiles
     from histoprog.encoders.embedding import Embedder
-    from histoprog.encoders.network import Encoder, NoGpuError
+    from histoprog.encoders.network import Encoder
 
     task = EmbedJob.model_validate_json(job.read())
-    try:
-        embedder = Embedder(Encoder(task.settings, weights), threads)
-    except NoGpuError as error:
-        fail(error)
+    embedder = Embedder(Encoder(task.settings, weights, device_or_fail(task.device)), threads)
     for folder in ("features", "crops"):
         (out / folder).mkdir(parents=True, exist_ok=True)
 

@@ -15,7 +15,7 @@ def illustrate(
     crops: Annotated[Path, typer.Option(help="The batch's crops/ from `embed`")],
     out: Out = Path(),
 ) -> None:
-    """Map the final clusters on a batch's slides, into maps/, and pick tiles for gallery.h5."""
+    """Map the final clusters on a batch's slides, into cluster_maps/, and fill gallery.h5."""
     from histoprog.artefacts.atlas import Atlas
     from histoprog.artefacts.crops import Crop, read_crops, write_crops
     from histoprog.artefacts.embeddings import embeddings_in
@@ -27,11 +27,11 @@ def illustrate(
 
     patients = {s.key: s.patient_id for s in CohortJob.model_validate_json(job.read()).specimens}
     final, batch = Atlas.read(atlas), dict(embeddings_in(features))
-    (out / "maps").mkdir(parents=True, exist_ok=True)
+    (out / "cluster_maps").mkdir(parents=True, exist_ok=True)
     for key in progress(list(batch), "Mapping"):
         overview, slide = read_picture(masks / f"{key}.jpg"), Mask.read(masks / f"{key}.h5").header
         picture = draw_cluster_map(overview, slide, batch[key], final)
-        write_picture(out / "maps" / f"{key}.jpg", picture)
+        write_picture(out / "cluster_maps" / f"{key}.jpg", picture)
 
     def candidates() -> Iterator[Crop]:
         for key in batch.keys() & patients:

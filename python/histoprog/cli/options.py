@@ -16,9 +16,11 @@ Threads = Annotated[int, typer.Option(min=1, help="Threads to use; results do no
 Sources = Annotated[Path, typer.Option(help="Folder with the job's nth file in its subfolder n")]
 Features = Annotated[Path, typer.Option(help="Folder of one batch's embeddings")]
 Samples = Annotated[Path, typer.Option(help="Folder of every batch's output of `sample`")]
-Profiles = Annotated[Path, typer.Option(help="Folder of every batch's output of `profile`")]
+ProfileFiles = Annotated[Path, typer.Option(help="Folder of every batch's output of `profile`")]
 AtlasFile = Annotated[Path, typer.Option(help="The output of `atlas`")]
 Atlases = Annotated[Path, typer.Option(help="Folder of every fold's output of `atlas`")]
+Nuclei = Annotated[Path, typer.Option(help="The batch's nuclei/ from `nuclei`")]
+Regions = Annotated[Path, typer.Option(help="Folder of every fold's output of `regions`")]
 Masks = Annotated[Path, typer.Option(help="The batch's output of `qc`")]
 
 
@@ -34,6 +36,15 @@ def progress(items: Iterable[Item], description: str, total: int | None = None) 
 
     console = Console(stderr=True)
     return track(items, description, total, console=console) if console.is_terminal else items
+
+
+def device_or_fail(wanted: str) -> str:
+    from histoprog.devices import NoGpuError, choose_device
+
+    try:
+        return choose_device(wanted)
+    except NoGpuError as error:
+        fail(error)
 
 
 def fail(message: object) -> NoReturn:

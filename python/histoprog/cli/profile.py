@@ -1,19 +1,37 @@
 from pathlib import Path
+from typing import Annotated
 
-from histoprog.cli.options import Atlases, Features, JobText, Out, progress
+import typer
+
+from histoprog.cli.options import Atlases, Features, JobText, Nuclei, Out, Regions, progress
 
 
 def profile(
-    job: JobText, features: Features, atlases: Atlases, out: Out = Path("profile.h5")
+    job: JobText,
+    features: Features = Path("features"),
+    nuclei: Nuclei = Path("nuclei"),
+    scores: Annotated[Path, typer.Option(help="The batch's scores/ from `maps`")] = Path("scores"),
+    atlases: Atlases = Path("atlases"),
+    regions: Regions = Path("regions"),
+    out: Out = Path("profile.h5"),
 ) -> None:
-    """Count a batch's tiles by phenotype in every fold's atlas, and sum their embeddings."""
+    """Summarise a batch's tiles as each arm sees them in each fold. A folder may be absent."""
     from histoprog.artefacts.atlas import read_atlases
     from histoprog.artefacts.embeddings import embeddings_in
-    from histoprog.artefacts.jobs import Job
-    from histoprog.artefacts.profiles import write_profiles
-    from histoprog.atlas import assignment
+    from histoprog.artefacts.jobs import ProfileJob
+    from histoprog.artefacts.profiles import View, write_profiles
+    from histoprog.artefacts.relevance import read_region_fits
+    from histoprog.models.arms import ARMS
+    from histoprog.models.profiling import profile_specimen, viewpoints
 
-    Job.model_validate_json(job.read())
-    every_fold = list(read_atlases(atlases).values())
-    batch = progress(list(embeddings_in(features)), "Counting")
-    write_profiles(out, {key: assignment.profile(tiles, every_fold) for key, tiles in batch})
+    task = ProfileJob.model_validate_json(job.read())
+    fits = {fold: fit for fold, (fit, _) in read_region_fits(regions).items()}
+    wanted = viewpoints([ARMS[name] for name in task.arms], read_atlases(atlases), fits)
+    views: dict[str, View] = {each.name: {} for each in wanted}
+    for grid, folder in {"embeddings": features, "nuclei": nuclei}.items():
+        own = [each for each in wanted if each.arm.grid == grid]
+        for key, tiles in progress(list(embeddings_in(folder)), f"Summarising {grid}"):
+            found = profile_specimen(key, tiles, own, scores / f"{key}.h5", task.settings)
+            for name, summary in found.items():
+                views[name][key] = summary
+    write_profiles(out, views)

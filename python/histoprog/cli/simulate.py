@@ -3,7 +3,7 @@ from typing import Annotated
 
 import typer
 
-from histoprog.cli.options import fail, progress
+from histoprog.cli.options import Threads, fail, progress
 
 
 def simulate(
@@ -18,8 +18,7 @@ def simulate(
     """Write H&E-like slides whose planted patterns drive survival and subtype."""
     from histoprog.simulate.cohort import simulate_cohort
 
-    if out.is_file() or any(out.glob("*")):
-        fail(f"{out} is not empty, and nothing is overwritten. Name a new folder.")
+    _require_empty(out)
     sheet = simulate_cohort(
         out,
         patients,
@@ -31,3 +30,25 @@ def simulate(
         track=lambda everyone: progress(everyone, "Simulating"),
     )
     typer.echo(sheet)
+
+
+def simulate_regions(
+    out: Annotated[Path, typer.Argument(help="A new or empty folder")],
+    patients: Annotated[int, typer.Option(min=1, help="Development patients, of 4 cores")] = 120,
+    external: Annotated[int, typer.Option(min=0, help="External patients, of one slide")] = 100,
+    seed: Annotated[int, typer.Option(min=0, help="Seed of every random choice")] = 0,
+    threads: Threads = 1,
+) -> None:
+    """Write TMA cores and slides in which only some tissue carries the prognosis."""
+    from histoprog.simulate import regions
+
+    _require_empty(out)
+    sheet = regions.simulate_regions(
+        out, patients, external, seed, track=lambda w: progress(w, "Simulating"), threads=threads
+    )
+    typer.echo(sheet)
+
+
+def _require_empty(out: Path) -> None:
+    if out.is_file() or any(out.glob("*")):
+        fail(f"{out} is not empty, and nothing is overwritten. Name a new folder.")

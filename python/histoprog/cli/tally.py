@@ -1,3 +1,4 @@
+from collections import ChainMap
 from pathlib import Path
 from typing import Annotated
 
@@ -10,17 +11,22 @@ def tally(
     job: JobText,
     statuses: Annotated[Path, typer.Option(help="Folder of every batch's statuses/")],
     samples: Annotated[Path | None, typer.Option(help="Folder of outputs of `sample`")] = None,
+    nuclei: Annotated[Path, typer.Option(help="Folder of every batch's counts.json")] = Path(
+        "nuclei"
+    ),
     out: Out = Path(),
 ) -> None:
     """Account for every slide, in slides.csv and tally.json."""
     from histoprog.artefacts.jobs import CohortJob
     from histoprog.artefacts.samples import read_samples
     from histoprog.artefacts.status import SlideStatus
+    from histoprog.artefacts.tally import NucleiCounts
     from histoprog.cohort.tally import tally_slides, write_slides_table
 
     specimens = CohortJob.model_validate_json(job.read()).specimens
     found = {path.stem: SlideStatus.read(path) for path in statuses.glob("*/*.json")}
     origins = {key: s.origin for key, s in read_samples(samples).items()} if samples else {}
-    counted = tally_slides(specimens, found, origins)
+    counts = (NucleiCounts.read(path).tiles for path in nuclei.glob("*.json"))
+    counted = tally_slides(specimens, found, origins, dict(ChainMap(*counts)))
     counted.write(out / "tally.json")
     write_slides_table(out / "slides.csv", specimens, counted)

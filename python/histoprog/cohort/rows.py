@@ -45,12 +45,20 @@ def _number(text: str, info: ValidationInfo) -> float:
                 f"Write {text.replace(mark, '')} or {text.replace(mark, '.')}0."
             )
     try:
-        number = float(text.replace(",", "."))
+        number = float(_without_thousands(text).replace(",", "."))
     except ValueError:
         number = math.nan
     if not math.isfinite(number):
         raise ValueError(f'is "{text}", which is no number. Write a plain one, or leave it empty.')
     return number
+
+
+def _without_thousands(text: str) -> str:
+    """Spaces can only group digits, and so can a mark that is repeated or precedes another."""
+    grouped = re.fullmatch(r"[1-9]\d{0,2}([\s.,'])\d{3}(\1\d{3})*((?!\1)[.,]\d+)?", text)
+    if grouped and (grouped[1] not in ".," or grouped[2] or grouped[3]):
+        return text.replace(grouped[1], "")
+    return text
 
 
 Number = Annotated[float | None, BeforeValidator(_number)]

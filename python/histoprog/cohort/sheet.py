@@ -37,7 +37,7 @@ class Sheet:
 
 def read_sheet(table: Table, clinical: Table | None, event_value: str | None) -> Sheet:
     sheet = Sheet(*parse_rows(table, SheetRow, event_value))
-    if not table.lines:
+    if not table.lines and not table.problems:
         sheet.problems.append(f"{table.name} has no rows. Add one for each slide.")
     columns = {*table.columns, *(clinical.columns if clinical else ())}
     sheet.problems += _half_of_survival(table.name, columns)

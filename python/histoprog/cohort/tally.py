@@ -16,19 +16,26 @@ _REASONS = [artefact.reason for artefact in ARTEFACTS]
 
 
 def tally_slides(
-    specimens: list[Specimen], statuses: dict[str, SlideStatus], origins: dict[str, Origin]
+    specimens: list[Specimen],
+    statuses: dict[str, SlideStatus],
+    origins: dict[str, Origin],
+    nuclei_tiles: dict[str, int],
 ) -> Tally:
-    usable = [specimen for specimen in specimens if statuses[specimen.key].usable]
+    keys = [specimen.key for specimen in specimens]
+    measured = {key for key in keys if statuses[key].status == "ok" and nuclei_tiles.get(key)}
+    usable = {key for key in keys if statuses[key].usable} | measured
     return Tally(
-        statuses={specimen.key: _explained(statuses[specimen.key]) for specimen in specimens},
-        unusable=[specimen.key for specimen in specimens if not statuses[specimen.key].usable],
-        problems=list(_problems(usable, origins)),
+        statuses={k: statuses[k] if k in usable else _explained(statuses[k]) for k in keys},
+        nuclei_tiles={key: nuclei_tiles[key] for key in keys if key in nuclei_tiles},
+        unusable=[key for key in keys if key not in usable],
+        unembedded=[key for key in keys if key not in origins],
+        problems=list(_problems([s for s in specimens if s.key in usable], origins)),
     )
 
 
 def _explained(status: SlideStatus) -> SlideStatus:
     """A slide's status depends on no grid, so it can be fine and still yield nothing."""
-    if status.status != "ok" or status.tiles:
+    if status.status != "ok":
         return status
     reason = "no tile holds enough clean tissue; a smaller --tile_mpp may fit some"
     return status.model_copy(update={"reason": reason})
@@ -52,7 +59,11 @@ def _problems(usable: list[Specimen], origins: dict[str, Origin]) -> Iterator[st
 
 def write_slides_table(path: Path, specimens: list[Specimen], tally: Tally) -> None:
     columns = [*_COLUMNS, *(f"{a}_{what}" for what in ("share", "tiles") for a in _REASONS)]
-    write_table(path, columns, (_row(s, tally.statuses[s.key]) for s in specimens))
+    rows = (
+        _row(s, tally.statuses[s.key]) | {"nuclei_tiles": tally.nuclei_tiles.get(s.key)}
+        for s in specimens
+    )
+    write_table(path, columns + (["nuclei_tiles"] if tally.nuclei_tiles else []), rows)
 
 
 def _row(specimen: Specimen, status: SlideStatus) -> dict[str, object]:

@@ -6,12 +6,11 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import cv2
 import numpy as np
 import torch
 
 from histoprog.artefacts.arrays import Floats, Integers, Pixels
-from histoprog.artefacts.crops import Caption, Crop
+from histoprog.artefacts.crops import Caption, Crop, to_jpeg
 from histoprog.artefacts.embeddings import Block, Embeddings, EmbeddingsHeader, Origin
 from histoprog.artefacts.status import SlideStatus
 from histoprog.artefacts.tiles import Tiles
@@ -45,7 +44,7 @@ class _Reading:
                 kept.append(number)
                 if pictured[number]:
                     caption = Caption(key=self.key, row=number - self.unreadable)
-                    self.crops.append(Crop(caption, _jpeg(pixels[-1])))
+                    self.crops.append(Crop(caption, to_jpeg(pixels[-1])))
             if kept:
                 yield np.stack(pixels), coords[kept]
 
@@ -103,7 +102,3 @@ class Embedder:
         return EmbeddingsHeader(
             origin=origin, precision=encoder.precision, slide_mpp=slide.mpp, side=tiles.header.side
         )
-
-
-def _jpeg(tile: Pixels) -> bytes:
-    return cv2.imencode(".jpg", tile[..., ::-1], [cv2.IMWRITE_JPEG_QUALITY, 85])[1].tobytes()

@@ -15,8 +15,6 @@ from histoprog.artefacts.embeddings import BLOCK_ROWS, Block, Embeddings, Embedd
 from histoprog.artefacts.files import open_hdf5
 from histoprog.artefacts.status import SlideStatus
 
-_DAMAGE = (ValueError, EOFError, OSError)
-
 
 class _BadFeaturesError(Exception):
     """The message is for users."""
@@ -49,9 +47,10 @@ def import_features(path: Path, mpp: float | None, out: Path) -> SlideStatus:
 @contextmanager
 def _blaming_the_file(*also: type[Exception]) -> Iterator[None]:
     """A failure of the system carries an error number, and must not pass for a bad file."""
+    damage: tuple[type[Exception], ...] = (ValueError, EOFError, OSError, *also)
     try:
         yield
-    except (*_DAMAGE, *also) as error:
+    except damage as error:
         if getattr(error, "errno", None) not in (None, errno.EINVAL) or "allocate" in str(error):
             raise
         raise _BadFeaturesError(

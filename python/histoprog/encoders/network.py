@@ -15,21 +15,17 @@ from histoprog.encoders.table import CONFIG, ENCODERS, WEIGHTS
 _FAST_BFLOAT16 = ("avx512_bf16", "amx_bf16")
 
 
-class NoGpuError(Exception):
-    """CUDA was asked for and is absent."""
-
-
 class Encoder:
     """Several threads may call it at once."""
 
-    def __init__(self, settings: EncoderSettings, weights: Path) -> None:
+    def __init__(self, settings: EncoderSettings, weights: Path, device: str = "cpu") -> None:
         self.name, self.row = settings.encoder, ENCODERS[settings.encoder]
-        self.device = _device(settings.device)
+        self.device = device
         self.precision = _precision(settings.precision, self.device)
         with (weights / WEIGHTS).open("rb") as file:
             self.sha256 = hashlib.file_digest(file, "sha256").hexdigest()
         network = _BUILDERS[self.row.library](weights).eval().to(self.device)
-        self._network = network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self._network = network.to(memory_format=torch.channels_last)
         self._mean, self._deviation = (
             255 * torch.tensor(values, device=self.device).view(3, 1, 1)
             for values in (self.row.mean, self.row.deviation)
@@ -55,14 +51,6 @@ class Encoder:
         if not np.isfinite(features).all():
             raise FloatingPointError(f"{self.precision} overflowed. Pass --precision float32.")
         return features
-
-
-def _device(wanted: str) -> str:
-    if wanted == "cpu":
-        return "cpu"
-    if wanted == "cuda" and not torch.cuda.is_available():
-        raise NoGpuError("--device is cuda, but this task sees no GPU. Give it one, or pass cpu.")
-    return "cuda" if torch.cuda.is_available() else "cpu"
 
 
 def _precision(wanted: str, device: str) -> str:

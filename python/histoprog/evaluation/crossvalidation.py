@@ -12,6 +12,7 @@ from histoprog.cohort.units import Survival, Truth
 from histoprog.evaluation.logrank import logrank_z
 from histoprog.evaluation.pairs import Pairs
 from histoprog.evaluation.scored import shared_classes
+from histoprog.models.arms import Arm
 from histoprog.models.fitting import fit_task
 from histoprog.models.scoring import probabilities
 from histoprog.models.tuning import TooLittleDataError
@@ -19,12 +20,12 @@ from histoprog.models.tuning import TooLittleDataError
 
 @dataclass(frozen=True)
 class CrossValidation:
+    arm: Arm
     folds: NDArray[np.str_]
     """Each row's fold."""
     x: dict[str, Floats]
     """Every row as each fold describes it, by that fold's own atlas."""
     seed: int
-    sparse: bool
 
     def run(self, truth: Truth) -> dict[str, float]:
         """Return the held-out statistics, in each of which larger means more signal."""
@@ -32,7 +33,7 @@ class CrossValidation:
         for fold, x in self.x.items():
             training = self.folds != fold
             with suppress(TooLittleDataError):
-                models[fold] = fit_task(x[training], truth[training], self.seed, sparse=self.sparse)
+                models[fold] = fit_task(self.arm, x[training], truth[training], self.seed)
         classes = shared_classes(m.classes for m in models.values() if isinstance(m, SubtypeModel))
         scores = np.zeros((len(self.folds), len(classes) or 1))
         high = np.zeros(len(self.folds), bool)

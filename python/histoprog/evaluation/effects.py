@@ -11,12 +11,13 @@ from histoprog.artefacts.atlas import Atlas
 from histoprog.artefacts.cohort import Task
 from histoprog.artefacts.evaluation import Effect, Effects
 from histoprog.artefacts.jobs import OutcomesJob
-from histoprog.artefacts.profiles import Profile
+from histoprog.artefacts.profiles import Profiles
 from histoprog.artefacts.settings import ModelSettings
-from histoprog.cohort.units import Subtypes, Survival, units_of, with_truth
+from histoprog.cohort.units import Subtypes, Survival, with_truth
 from histoprog.evaluation.ratios import Wald, hazard_ratio, odds_ratio
-from histoprog.models.arms import ARMS, pooled
+from histoprog.models.arms import ARMS
 from histoprog.models.cox import PartialLikelihood, fit_cox
+from histoprog.models.description import describe, pooled, units_in
 from histoprog.models.logistic import fit_logistic, solve
 from histoprog.models.scoring import positive_class
 from histoprog.models.tuning import TooLittleDataError, standardise
@@ -25,13 +26,14 @@ from histoprog.seeding import generator
 _REFITS = 200
 
 
-def cluster_effects(job: OutcomesJob, profiles: dict[str, Profile], atlas: Atlas) -> Effects:
+def cluster_effects(job: OutcomesJob, profiles: Profiles, atlas: Atlas) -> Effects:
     rows: list[Effect] = []
-    present = [specimen for specimen in job.specimens if specimen.key in profiles]
+    arm = ARMS["clusters"]
+    view = profiles[arm.view(atlas.digest, None)]
     for task in job.outcomes.tasks:
-        units, truth = with_truth(task, units_of(task, present), job.outcomes)
+        units, truth = with_truth(task, units_in(view, task, job.specimens), job.outcomes)
         if units:
-            x = ARMS["clusters"].describe(pooled(units, profiles), atlas.digest, job.settings)
+            x = describe(arm, pooled(view, units), job.settings)
             with suppress(TooLittleDataError):
                 if isinstance(truth, Survival):
                     rows += hazard_ratios(x, truth, job.settings.seed)

@@ -4,15 +4,16 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.typing import NDArray
 
-from histoprog.artefacts.atlas import Atlas
 from histoprog.artefacts.evaluation import HEADLINE_METRIC, Control, Refits
 from histoprog.artefacts.jobs import RefitJob
-from histoprog.artefacts.profiles import Profile
-from histoprog.cohort.units import Truth, units_of, with_truth
+from histoprog.artefacts.profiles import Profile, View
+from histoprog.cohort.units import Truth, with_truth
 from histoprog.evaluation.crossvalidation import CrossValidation
 from histoprog.evaluation.permutation import permutation_test
-from histoprog.models.arms import ARMS, pooled
+from histoprog.models.arms import ARMS
+from histoprog.models.description import describe, pooled, units_in
 from histoprog.seeding import generator
 
 _SMALLEST_LEFT_OUT = 0.1
@@ -21,29 +22,26 @@ _SMALLEST_LEFT_OUT = 0.1
 @dataclass(frozen=True)
 class _Rows:
     job: RefitJob
-    atlases: dict[str, Atlas]
-    folds: list[str]
-    profiles: list[Profile]
+    folds: NDArray[np.str_]
+    profiles: dict[str, list[Profile]]
+    """Every row, as each fold sees it."""
     truth: Truth
 
     def validation(self) -> CrossValidation:
         arm, settings = ARMS[self.job.arm], self.job.settings
-        x = {}
-        for fold in sorted(set(self.folds)):
-            if not arm.needs_atlas or fold in self.atlases:
-                digest = self.atlases[fold].digest if arm.needs_atlas else None
-                x[fold] = arm.describe(self.profiles, digest, settings)
-        return CrossValidation(np.array(self.folds), x, settings.seed, arm.sparse)
+        x = {fold: describe(arm, rows, settings) for fold, rows in self.profiles.items()}
+        return CrossValidation(arm, self.folds, x, settings.seed)
 
 
-def refit(
-    job: RefitJob, profiles: dict[str, Profile], atlases: dict[str, Atlas], rounds: Iterable[int]
-) -> Refits:
-    present = (specimen for specimen in job.specimens if specimen.key in profiles)
-    units, truth = with_truth(job.task, units_of(job.task, present), job.outcomes)
-    if len({unit.fold for unit in units}) < 2:
+def refit(job: RefitJob, views: dict[str, View], rounds: Iterable[int]) -> Refits:
+    """`views` holds the arm's profiles for each fold that could make them."""
+    anyone = next(iter(views.values()), {})
+    units, truth = with_truth(job.task, units_in(anyone, job.task, job.specimens), job.outcomes)
+    folds = sorted({unit.fold for unit in units} & set(views))
+    if len(folds) < 2:
         return Refits(task=job.task, arm=job.arm)
-    rows = _Rows(job, atlases, [unit.fold for unit in units], pooled(units, profiles), truth)
+    profiles = {fold: pooled(views[fold], units) for fold in folds}
+    rows = _Rows(job, np.array([unit.fold for unit in units]), profiles, truth)
     rng = generator(job.settings.seed, "shuffle", job.task)
     test = permutation_test(rows.validation(), truth, rounds, rng)
     return Refits(
@@ -59,41 +57,35 @@ def refit(
 def _controls(rows: _Rows) -> Iterator[Control]:
     """Log-ratios carry a specimen's size, so see what size alone gives, and what is left."""
     job, metric = rows.job, HEADLINE_METRIC[rows.job.task]
-    tiles = np.array([profile.tiles for profile in rows.profiles])
-    if job.primary:
-        x = dict.fromkeys(rows.folds, np.log(tiles)[:, None])
-        alone = CrossValidation(np.array(rows.folds), x, job.settings.seed, sparse=False)
-        if found := alone.run(rows.truth):
+    if not ARMS[job.arm].needs_atlas:
+        return
+    tiles = np.array([profile.tiles for profile in next(iter(rows.profiles.values()))])
+    sizes = dict.fromkeys(rows.profiles, np.log(tiles)[:, None])
+    alone = CrossValidation(ARMS["mean"], rows.folds, sizes, job.settings.seed)
+    size = int(np.quantile(tiles, _SMALLEST_LEFT_OUT, method="lower"))
+    kept, rng = np.flatnonzero(tiles >= size), generator(job.settings.seed, "equal", job.task)
+    thinned = {
+        fold: [_thinned(profiles[row], size, rng) for row in kept]
+        for fold, profiles in rows.profiles.items()
+    }
+    equal = _Rows(job, rows.folds[kept], thinned, rows.truth[kept])
+    trials = {
+        "tile_count_alone": (alone.run(rows.truth), len(tiles), None),
+        "equal_tile_counts": (equal.validation().run(equal.truth), len(kept), size),
+    }
+    for control, (found, n, each) in trials.items():
+        if found:
             yield Control(
                 task=job.task,
-                control="tile_count_alone",
-                arm="",
-                metric=metric,
-                value=found[metric],
-                n=len(tiles),
-            )
-    if ARMS[job.arm].needs_atlas:
-        size = int(np.quantile(tiles, _SMALLEST_LEFT_OUT, method="lower"))
-        kept = np.flatnonzero(tiles >= size)
-        rng = generator(job.settings.seed, "equal", job.task)
-        equal = replace(
-            rows,
-            folds=[rows.folds[row] for row in kept],
-            profiles=[_thinned(rows.profiles[row], size, rng) for row in kept],
-            truth=rows.truth[kept],
-        )
-        if len(set(equal.folds)) > 1 and (found := equal.validation().run(equal.truth)):
-            yield Control(
-                task=job.task,
-                control="equal_tile_counts",
+                control=control,
                 arm=job.arm,
                 metric=metric,
                 value=found[metric],
-                n=len(kept),
-                tiles=size,
+                n=n,
+                tiles=each,
             )
 
 
 def _thinned(profile: Profile, size: int, rng: np.random.Generator) -> Profile:
-    counts = sorted(profile.counts.items())
-    return replace(profile, counts={a: rng.multivariate_hypergeometric(c, size) for a, c in counts})
+    counts = rng.multivariate_hypergeometric(profile.total.astype(int), size)
+    return replace(profile, tiles=size, passed=size, total=counts.astype(float))

@@ -7,7 +7,7 @@ from itertools import groupby
 
 import numpy as np
 
-from histoprog.artefacts.cohort import DEVELOPMENT, FINAL
+from histoprog.artefacts.cohort import DEVELOPMENT, FINAL, Task
 from histoprog.artefacts.evaluation import HEADLINE_METRIC, Evaluation, Metric, Refits
 from histoprog.artefacts.jobs import EvaluateJob
 from histoprog.artefacts.predictions import Prediction, Predictions
@@ -15,9 +15,10 @@ from histoprog.artefacts.settings import EvaluationSettings
 from histoprog.cohort.units import Survival
 from histoprog.evaluation.classification import call_metrics, roc_curves
 from histoprog.evaluation.comparisons import compare_arms
-from histoprog.evaluation.resampling import bootstrap, percentile_interval
+from histoprog.evaluation.resampling import Interval, bootstrap, percentile_interval
 from histoprog.evaluation.risk_groups import kaplan_meier, risk_group_metrics
 from histoprog.evaluation.scored import Scored, group_predictions
+from histoprog.models.arms import primary_arm
 from histoprog.models.logistic import FEWEST_PER_CLASS
 from histoprog.seeding import generator
 
@@ -46,7 +47,7 @@ def evaluate(job: EvaluateJob, folds: list[Predictions], refits: list[Refits]) -
     found = Evaluation(
         metrics=[metric for scored in groups for metric in _metrics(scored, refits, settings)],
         refits=refits,
-        notes=[*_unfitted(folds), *_rare_subtypes(job, rows, groups)],
+        notes=[*_unfitted(folds), *_unscored(rows), *_rare_subtypes(job, rows, groups)],
     )
     held_out = [scored for scored in groups if scored.rows[0].split == "held_out"]
     for scored in held_out:
@@ -55,7 +56,7 @@ def evaluate(job: EvaluateJob, folds: list[Predictions], refits: list[Refits]) -
         else:
             found.roc.extend(roc_curves(scored, scored.truth, settings.positive_label))
     for _, (first, *others) in groupby(held_out, lambda s: (s.rows[0].cohort, s.task)):
-        if first.rows[0].arm == job.arms[0]:
+        if first.rows[0].arm == primary_arm(job.arms, first.task):
             found.comparisons.extend(compare_arms(first, others, job.outcomes, settings))
     return found
 
@@ -69,8 +70,10 @@ def _metrics(
         return
     rng = generator(settings.seed, "bootstrap", first.cohort, first.task)
     statistic = partial(pairs.weighted, scored.scores)
-    draws = bootstrap(statistic, scored.patient, settings.bootstraps, rng) if held_out else []
-    interval = percentile_interval(np.asarray(draws))
+    interval: Interval = (None, None)
+    if held_out:
+        draws = bootstrap(statistic, scored.patient, settings.bootstraps, rng)
+        interval = percentile_interval(draws)
     yield scored.metric(HEADLINE_METRIC[first.task], value, pairs.by_fold(scored.scores), interval)
     for refit in refits if held_out and first.cohort == DEVELOPMENT else ():
         if (refit.task, refit.arm) == (first.task, first.arm):
@@ -82,16 +85,32 @@ def _metrics(
 
 
 def _unfitted(folds: list[Predictions]) -> Iterator[str]:
-    lacking = defaultdict(list)
+    reasons: dict[tuple[Task, str], dict[str, str]] = defaultdict(dict)
     for fold in sorted(folds, key=lambda fold: fold.fold):
-        for task, reason in fold.unfitted.items():
-            lacking[task].append((fold.fold, reason))
-    for task, cases in sorted(lacking.items()):
-        names = ", ".join(fold for fold, _ in cases)
-        where = (
-            "" if len(cases) == len(folds) else f" in these folds, so they score nobody: {names}"
-        )
-        yield f"There is no {task} model{where}. The cause is {cases[-1][1]}."
+        for arm, tasks in fold.unfitted.items():
+            for task, reason in tasks.items():
+                reasons[task, arm][fold.fold] = reason
+    arms = defaultdict(list)
+    for (task, arm), by_fold in sorted(reasons.items()):
+        where = "" if len(by_fold) == len(folds) else f" in these folds: {', '.join(by_fold)}"
+        arms[task, where, list(by_fold.values())[-1]].append(arm)
+    for (task, where, reason), names in arms.items():
+        yield f"There is no {task} model for {', '.join(names)}{where}. {reason}"
+
+
+def _unscored(rows: list[Prediction]) -> Iterator[str]:
+    """Name the arms that fall short of another on the same cohort."""
+    patients: dict[str, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
+    for row in rows:
+        if row.split == "held_out" and row.task == "survival":
+            patients[row.cohort][row.arm].add(row.patient_id)
+    for cohort, arms in patients.items():
+        anyone = set.union(*arms.values())
+        if short := [f"{a} {len(anyone - own)}" for a, own in arms.items() if anyone - own]:
+            yield (
+                f"Patients of the {cohort} cohort whom an arm could not score, for want of "
+                f"an eligible tile or a model: {', '.join(short)}."
+            )
 
 
 def _rare_subtypes(job: EvaluateJob, rows: list[Prediction], groups: list[Scored]) -> Iterator[str]:

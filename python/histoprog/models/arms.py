@@ -1,41 +1,98 @@
-"""The table of arms: how each describes a patient, and which model it gives that to."""
+"""The table of arms: a choice of tiles, a way to describe them, and a model."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Literal
 
-import numpy as np
+from histoprog.artefacts.cohort import Task
+from histoprog.artefacts.relevance import Grid, Network
 
-from histoprog.artefacts.arrays import Floats
-from histoprog.artefacts.profiles import Profile, pool
-from histoprog.artefacts.settings import ModelSettings
-from histoprog.atlas.composition import centred_log_ratio, replace_zeros
-from histoprog.cohort.units import Unit
+Choice = Literal["all", "hot", "cold", "random"]
 
 
 @dataclass(frozen=True)
 class Arm:
     summary: str
-    describe: Callable[[list[Profile], str | None, ModelSettings], Floats]
-    """Given one profile a row, and the digest of the fold's atlas."""
-    needs_atlas: bool
-    sparse: bool
-    """Whether subtype takes an L1 penalty rather than ridge."""
+    tiles: Choice
+    described_by: Literal["clusters", "embeddings", "nuclei"]
+    cox: Literal["ridge", "lasso"]
+    logistic: Literal["ridge", "lasso"] | None = None
+    network: Network | None = None
+    all_tiles: str | None = None
+    """The arm that a choice of tiles has to beat, and that therefore always runs beside it."""
 
+    @property
+    def tasks(self) -> tuple[Task, ...]:
+        return ("survival", "subtype") if self.logistic else ("survival",)
 
-def _composition(rows: list[Profile], atlas: str | None, settings: ModelSettings) -> Floats:
-    counts = np.array([row.counts[str(atlas)] for row in rows])
-    return centred_log_ratio(replace_zeros(counts, settings.zeros))
+    @property
+    def grid(self) -> Grid:
+        return "nuclei" if self.described_by == "nuclei" else "embeddings"
 
+    @property
+    def needs_atlas(self) -> bool:
+        return self.described_by == "clusters"
 
-def _mean_embedding(rows: list[Profile], atlas: str | None, settings: ModelSettings) -> Floats:
-    return np.array([row.embedding_sum / row.tiles for row in rows])
+    @property
+    def cheap_to_refit(self) -> bool:
+        return self.network is None and self.cox == "ridge"
+
+    def view(self, atlas: str | None, network: str | None) -> str:
+        """Name its profiles by all that made them, given the digests of its atlas and network."""
+        learned = [atlas if self.needs_atlas else None, network if self.network else None]
+        return "-".join([self.described_by, self.tiles, *filter(None, learned)])
 
 
 ARMS = {
-    "clusters": Arm("the mix of tissue patterns", _composition, needs_atlas=True, sparse=True),
-    "mean": Arm("the mean tile embedding", _mean_embedding, needs_atlas=False, sparse=False),
+    "clusters": Arm("the mix of tissue patterns", "all", "clusters", "ridge", "lasso"),
+    "mean": Arm("the mean tile embedding", "all", "embeddings", "ridge", "ridge"),
+    "nuclei-hot": Arm(
+        "the nuclei of the most relevant regions",
+        "hot",
+        "nuclei",
+        "lasso",
+        network="adversarial",
+        all_tiles="nuclei-all",
+    ),
+    "nuclei-cold": Arm(
+        "the nuclei of the least relevant regions", "cold", "nuclei", "lasso", network="adversarial"
+    ),
+    "nuclei-random": Arm("the nuclei of random tiles", "random", "nuclei", "lasso"),
+    "nuclei-all": Arm("the nuclei of all tiles", "all", "nuclei", "lasso"),
+    "nuclei-hot-plain": Arm(
+        "the nuclei of the most relevant regions, found without adversarial steps",
+        "hot",
+        "nuclei",
+        "lasso",
+        network="plain",
+        all_tiles="nuclei-all",
+    ),
+    "mean-hot": Arm(
+        "the mean embedding of the most relevant regions",
+        "hot",
+        "embeddings",
+        "ridge",
+        network="adversarial",
+        all_tiles="mean",
+    ),
+    "mean-cold": Arm(
+        "the mean embedding of the least relevant regions",
+        "cold",
+        "embeddings",
+        "ridge",
+        network="adversarial",
+    ),
+    "clusters-hot": Arm(
+        "the mix of tissue patterns in the relevant regions",
+        "hot",
+        "clusters",
+        "ridge",
+        network="adversarial",
+        all_tiles="clusters",
+    ),
 }
+GROUPS = {"dover": [name for name, arm in ARMS.items() if arm.network or arm.grid == "nuclei"]}
 
 
-def pooled(units: list[Unit], profiles: dict[str, Profile]) -> list[Profile]:
-    return [pool([profiles[specimen.key] for specimen in unit.specimens]) for unit in units]
+def primary_arm(names: list[str], task: Task) -> str | None:
+    """The first arm that attempts the task."""
+    return next((name for name in names if task in ARMS[name].tasks), None)

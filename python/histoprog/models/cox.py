@@ -79,8 +79,8 @@ def fit_penalised(
     patients, events = len(outcome.time), int(outcome.event.sum())
     if patients < FEWEST_PATIENTS or events < FEWEST_EVENTS:
         raise TooLittleDataError(
-            f"too few patients or events to train on ({patients} with {events} events, "
-            f"where {FEWEST_PATIENTS} with {FEWEST_EVENTS} are needed)"
+            f"Too few patients or events: {patients} to train on, with {events} events, "
+            f"where {FEWEST_PATIENTS} with {FEWEST_EVENTS} are needed."
         )
     standard, centre, scale = standardise(x)
     whole = PartialLikelihood(standard, outcome)

@@ -1,40 +1,64 @@
 """Freeze an arm from training patients."""
 
+import numpy as np
+
 from histoprog.artefacts.arrays import Floats
 from histoprog.artefacts.atlas import Atlas
 from histoprog.artefacts.cohort import Task
 from histoprog.artefacts.jobs import FitJob
 from histoprog.artefacts.model import FrozenArm, SubtypeModel, SurvivalModel
-from histoprog.artefacts.profiles import Profile
-from histoprog.cohort.units import Survival, Truth, units_of, with_truth
-from histoprog.models.arms import ARMS, pooled
+from histoprog.artefacts.profiles import Profiles, View
+from histoprog.artefacts.relevance import RegionFit
+from histoprog.cohort.units import Survival, Truth, with_truth
+from histoprog.models.arms import ARMS, Arm
 from histoprog.models.cox import fit_cox
+from histoprog.models.description import describe, pooled, units_in
+from histoprog.models.lasso import fit_lasso_cox
 from histoprog.models.logistic import fit_logistic
+from histoprog.models.profiling import viewpoint
 from histoprog.models.tuning import TooLittleDataError
 
+_FEWEST_TO_CHOOSE_FROM = 3
+_COX = {"ridge": fit_cox, "lasso": fit_lasso_cox}
 
-def fit_task(x: Floats, truth: Truth, seed: int, *, sparse: bool) -> SurvivalModel | SubtypeModel:
+
+def fit_task(arm: Arm, x: Floats, truth: Truth, seed: int) -> SurvivalModel | SubtypeModel:
     if isinstance(truth, Survival):
-        return fit_cox(x, truth, seed)
-    return fit_logistic(x, truth, seed, sparse=sparse)
+        return _COX[arm.cox](x, truth, seed)
+    return fit_logistic(x, truth, seed, sparse=arm.logistic == "lasso")
 
 
-def fit_arm(name: str, job: FitJob, profiles: dict[str, Profile], atlas: Atlas | None) -> FrozenArm:
-    arm, settings = ARMS[name], job.settings
-    digest = atlas.digest if atlas and arm.needs_atlas else None
-    specimens = [specimen for specimen in job.specimens if specimen.key in profiles]
+def fit_arm(
+    name: str, job: FitJob, profiles: Profiles, atlas: Atlas | None, regions: RegionFit | None
+) -> FrozenArm:
+    arm = ARMS[name]
+    seen = viewpoint(arm, atlas, regions)
+    view = profiles[seen.name] if seen else {}
     models, unfitted = {}, dict[Task, str]()
-    for task in job.tasks:
-        units, truth = with_truth(task, units_of(task, specimens), job.outcomes)
-        if not units:
-            unfitted[task] = "too few patients to train on (none has an outcome and a usable slide)"
-            continue
-        x = arm.describe(pooled(units, profiles), digest, settings)
+    for task in (task for task in job.tasks if task in arm.tasks):
         try:
-            models[task] = fit_task(x, truth, settings.seed, sparse=arm.sparse)
+            if arm.network and regions and regions.unfitted:
+                raise TooLittleDataError(regions.unfitted)
+            models[task] = _fit(arm, task, job, view)
         except TooLittleDataError as error:
             unfitted[task] = str(error)
-    origin = profiles[specimens[0].key].origin
     return FrozenArm(
-        arm=name, origin=origin, atlas=digest, settings=settings, unfitted=unfitted, **models
+        arm=name,
+        origin=next((view[s.key].origin for s in job.specimens if s.key in view), None),
+        atlas=seen.atlas.digest if seen and seen.atlas else None,
+        network=seen.network if seen else None,
+        settings=job.settings,
+        unfitted=unfitted,
+        **models,
     )
+
+
+def _fit(arm: Arm, task: Task, job: FitJob, view: View) -> SurvivalModel | SubtypeModel:
+    units, truth = with_truth(task, units_in(view, task, job.specimens), job.outcomes)
+    if not units:
+        raise TooLittleDataError("Too few patients: none has both an outcome and a usable tile.")
+    rows = pooled(view, units)
+    if arm.network and np.median([row.tiles for row in rows]) < _FEWEST_TO_CHOOSE_FROM:
+        remedy = " Pass a smaller --tile_mpp." if arm.grid == "embeddings" else ""
+        raise TooLittleDataError(f"Most patients have too few tiles to tell hot from cold.{remedy}")
+    return fit_task(arm, describe(arm, rows, job.settings), truth, job.settings.seed)

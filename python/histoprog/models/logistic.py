@@ -55,7 +55,7 @@ def fit_logistic(x: Floats, truth: Subtypes, seed: int, *, sparse: bool) -> Subt
     classes = modelled_classes(truth)
     if len(classes) < 2:
         raise TooLittleDataError(
-            f"too few patients to train on (two subtypes need {FEWEST_PER_CLASS} each)"
+            f"Too few patients: two subtypes need {FEWEST_PER_CLASS} each to train on."
         )
     kept = np.isin(truth.label, classes)
     truth = truth[kept]

@@ -9,9 +9,10 @@ from histoprog.artefacts.arrays import Floats
 from histoprog.artefacts.cohort import Specimen, Task, trains
 from histoprog.artefacts.model import FrozenArm, SubtypeModel, SurvivalModel
 from histoprog.artefacts.predictions import Prediction
-from histoprog.artefacts.profiles import Profile
+from histoprog.artefacts.profiles import Profiles
 from histoprog.cohort.units import units_of
-from histoprog.models.arms import ARMS, pooled
+from histoprog.models.arms import ARMS
+from histoprog.models.description import describe, pooled
 
 
 def probabilities(model: SubtypeModel, x: Floats) -> Floats:
@@ -30,11 +31,15 @@ def positive_class(classes: list[str], declared: str | None) -> str | None:
 
 
 def score_arm(
-    frozen: FrozenArm, fold: str, specimens: list[Specimen], profiles: dict[str, Profile]
+    frozen: FrozenArm, fold: str, specimens: list[Specimen], profiles: Profiles
 ) -> Iterator[Prediction]:
     """Score those whom the fold held out, and its training patients for comparison."""
-    shown = [s for s in specimens if s.key in profiles and (s.fold == fold or trains(s, fold))]
-    if foreign := {profiles[s.key].origin for s in shown} - {frozen.origin}:
+    if not frozen.survival and not frozen.subtype:
+        return
+    arm = ARMS[frozen.arm]
+    view = profiles[arm.view(frozen.atlas, frozen.network)]
+    shown = [s for s in specimens if s.key in view and (s.fold == fold or trains(s, fold))]
+    if foreign := {view[s.key].origin for s in shown} - {frozen.origin}:
         raise ValueError(f"The model was trained on {frozen.origin}, not on {foreign.pop()}.")
     models: dict[Task, SurvivalModel | SubtypeModel | None]
     models = {"survival": frozen.survival, "subtype": frozen.subtype}
@@ -42,7 +47,7 @@ def score_arm(
         if model is None or not shown:
             continue
         units = units_of(task, shown)
-        x = ARMS[frozen.arm].describe(pooled(units, profiles), frozen.atlas, frozen.settings)
+        x = describe(arm, pooled(view, units), frozen.settings)
         for unit, said in zip(units, _verdicts(model, x, frozen), strict=True):
             yield Prediction(
                 cohort=unit.specimens[0].cohort,

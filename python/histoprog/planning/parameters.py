@@ -7,6 +7,7 @@ from pydantic import ConfigDict, Field, JsonValue, ValidationError, field_valida
 
 from histoprog.artefacts.files import Record
 from histoprog.artefacts.mask import QcSettings
+from histoprog.artefacts.regions import RegionSettings
 from histoprog.artefacts.settings import (
     AtlasSettings,
     EncoderSettings,
@@ -15,7 +16,7 @@ from histoprog.artefacts.settings import (
     UmapSettings,
 )
 from histoprog.encoders.table import ENCODERS
-from histoprog.models.arms import ARMS
+from histoprog.models.arms import ARMS, GROUPS
 
 Settings = TypeVar("Settings", bound=Record)
 LOCATIONS = ("input", "clinical", "outdir")
@@ -31,10 +32,12 @@ class RunSettings(Record):
     until: Literal["qc", "features", "atlas"] | None = Field(
         None, description="Stop after this stage"
     )
+    device: Literal["auto", "cpu", "cuda"] = Field("auto", description="Where networks run")
     batch_slides: int = Field(16, ge=1, description="Most slides that one task opens")
 
 
 class Parameters(
+    RegionSettings,
     EvaluationSettings,
     UmapSettings,
     AtlasSettings,
@@ -55,10 +58,13 @@ class Parameters(
     @field_validator("arms")
     @classmethod
     def _known_arms(cls, arms: str) -> str:
-        names = dict.fromkeys(name.strip() for name in arms.split(","))
+        given = [name.strip() for name in arms.split(",")]
+        names = [name for each in given for name in GROUPS.get(each, [each])]
         if unknown := [name for name in names if name not in ARMS]:
-            raise ValueError(f'there is no arm "{unknown[0]}". Choose from {", ".join(ARMS)}')
-        return ",".join(names)
+            choices = ", ".join([*ARMS, *GROUPS])
+            raise ValueError(f'there is no arm "{unknown[0]}". Choose from {choices}')
+        rivals = [ARMS[name].all_tiles or name for name in names]
+        return ",".join(dict.fromkeys(names + rivals))
 
     @field_validator("encoder")
     @classmethod

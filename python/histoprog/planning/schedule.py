@@ -4,27 +4,23 @@ import platform
 import re
 from collections.abc import Iterator
 from importlib import metadata
+from itertools import product
 from typing import Literal
 
 from histoprog.artefacts import jobs, settings
-from histoprog.artefacts.cohort import FINAL, Specimen, trains
+from histoprog.artefacts.cohort import FINAL, Outcomes, Specimen, trains
 from histoprog.artefacts.mask import QcSettings
 from histoprog.artefacts.plan import Batch, Fold, Jobs, Plan
+from histoprog.artefacts.regions import RegionSettings
 from histoprog.models.arms import ARMS
 from histoprog.planning.batches import file_name_of, split
 from histoprog.planning.digests import stage_digest
 from histoprog.planning.parameters import LOCATIONS
+from histoprog.planning.stages import stages_needed
 from histoprog.planning.study import Study
 
 _FEATURE_FILES_PER_SLIDE = 16
 """A feature file is so much less work than a slide that a batch holds this many times more."""
-
-_STAGES_ADDED = {
-    "qc": {"qc", "tile", "import-features", "tally", "report"},
-    "features": {"weights", "embed", "sample"},
-    "atlas": {"atlas", "profile", "illustrate", "umap", "census"},
-    None: {"fit", "score", "refit", "effects", "evaluate"},
-}
 
 
 def plan_study(study: Study) -> Plan:
@@ -38,15 +34,11 @@ class _Schedule:
         self.study = study
         self.parameters = study.parameters
         self.file_names = {s.key: file_name_of(s.slide_id) for s in study.specimens}
-        self.stages: set[str] = set()
-        for stop, added in _STAGES_ADDED.items():
-            self.stages |= added
-            if stop == self.parameters.until or (stop == "atlas" and not study.outcomes.tasks):
-                break
-        if not self.parameters.umap_tiles:
-            self.stages.discard("umap")
-        if all(row.features for row in study.rows.values()):
-            self.stages.discard("weights")
+        self.arms = self.parameters.arm_names
+        self.networks = sorted({network for a in self.arms if (network := ARMS[a].network)})
+        self.stages = stages_needed(study)
+        development = [study.rows[s.key] for s in study.specimens if trains(s, FINAL)]
+        self.teaching_kind = "core" if any(row.kind == "core" for row in development) else "wsi"
 
     def plan(self) -> Plan:
         held_out = sorted({s.fold for s in self.study.specimens} - {FINAL})
@@ -74,42 +66,73 @@ class _Schedule:
         }
 
     def _batches(self, holds: Literal["slide", "features"]) -> Iterator[Batch]:
-        only, rows = self.parameters.only, self.study.rows
+        rows = self.study.rows
+        specimens = {s.key: s for s in self.study.specimens}
         keys = [key for key, row in rows.items() if bool(row.features) == (holds == "features")]
-        development = {s.key: s for s in _unfolded(self.study.specimens) if trains(s, FINAL)}
         most = self.parameters.batch_slides * (1 if holds == "slide" else _FEATURE_FILES_PER_SLIDE)
         for name, members in split(keys, most):
             sources = [jobs.Source(key=k, path=rows[k].path, mpp=rows[k].mpp) for k in members]
-            work = self._text(
-                sample=jobs.SampleJob(settings=only(settings.SampleSettings)), profile=jobs.Job()
-            )
             if holds == "slide":
-                work |= self._text(
-                    qc=jobs.QcJob(sources=sources, settings=only(QcSettings)),
-                    tile=jobs.TileJob(settings=only(settings.TileSettings)),
-                    embed=jobs.EmbedJob(sources=sources, settings=only(settings.EncoderSettings)),
-                    illustrate=jobs.CohortJob(
-                        specimens=[development[k] for k in members if k in development]
-                    ),
-                )
+                work = self._slide_jobs(sources, [specimens[key] for key in members])
             else:
-                work |= self._text(import_features=jobs.SourcesJob(sources=sources))
-            yield Batch(id=holds + name, holds=holds, paths=[s.path for s in sources], jobs=work)
+                work = self._text(import_features=jobs.SourcesJob(sources=sources))
+            work |= self._summary_jobs()
+            yield Batch(id=holds + name, paths=[s.path for s in sources], jobs=work)
+
+    def _slide_jobs(self, sources: list[jobs.Source], specimens: list[Specimen]) -> Jobs:
+        only, device = self.parameters.only, self.parameters.device
+        development = [specimen for specimen in specimens if trains(specimen, FINAL)]
+        teachers = {s.key: self.teaching_kind for s in self._teachers(development)}
+        encoder = only(settings.EncoderSettings)
+        return self._text(
+            qc=jobs.QcJob(sources=sources, settings=only(QcSettings)),
+            tile=jobs.TileJob(settings=only(settings.TileSettings)),
+            embed=jobs.EmbedJob(sources=sources, settings=encoder, device=device),
+            illustrate=jobs.CohortJob(specimens=_unfolded(development)),
+            nuclei=jobs.NucleiJob(sources=sources, teachers=teachers),
+            maps=jobs.MapsJob(
+                sources=sources, folds={s.key: s.fold for s in specimens}, device=device
+            ),
+        )
+
+    def _summary_jobs(self) -> Jobs:
+        """Profile the arms that are fitted, and those that the report describes regardless."""
+        only = self.parameters.only
+        arms = {"clusters", *(self.arms if "fit" in self.stages else ())}
+        if "contrast" in self.stages:
+            arms |= {"nuclei-hot", "nuclei-cold", "nuclei-all", "clusters-hot"}
+        return self._text(
+            sample=jobs.SampleJob(settings=only(settings.SampleSettings)),
+            profile=jobs.ProfileJob(arms=sorted(arms), settings=only(settings.ProfileSettings)),
+        )
+
+    def _teachers(self, specimens: list[Specimen]) -> list[Specimen]:
+        return [s for s in specimens if self.study.rows[s.key].kind == self.teaching_kind]
 
     def _fold(self, number: int, name: str) -> Fold:
-        only, study, arms = self.parameters.only, self.study, self.parameters.arm_names
+        only, study = self.parameters.only, self.study
         training = [s for s in study.specimens if trains(s, name)]
+        teachers = self._teachers(training)
         work = self._text(
+            regions=jobs.RegionsJob(
+                fold=name,
+                specimens=teachers,
+                outcomes=Outcomes(survival=study.outcomes.of(teachers).survival),
+                taught_by="cores" if self.teaching_kind == "core" else "sampled regions",
+                networks=self.networks,
+                settings=only(RegionSettings),
+                device=self.parameters.device,
+            ),
             fit=jobs.FitJob(
                 specimens=training,
                 outcomes=study.outcomes.of(training),
                 tasks=study.outcomes.tasks,
-                arms=arms,
+                arms=self.arms,
                 settings=only(settings.ModelSettings),
             ),
             score=jobs.ScoreJob(fold=name, specimens=study.specimens),
         )
-        if name == FINAL or any(ARMS[arm].needs_atlas for arm in arms):
+        if name == FINAL or any(ARMS[arm].needs_atlas for arm in self.arms):
             chosen = only(settings.AtlasSettings)
             work |= self._text(
                 atlas=jobs.AtlasJob(fold=name, specimens=_unfolded(training), settings=chosen)
@@ -120,15 +143,14 @@ class _Schedule:
     def _refits(self) -> Iterator[str]:
         development = [s for s in self.study.specimens if trains(s, FINAL)]
         outcomes = self.study.outcomes.of(development)
-        for task in outcomes.tasks:
-            for arm in self.parameters.arm_names:
+        for task, arm in product(outcomes.tasks, self.arms):
+            if task in ARMS[arm].tasks and ARMS[arm].cheap_to_refit:
                 job = jobs.RefitJob(
                     specimens=development,
                     outcomes=outcomes,
                     settings=self.parameters.only(settings.EvaluationSettings),
                     task=task,
                     arm=arm,
-                    primary=arm == self.parameters.arm_names[0],
                 )
                 yield self._text(refit=job)["refit"]
 
@@ -140,7 +162,7 @@ class _Schedule:
             specimens=study.specimens,
             outcomes=study.outcomes,
             settings=only(settings.EvaluationSettings),
-            arms=self.parameters.arm_names,
+            arms=self.arms,
         )
         return self._text(
             weights=jobs.WeightsJob(encoder=self.parameters.encoder),
@@ -151,6 +173,12 @@ class _Schedule:
                 specimens=development,
                 outcomes=study.outcomes.of(development),
                 settings=evaluate.settings,
+            ),
+            contrast=jobs.ContrastJob(
+                specimens=study.specimens,
+                outcomes=study.outcomes,
+                settings=only(settings.ModelSettings),
+                umap_tiles=self.parameters.umap_tiles,
             ),
             evaluate=evaluate,
             report=jobs.ReportJob(

@@ -1,5 +1,6 @@
 """Check everything that the user gave, before any slide is read."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path, PurePath
 
@@ -9,11 +10,13 @@ from histoprog.cohort.folds import assign_folds
 from histoprog.cohort.rows import SheetRow, is_missing
 from histoprog.cohort.sheet import CLINICAL_ANCHORS, SHEET_ANCHORS, read_sheet, some
 from histoprog.cohort.table import Table, TableError, read_table
+from histoprog.models.arms import ARMS, GROUPS
 from histoprog.planning.batches import key_of
 from histoprog.planning.digests import PACKAGE, source_digests
 from histoprog.planning.parameters import Parameters, read_parameters
 
 _FEWEST_TO_CROSS_VALIDATE = 10
+_WIDEST_IN_A_CORE_UM = 200
 
 
 @dataclass
@@ -45,7 +48,8 @@ def read_study(request: Request, sheet_path: Path | None, clinical_path: Path | 
     study.problems += sheet.problems
     study.notes += sheet.notes
     study.mentions = _mentions(table)
-    study.outcomes = sheet.outcomes
+    horizon = parameters.horizon
+    study.outcomes = sheet.outcomes.until(horizon) if horizon else sheet.outcomes
     study.rows = {key_of(row.slide_id): row for row in sheet.rows}
     study.specimens = [
         Specimen(
@@ -58,6 +62,7 @@ def read_study(request: Request, sheet_path: Path | None, clinical_path: Path | 
         s.model_copy(update={"fold": folds.get(s.patient_id, FINAL)}) for s in study.specimens
     ]
     _check_outcomes(study)
+    study.problems += _arm_problems(study)
     return study
 
 
@@ -102,6 +107,30 @@ def _folds(study: Study) -> dict[str, str]:
         study.notes.append(f"Too few development patients to cross-validate: {patients}.")
         return {}
     return assign_folds(development, outcomes, parameters.folds, parameters.seed)
+
+
+def _arm_problems(study: Study) -> Iterator[str]:
+    parameters, rows = study.parameters, study.rows.values()
+    names = [name for name in parameters.arm_names if name in GROUPS["dover"]]
+    if not names or study.problems:
+        return
+    if not study.outcomes.survival:
+        yield f'--arms has {names[0]}, which needs "time" and "event". Add them, or drop the arm.'
+    if imported := [row for row in rows if row.features]:
+        yield (
+            f'{imported[0].where}: "features" is given, but {names[0]} reads the slides '
+            'themselves. Give only "slide" in every row, or drop the arm.'
+        )
+    embedded = [name for name in names if ARMS[name].grid == "embeddings"]
+    if (
+        embedded
+        and parameters.tile_um > _WIDEST_IN_A_CORE_UM
+        and any(r.kind == "core" for r in rows)
+    ):
+        yield (
+            f"Tiles of {parameters.tile_um:.0f} µm are too few in a core for {embedded[0]} to "
+            "tell hot from cold. Pass a smaller --tile_mpp, such as 0.5."
+        )
 
 
 def _check_outcomes(study: Study) -> None:

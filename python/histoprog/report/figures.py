@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from itertools import groupby
 
 from histoprog.artefacts.evaluation import HEADLINE_METRIC
-from histoprog.report import atlas_figures, outcome_figures
+from histoprog.artefacts.relevance import Contrast
+from histoprog.report import atlas_figures, outcome_figures, region_figures
 from histoprog.report.figure import Figure
 from histoprog.report.findings import Findings
 from histoprog.report.forest import forest, strongest
@@ -52,6 +53,18 @@ def draw_figures(findings: Findings) -> Iterator[Placed]:
             measure = f"Odds ratio of {label}" if label else "Hazard ratio"
             drawn = forest(shown, findings.gallery, measure)
             yield Placed(f"forest_{shown[0].task}", (label,) if label else (), drawn)
+    yield from _region_figures(findings.regions.contrast)
+
+
+def _region_figures(contrast: Contrast) -> Iterator[Placed]:
+    for cohort, panels in groupby(contrast.shown, lambda panel: panel.cohort):
+        yield Placed(
+            "nuclear_features", (cohort,), region_figures.features_by_outcome(list(panels))
+        )
+    if contrast.umap_x:
+        yield Placed("hot_and_cold", (), region_figures.hot_and_cold(contrast))
+    if contrast.phenotypes:
+        yield Placed("relevant_phenotypes", (), region_figures.phenotypes(contrast.phenotypes))
 
 
 def _title(cohort: str, arm: str) -> str:

@@ -13,6 +13,8 @@ from histoprog.artefacts.files import Document
 from histoprog.artefacts.jobs import ReportJob
 from histoprog.artefacts.tally import Census, ClusterSize, Tally
 from histoprog.atlas.gallery import most_typical
+from histoprog.models.arms import primary_arm
+from histoprog.report.region_findings import RegionFindings
 
 Part = TypeVar("Part", bound=Document)
 
@@ -29,6 +31,7 @@ class Findings:
     maps: dict[str, Path]
     evaluation: Evaluation
     effects: list[Effect]
+    regions: RegionFindings
 
     @classmethod
     def read(cls, job: ReportJob, parts: Path) -> Self:
@@ -47,14 +50,14 @@ class Findings:
             clusters=census.clusters if census else [],
             umap=part("umap.json", Umap),
             gallery=most_typical(crops, {s.key: s.patient_id for s in job.specimens}),
-            maps={path.stem: path for path in parts.glob("*/maps/*.jpg")},
+            maps={path.stem: path for path in parts.glob("*/cluster_maps/*.jpg")},
             evaluation=part("evaluation.json", Evaluation) or Evaluation(),
             effects=effects.rows if effects else [],
+            regions=RegionFindings.read(job.specimens, parts),
         )
 
-    @property
-    def primary(self) -> str:
-        return self.job.arms[0]
+    def primary(self, task: Task) -> str:
+        return primary_arm(self.job.arms, task) or ""
 
     @cached_property
     def cohorts(self) -> list[str]:
@@ -63,7 +66,8 @@ class Findings:
 
     @cached_property
     def usable(self) -> list[Specimen]:
-        return [s for s in self.job.specimens if self.tally.statuses[s.key].usable]
+        unusable = set(self.tally.unusable)
+        return [specimen for specimen in self.job.specimens if specimen.key not in unusable]
 
     def metric(
         self, cohort: str, task: Task, arm: str, name: str, split: str = "held_out"

@@ -11,6 +11,7 @@ Table = list[tuple[str, list[int]]]
 def cohort_flow(findings: Findings) -> Table:
     """One row for each step, with a count for each cohort."""
     outcomes, statuses = findings.job.outcomes, findings.tally.statuses
+    unusable = set(findings.tally.unusable)
 
     def slides(test: Callable[[Specimen], bool]) -> list[int]:
         chosen = [s.cohort for s in findings.job.specimens if test(s)]
@@ -21,12 +22,15 @@ def cohort_flow(findings: Findings) -> Table:
         return [list(chosen.values()).count(cohort) for cohort in findings.cohorts]
 
     def usable(specimen: Specimen) -> bool:
-        return statuses[specimen.key].usable
+        return specimen.key not in unusable
 
-    tiles = [
-        sum(statuses[s.key].tiles for s in findings.usable if s.cohort == cohort)
-        for cohort in findings.cohorts
-    ]
+    def tiles(counts: dict[str, int]) -> list[int]:
+        return [
+            sum(counts.get(s.key, 0) for s in findings.usable if s.cohort == cohort)
+            for cohort in findings.cohorts
+        ]
+
+    nuclei = findings.tally.nuclei_tiles
     rows = [
         ("Patients given", patients(lambda _: True)),
         ("Slides given", slides(lambda _: True)),
@@ -34,7 +38,11 @@ def cohort_flow(findings: Findings) -> Table:
         ("– excluded", slides(lambda s: statuses[s.key].status == "excluded")),
         ("– without a tile", slides(lambda s: statuses[s.key].status == "ok" and not usable(s))),
         ("Slides used", slides(usable)),
-        ("Tiles used", tiles),
+        (
+            "Tiles to embed" if nuclei else "Tiles",
+            tiles({key: status.tiles for key, status in statuses.items()}),
+        ),
+        *([("Tiles of 128 µm with nuclei", tiles(nuclei))] if nuclei else []),
         ("Patients with a used slide", patients(usable)),
     ]
     if outcomes.survival:
@@ -63,9 +71,10 @@ def dropped_tiles(findings: Findings) -> dict[str, int]:
 
 def most_damaged(findings: Findings) -> list[Specimen]:
     """The slides that have an overlay: those left out first, then by their share of lost tissue."""
+    unusable = set(findings.tally.unusable)
 
     def damage(specimen: Specimen) -> tuple[bool, float]:
         status = findings.tally.statuses[specimen.key]
-        return status.usable, -sum(status.lost_shares.values())
+        return specimen.key not in unusable, -sum(status.lost_shares.values())
 
     return sorted((s for s in findings.job.specimens if s.key in findings.overlays), key=damage)

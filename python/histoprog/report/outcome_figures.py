@@ -36,7 +36,9 @@ def kaplan_meier(curves: list[KaplanMeier], title: str) -> Figure:
 
 
 def _draw_curve(axes: Axes, curve: KaplanMeier, colour: str) -> None:
-    label = f"{curve.risk_group.capitalize()} risk: {curve.at_risk[0]}, {sum(curve.events)} events"
+    label = (
+        f"{curve.risk_group.capitalize()} risk: n = {curve.at_risk[0]}, {sum(curve.events)} events"
+    )
     axes.step([0, *curve.time], [1, *curve.survival], where="post", color=colour, label=label)
     axes.fill_between(
         curve.time, curve.ci_low, curve.ci_high, step="post", color=colour, alpha=0.13, lw=0
@@ -61,7 +63,7 @@ def roc(curves: list[Roc], title: str) -> Figure:
 
 
 def permutation_null(null: list[float], observed: float, name: str, title: str) -> Figure:
-    drawing = Drawing((4.4, 2.1))
+    drawing = Drawing((4.8, 2.1))
     axes = drawing.subplots()
     edges = np.linspace(0, 1, 101).tolist()
     axes.hist(null, edges, color=GREY, label=f"{len(null)} shuffles")
@@ -69,7 +71,7 @@ def permutation_null(null: list[float], observed: float, name: str, title: str) 
     axes.set(xlabel=f"Held-out {name}", ylabel="Shuffles", title=title)
     axes.set_xlim(min(0.2, observed, *null), 1.01)
     axes.yaxis.set_major_locator(MaxNLocator(4, integer=True))
-    axes.legend(loc="best")
+    drawing.legend(loc="outside right upper")
     shuffled = [{"outcomes": "shuffled", "value": value} for value in null]
     return Figure(drawing, [{"outcomes": "observed", "value": observed}, *shuffled])
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import product
 from typing import Literal
 
 from histoprog.artefacts.cohort import DEVELOPMENT, Task
@@ -9,8 +10,6 @@ from histoprog.artefacts.evaluation import HEADLINE_METRIC, SIGNIFICANT, Metric
 from histoprog.models.arms import ARMS
 from histoprog.report.findings import Findings
 from histoprog.report.wording import METRIC_NAMES, count, interval, p_value
-
-_PREDICTS: dict[Task, str] = {"survival": "predict survival", "subtype": "tell subtypes apart"}
 
 
 @dataclass(frozen=True)
@@ -30,9 +29,10 @@ def verdicts(findings: Findings) -> Iterator[Verdict]:
         cause = f"The run stopped at --until {until}." if until else "No outcomes were given."
         yield Verdict("untested", "No model was fitted.", f"{cause} {_progress(findings)}")
         return
-    for task in tasks:
+    yield from _doubts_about_regions(findings)
+    for task in filter(findings.primary, tasks):
         name = HEADLINE_METRIC[task]
-        found = [findings.metric(c, task, findings.primary, name) for c in findings.cohorts]
+        found = [findings.metric(c, task, findings.primary(task), name) for c in findings.cohorts]
         if not any(found):
             yield _untested(findings, task)
         yield from (_judge(findings, metric) for metric in found if metric)
@@ -45,7 +45,9 @@ def _progress(findings: Findings) -> str:
 
 
 def _untested(findings: Findings, task: Task) -> Verdict:
-    fitted = findings.metric(DEVELOPMENT, task, findings.primary, HEADLINE_METRIC[task], "train")
+    fitted = findings.metric(
+        DEVELOPMENT, task, findings.primary(task), HEADLINE_METRIC[task], "train"
+    )
     cause = (
         "A model was fitted, but no held-out patient has an outcome to judge it by."
         if fitted
@@ -63,14 +65,44 @@ def _judge(findings: Findings, metric: Metric) -> Verdict:
     headline = (
         f"There is a {task} signal {where}." if signal else f"There is no {task} signal {where}."
     )
-    did = "did" if signal else "did not"
     test = f"; permutation p = {p_value(p)}" if p else ""
     evidence = (
-        f"{ARMS[metric.arm].summary.capitalize()} {did} {_PREDICTS[task]} detectably better than "
-        f"chance: {METRIC_NAMES[name]} {metric.value:.2f}, where chance is 0.50 "
-        f"(95% CI {interval(metric.ci_low, metric.ci_high)}{test}; "
+        f"From {ARMS[metric.arm].summary}, the {METRIC_NAMES[name]} is {metric.value:.2f}, "
+        f"where chance is 0.50 (95% CI {interval(metric.ci_low, metric.ci_high)}{test}; "
         f"{count(metric.n, 'patient' if task == 'survival' else 'slide')})."
     )
+    if signal and internal and not p:
+        evidence += (
+            " This rests on the interval, which is conditional on the fitted models, "
+            "and in cross-validation claims a signal too readily."
+        )
     if not signal:
         evidence += " An effect too weak for a study of this size is not ruled out."
     return Verdict("signal" if signal else "none", headline, evidence)
+
+
+def _doubts_about_regions(findings: Findings) -> Iterator[Verdict]:
+    fits = findings.regions.fits
+    if noisy := [fit.fold for fit in fits if fit.labeller and not fit.labeller.beats_chance]:
+        yield Verdict(
+            "none",
+            "DOVER's weak labeller is no better than chance.",
+            f"The interval of its AUC reaches 0.5 (folds: {', '.join(noisy)}), so its labels are "
+            "noise there, and so are the maps learned from them.",
+        )
+    if flat := [fit.fold for fit in fits if any(n.constant for n in fit.networks.values())]:
+        yield Verdict(
+            "none",
+            "A region network draws a constant map.",
+            f"It scores all tissue alike (folds: {', '.join(flat)}), so its hot and cold tiles "
+            "are arbitrary.",
+        )
+    losses = []
+    for cohort, arm in product(findings.cohorts, findings.job.arms):
+        rival = ARMS[arm].all_tiles or ""
+        ours, theirs = (findings.metric(cohort, "survival", a, "c_index") for a in (arm, rival))
+        if ours and theirs and ours.value < theirs.value:
+            losses.append(f"{arm} {ours.value:.2f} against {rival} {theirs.value:.2f} ({cohort})")
+    if losses:
+        evidence = f"The held-out C-index is {'; '.join(losses)}."
+        yield Verdict("none", "DOVER's choice of tiles loses to using all tiles.", evidence)

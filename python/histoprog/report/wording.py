@@ -9,8 +9,8 @@ def interval(low: float | None, high: float | None, digits: int = 2) -> str:
     return "not estimable" if low is None else f"{low:.{digits}f} to {high:.{digits}f}"
 
 
-def with_interval(metric: Metric | None) -> str:
-    return f"{metric.value:.2f} ({interval(metric.ci_low, metric.ci_high)})" if metric else "–"
+def with_interval(metric: Metric | None, lacking: str = "–") -> str:
+    return f"{metric.value:.2f} ({interval(metric.ci_low, metric.ci_high)})" if metric else lacking
 
 
 def with_sd(metric: Metric | None) -> str:
@@ -28,3 +28,7 @@ def p_value(p: Metric | float | None) -> str:
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}" + ("" if number == 1 else "s")
+
+
+def percent(share: float) -> str:
+    return f"{share:.0%}"

@@ -1,0 +1,23 @@
+// Measure the nuclei of a batch of slides, and cut the tiles that regions are learned from.
+process NUCLEI {
+    tag "${batch}"
+
+    input:
+    tuple val(batch), stdin, path(slides, stageAs: 'slides/?/*'), path('masks')
+
+    output:
+    tuple val(batch), path('nuclei'), emit: features
+    path 'patches', emit: patches
+    path 'counts.json', emit: counts
+
+    script:
+    """
+    histoprog nuclei - --slides slides --masks masks
+    """
+
+    stub:
+    """
+    mkdir nuclei patches
+    touch counts.json
+    """
+}

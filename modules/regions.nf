@@ -1,0 +1,21 @@
+// Train one fold's weak labeller and region networks. Its job holds no held-out outcome.
+process REGIONS {
+    tag "${fold}"
+
+    input:
+    tuple val(fold), stdin
+    path patches, stageAs: 'patches/?'
+
+    output:
+    tuple val(fold), path('regions')
+
+    script:
+    """
+    histoprog regions - --patches patches
+    """
+
+    stub:
+    """
+    mkdir regions
+    """
+}

@@ -1,0 +1,133 @@
+"""What a fold learned of regions, what it learned from, and what it says of each tile."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, Self
+
+import numpy as np
+
+from histoprog.artefacts.arrays import Floats, Pixels
+from histoprog.artefacts.embeddings import Origin
+from histoprog.artefacts.files import Document, Record, create_hdf5, open_hdf5
+from histoprog.artefacts.regions import Labeller, RegionHeader
+
+Network = Literal["adversarial", "plain"]
+Grid = Literal["nuclei", "embeddings"]
+RELEVANT = 0.5
+"""A tile that scores more is relevant."""
+
+
+class RegionFit(Document):
+    """`regions.json`. Each network lies beside it, under its name."""
+
+    fold: str
+    taught_by: Literal["cores", "sampled regions"]
+    labeller: Labeller | None = None
+    networks: dict[Network, RegionHeader] = {}
+    digests: dict[Network, str] = {}
+    unfitted: str | None = None
+
+
+def read_region_fits(folder: Path) -> dict[str, tuple[RegionFit, Path]]:
+    """Return each subfolder's fit and the subfolder itself, by fold."""
+    fits = [(RegionFit.read(path), path.parent) for path in folder.glob("*/regions.json")]
+    return {fit.fold: (fit, path) for fit, path in sorted(fits, key=lambda pair: pair[0].fold)}
+
+
+class _PatchesHeader(Document):
+    origin: Origin
+
+
+@dataclass(frozen=True)
+class Patches:
+    """One specimen's tiles to learn regions from: their nuclear features and their pixels."""
+
+    origin: Origin
+    features: Floats
+    pixels: Pixels
+
+    def write(self, path: Path) -> None:
+        with create_hdf5(path, _PatchesHeader(origin=self.origin)) as file:
+            file["features"], file["pixels"] = self.features, self.pixels
+
+    @classmethod
+    def read(cls, path: Path, most: int) -> Self:
+        """The tiles are stored in random order, so the first few are a fair sample."""
+        with open_hdf5(path) as file:
+            origin = _PatchesHeader.from_hdf5(file).origin
+            return cls(origin, file["features"][:most], file["pixels"][:most])
+
+
+def write_tile_scores(path: Path, scores: Mapping[tuple[str, Grid], Floats]) -> None:
+    """By the network's digest and the grid. An unfamiliar tile has NaN."""
+    with create_hdf5(path, Document()) as file:
+        for (network, grid), values in scores.items():
+            file[f"{network}/{grid}"] = values
+
+
+def read_tile_scores(path: Path, network: str, grid: Grid) -> Floats | None:
+    with open_hdf5(path) as file:
+        name = f"{network}/{grid}"
+        return np.asarray(file[name]) if name in file else None
+
+
+class MapHeader(Document):
+    fold: str
+    network: str
+    slide_mpp: float
+    slide_width: int
+    slide_height: int
+    cell_px: int
+    """The level-0 side of one value of the raster."""
+
+
+class MappedSlide(Record):
+    key: str
+    fold: str
+    tiles: int
+    unfamiliar_tiles: int
+    relevant_tiles: int
+
+
+class MappedSlides(Document):
+    rows: list[MappedSlide]
+
+
+class FeatureTest(Record):
+    """One nuclear feature between patients with an early event and those followed longer."""
+
+    cohort: str
+    tiles: str
+    feature: str
+    median_early_event: float
+    median_survived: float
+    n_early_event: int
+    n_survived: int
+    p: float
+    fdr_q: float
+
+
+class FeatureValues(Record):
+    cohort: str
+    tiles: str
+    feature: str
+    early_event: list[float]
+    survived: list[float]
+    fdr_q: float
+
+
+class PhenotypeShare(Record):
+    cluster: int
+    tiles: int
+    relevant_tiles: int
+
+
+class Contrast(Document):
+    """How the relevant regions of held-out patients differ from the rest."""
+
+    shown: list[FeatureValues] = []
+    umap_x: list[float] = []
+    umap_y: list[float] = []
+    umap_hot: list[bool] = []
+    phenotypes: list[PhenotypeShare] = []

@@ -1,0 +1,130 @@
+"""Apply region networks to a slide, block by block and without seams."""
+
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass
+from itertools import product
+from typing import Generic, TypeVar
+
+import cv2
+import numpy as np
+
+from histoprog.artefacts.arrays import Flags, Floats, Integers, Pixels
+from histoprog.artefacts.mask import Ground, Mask
+from histoprog.dover.descriptors import describe_cells
+from histoprog.dover.model import RegionModel
+from histoprog.dover.network import MPP, STRIDE
+from histoprog.slides.reader import Slide, UnreadableRegionError
+
+BLOCK_CELLS = 96
+_SMALLEST_BLOCK_CELLS = 8
+Name = TypeVar("Name", bound=Hashable)
+
+
+@dataclass(frozen=True)
+class Squares:
+    """Any tiles at all: they may overlap, and need not lie on the raster's cells."""
+
+    coords: Integers
+    side: int
+
+
+@dataclass(frozen=True)
+class SlideMap(Generic[Name]):
+    cell_px: int
+    relevance: Floats
+    """From the one network that was drawn. NaN off clean tissue."""
+    scores: dict[tuple[str, Name], Floats]
+    """Each tile's mean over its tissue, by network and grid. NaN for an unfamiliar tile."""
+
+
+def map_slide(
+    slide: Slide,
+    mask: Mask,
+    models: dict[str, RegionModel],
+    drawn: str | None,
+    grids: dict[Name, Squares],
+    block_cells: int = BLOCK_CELLS,
+) -> SlideMap[Name]:
+    """Read the slide once for all networks."""
+    cell = max(1, round(STRIDE * MPP / slide.mpp))
+    tissue = _tissue_cells(mask, cell)
+    halo = max(model.halo for model in models.values()) // STRIDE
+    bounds = {name: _cell_bounds(squares, cell) for name, squares in grids.items()}
+    relevance = np.full(tissue.shape, np.nan, np.float32)
+    sums: dict[Name, Floats] = {}
+    for top, left, pixels in _blocks(slide, tissue, cell, halo, block_cells):
+        maps = {network: model.relevance(pixels) for network, model in models.items()}
+        cells = np.dstack([*maps.values(), describe_cells(pixels)])[halo:-halo, halo:-halo]
+        here = np.s_[top : top + cells.shape[0], left : left + cells.shape[1]]
+        if drawn:
+            relevance[here] = np.where(tissue[here], maps[drawn][halo:-halo, halo:-halo], np.nan)
+        counted = np.dstack([cells * tissue[here][..., None], tissue[here]])
+        table = np.pad(counted, ((1, 0), (1, 0), (0, 0))).cumsum(0, np.float64).cumsum(1)
+        for name, corners in bounds.items():
+            total = sums.setdefault(name, np.zeros((len(corners), table.shape[2])))
+            _add_block(total, table, corners - np.array([left, top] * 2))
+    scores = {
+        (network, name): values
+        for name, total in sums.items()
+        for network, values in _tile_scores(models, total, grids[name].side * slide.mpp)
+    }
+    unscored = {
+        (network, name): np.full(len(bounds[name]), np.nan) for network in models for name in grids
+    }
+    return SlideMap(cell, relevance, unscored | scores)
+
+
+def _tissue_cells(mask: Mask, cell: int) -> Flags:
+    width, height = mask.header.slide_width, mask.header.slide_height
+    size = (-(-width // cell), -(-height // cell))
+    labels = cv2.resize(mask.labels, size, interpolation=cv2.INTER_NEAREST_EXACT)
+    return np.asarray(labels == Ground.TISSUE)
+
+
+def _cell_bounds(squares: Squares, cell: int) -> Integers:
+    """Left, top, right and bottom of each tile, in cells."""
+    start = np.rint(squares.coords / cell).astype(int)
+    end = np.rint((squares.coords + squares.side) / cell).astype(int)
+    return np.hstack([start, np.maximum(end, start + 1)])
+
+
+def _blocks(
+    slide: Slide, tissue: Flags, cell: int, halo: int, size: int
+) -> Iterator[tuple[int, int, Pixels]]:
+    """Yield the top and left cell of each block that holds tissue, and its pixels with a halo."""
+
+    def read(top: int, left: int, side: int) -> Iterator[tuple[int, int, Pixels]]:
+        block = tissue[top : top + side, left : left + side]
+        if not block.any():
+            return
+        height, width = (length + 2 * halo for length in block.shape)
+        box = ((left - halo) * cell, (top - halo) * cell, width * cell, height * cell)
+        try:
+            yield top, left, slide.read(box, (width * STRIDE, height * STRIDE))
+        except UnreadableRegionError:
+            if side > _SMALLEST_BLOCK_CELLS and side % 2 == 0:
+                for down, across in product((0, side // 2), repeat=2):
+                    yield from read(top + down, left + across, side // 2)
+
+    for top, left in product(*(range(0, length, size) for length in tissue.shape)):
+        yield from read(top, left, size)
+
+
+def _add_block(total: Floats, table: Floats, corners: Integers) -> None:
+    """Add each tile's part of a block, from the block's summed-area table."""
+    left, top, right, bottom = np.clip(corners, 0, np.tile(np.array(table.shape[1::-1]) - 1, 2)).T
+    inside = np.flatnonzero((left < right) & (top < bottom))
+    left, top, right, bottom = left[inside], top[inside], right[inside], bottom[inside]
+    total[inside] += (
+        table[bottom, right] - table[top, right] - table[bottom, left] + table[top, left]
+    )
+
+
+def _tile_scores(
+    models: dict[str, RegionModel], sums: Floats, tile_um: float
+) -> Iterator[tuple[str, Floats]]:
+    """The columns are each network's relevance, the descriptors, and last the cells counted."""
+    means = sums[:, :-1] / np.maximum(sums[:, -1:], 1)
+    for column, (network, model) in enumerate(models.items()):
+        eligible = (sums[:, -1] > 0.5) & model.familiar(means[:, len(models) :], tile_um)
+        yield network, np.where(eligible, means[:, column], np.nan).astype(np.float32)

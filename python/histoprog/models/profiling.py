@@ -1,0 +1,109 @@
+"""Reduce a specimen's tiles to the profiles that the arms need."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from histoprog.artefacts.arrays import Floats
+from histoprog.artefacts.atlas import Atlas
+from histoprog.artefacts.cohort import FINAL
+from histoprog.artefacts.embeddings import BLOCK_ROWS, Embeddings
+from histoprog.artefacts.profiles import Profile, pool
+from histoprog.artefacts.relevance import RELEVANT, RegionFit, read_tile_scores
+from histoprog.artefacts.settings import ProfileSettings
+from histoprog.atlas.assignment import assign
+from histoprog.models.arms import Arm
+from histoprog.seeding import generator
+
+
+@dataclass(frozen=True)
+class Viewpoint:
+    """An arm, with the atlas and the network that one fold gives it."""
+
+    arm: Arm
+    atlas: Atlas | None = None
+    network: str | None = None
+
+    @property
+    def name(self) -> str:
+        return self.arm.view(self.atlas.digest if self.atlas else None, self.network)
+
+
+def viewpoint(arm: Arm, atlas: Atlas | None, regions: RegionFit | None) -> Viewpoint | None:
+    """Return None where the fold could not learn what the arm needs."""
+    network = regions.digests.get(arm.network) if regions and arm.network else None
+    if (arm.needs_atlas and not atlas) or (arm.network and not network):
+        return None
+    return Viewpoint(arm, atlas if arm.needs_atlas else None, network)
+
+
+def viewpoints(
+    arms: list[Arm], atlases: dict[str, Atlas], regions: dict[str, RegionFit]
+) -> list[Viewpoint]:
+    """Those of every fold. The report also sees each fold's regions through the final atlas."""
+    found = (
+        viewpoint(arm, atlases.get(atlas), regions.get(fold))
+        for arm in arms
+        for fold in sorted({FINAL, *atlases, *regions})
+        for atlas in (fold, FINAL)
+    )
+    return list({each.name: each for each in found if each}.values())
+
+
+def profile_specimen(
+    key: str, tiles: Embeddings, views: list[Viewpoint], scores: Path, settings: ProfileSettings
+) -> dict[str, Profile]:
+    """Read the tiles once for all views, and leave out the views in which none is eligible."""
+    rankings = {view.name: _ranking(view, key, tiles.tiles, scores, settings) for view in views}
+    profiles: dict[str, Profile] = {}
+    for number, block in enumerate(tiles.blocks()):
+        for view, rows in _rows(views, block):
+            ranking = rankings[view.name]
+            own = None if ranking is None else ranking[number * BLOCK_ROWS :][: len(block)]
+            part = _summarise(tiles, rows, own, settings.select_tiles)
+            profiles[view.name] = pool([profiles[view.name], part]) if number else part
+    return {name: profile for name, profile in profiles.items() if profile.tiles}
+
+
+def _ranking(
+    view: Viewpoint, key: str, tiles: int, scores: Path, settings: ProfileSettings
+) -> Floats | None:
+    if view.arm.tiles == "random":
+        # All stay below the threshold, so that only the first few are ever taken.
+        return generator(settings.seed, "random tiles", key).uniform(0, RELEVANT, tiles)
+    if view.network is None:
+        return None
+    relevance = read_tile_scores(scores, view.network, view.arm.grid)
+    if relevance is None:
+        return np.full(tiles, np.nan)
+    return relevance if view.arm.tiles == "hot" else 1 - relevance
+
+
+def _rows(views: list[Viewpoint], block: Floats) -> Iterator[tuple[Viewpoint, Floats]]:
+    """A tile's row is its features, or a 1 in its cluster's column."""
+    members: dict[str, Floats] = {}
+    for view in views:
+        if view.atlas and view.atlas.digest not in members:
+            one_each = np.eye(len(view.atlas.centroids), dtype=np.float32)
+            members[view.atlas.digest] = one_each[assign(view.atlas, block)]
+        yield view, members[view.atlas.digest] if view.atlas else block
+
+
+def _summarise(tiles: Embeddings, rows: Floats, ranking: Floats | None, most: int) -> Profile:
+    origin = tiles.header.origin
+    if ranking is None:
+        total = rows.sum(axis=0, dtype=np.float64)
+        return Profile(origin, len(rows), len(rows), total, np.empty(0), rows[:0])
+    passed = ranking > RELEVANT
+    padded = np.concatenate([ranking, np.full(most, np.nan)])
+    best = np.argsort(-padded, kind="stable")[:most]
+    return Profile(
+        origin,
+        tiles=int(np.sum(~np.isnan(ranking))),
+        passed=int(passed.sum()),
+        total=rows[passed].sum(axis=0, dtype=np.float64),
+        best_scores=padded[best],
+        best_rows=rows.take(best, axis=0, mode="clip"),
+    )

@@ -1,0 +1,39 @@
+"""Measure the nuclei of a whole slide, tile by tile, once for every fold and arm."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from histoprog.artefacts.arrays import Integers
+from histoprog.artefacts.embeddings import Block, Embeddings, EmbeddingsHeader, Origin
+from histoprog.artefacts.mask import Mask
+from histoprog.artefacts.settings import TileSettings
+from histoprog.nuclei.features import FEATURE_MPP, FEATURES, describe_tile
+from histoprog.slides.grid import lay_grid
+from histoprog.slides.reader import Slide, UnreadableRegionError
+
+TILING = TileSettings(tile_mpp=FEATURE_MPP, tile_px=256)
+_TILES_AT_ONCE = 256
+
+
+def survey_nuclei(slide: Slide, mask: Mask, out: Path) -> Embeddings:
+    """Write the features of the clean tiles that have enough nuclei, as embeddings are written."""
+    grid = lay_grid(mask, TILING.tile_um, TILING.min_tile_tissue)
+    origin = Origin(width=len(FEATURES), encoder="nuclei", tiling=TILING, qc=mask.header.settings)
+    header = EmbeddingsHeader(origin=origin, slide_mpp=slide.mpp, side=grid.side)
+    return Embeddings.write(out, header, _measure(slide, grid.coords, grid.side))
+
+
+def _measure(slide: Slide, coords: Integers, side: int) -> Iterator[Block]:
+    for start in range(0, len(coords), _TILES_AT_ONCE):
+        found = {}
+        for x, y in coords[start : start + _TILES_AT_ONCE].tolist():
+            try:
+                tile = slide.read((x, y, side, side), (TILING.tile_px,) * 2)
+            except UnreadableRegionError:
+                continue
+            if (features := describe_tile(tile, FEATURE_MPP)) is not None:
+                found[x, y] = features
+        if found:
+            yield np.array(list(found.values())), np.array(list(found))

@@ -1,0 +1,159 @@
+import pytest
+
+from histoprog.cohort.sheet import CLINICAL_ANCHORS, SHEET_ANCHORS, read_sheet
+from histoprog.cohort.table import TableError, read_table
+
+HEADER = "slide,patient_id,time,event,label\n"
+CLEAN = HEADER + "a.svs,P1,12.5,1,X\nb.svs,P2,3,0,Y\n"
+
+
+@pytest.fixture
+def read(tmp_path):
+    def table(name, text, anchors):
+        (tmp_path / name).write_bytes(text if isinstance(text, bytes) else text.encode())
+        return read_table(tmp_path / name, name, anchors)
+
+    def read(text, clinical=None, event_value=None):
+        joined = table("clinical.csv", clinical, CLINICAL_ANCHORS) if clinical else None
+        return read_sheet(table("sheet.csv", text, SHEET_ANCHORS), joined, event_value)
+
+    return read
+
+
+def survival(sheet):
+    assert not sheet.problems
+    return {patient: (f.time, f.event) for patient, f in sheet.outcomes.survival.items()}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        CLEAN,
+        "\ufeff" + CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace(",", "\t"),
+        CLEAN.replace(",", ";").replace("12.5", "12,5"),
+        CLEAN.replace(",", " , "),
+        CLEAN.replace(HEADER, "Slide,Patient ID,TIME,Event,Label\n"),
+        "Our cohort,,,,\n\n" + CLEAN + ",,,,\n\n",
+        CLEAN.replace(",1,", ",Dead,").replace(",0,", ",alive,"),
+        CLEAN.replace(",1,", ",1.0,").replace(",0,", ",FALSE,"),
+    ],
+)
+def test_a_table_as_people_save_it_reads_as_the_clean_one(read, text):
+    sheet = read(text)
+    assert survival(sheet) == {"P1": (12.5, True), "P2": (3, False)}
+    assert sheet.outcomes.subtype == {"a": "X", "b": "Y"}
+
+
+@pytest.mark.parametrize("time", ["1500,25", "1,500.25", "1.500,25", "1 500,25", "1'500.25"])
+def test_thousands_are_read_where_they_cannot_be_decimals(read, time):
+    assert survival(read(f'{HEADER}a.svs,P,"{time}",1,X')) == {"P": (1500.25, True)}
+
+
+def test_ids_that_look_like_numbers_stay_distinct(read):
+    ids = ["007", "7", "1e3", "NA"]
+    sheet = read("slide_id,patient_id,slide\n" + "".join(f"{i},{i},{i}.svs\n" for i in ids))
+    assert {(row.slide_id, row.patient_id) for row in sheet.rows} == {(i, i) for i in ids}
+
+
+def test_two_files_with_one_stem_are_both_named(read):
+    (problem,) = read("slide\nx/a.svs\ny/a.svs\n").problems
+    assert "x/a.svs" in problem
+    assert "y/a.svs" in problem
+
+
+def test_a_patient_with_three_slides_has_one_outcome_and_may_have_two_labels(read):
+    sheet = read(HEADER + "a.svs,P,5,1,X\nb.svs,P,5.0,1,Y\nc.svs,P,,,\n")
+    assert survival(sheet) == {"P": (5, True)}
+    assert sheet.outcomes.subtype == {"a": "X", "b": "Y"}
+
+
+@pytest.mark.parametrize(
+    ("rows", "words"),
+    [
+        ("a.svs,P,5,1,X\nb.svs,P,6,1,X", ["row 3", '"time"', "row 2"]),
+        ("a.svs,P,5,1,X\nb.svs,P,5,0,X", ["row 3", '"event"', "row 2"]),
+        ("a.svs,P,5,1,X\nb.svs,Q,6,2,X", ["row 3", '"event"', "--event_value 2"]),
+        ("a.svs,P,-1,1,X", ["row 2", '"time"', "negative"]),
+        ("a.svs,P,>60,1,X", ["row 2", '"time"', ">60"]),
+        ("a.svs,P,inf,1,X", ["row 2", '"time"', "no number"]),
+        ('a.svs,P,"1,234",1,X', ["row 2", '"time"', "thousands"]),
+        ("a.svs,,5,1,X", ["row 2", '"patient_id"']),
+        (",P,5,1,X", ["row 2", '"slide"']),
+        ("a.svs,P,5,5,1,X", ["row 2", "6 cells"]),
+        ("a.svs,P,5,1,Big\nb.svs,Q,6,1,big", ["row 3", '"label"', "row 2"]),
+    ],
+)
+def test_a_mistake_is_named_by_row_and_column(read, rows, words):
+    (problem,) = read(HEADER + rows).problems
+    assert all(word in problem for word in words), problem
+
+
+@pytest.mark.parametrize(
+    ("text", "word"),
+    [
+        ("slide,time,event\na.svs,1,1", '"patient_id"'),
+        ("slide,patient_id,time\na.svs,P,1", 'no "event"'),
+        ("slide,patient_id,cohort\na.svs,P,\nb.svs,P,x\nc.svs,P,y\nd.svs,Q,", '"cohort"'),
+        ("slide,cohort\na.svs,train", "development"),
+        ("slide,mpp\na.svs,40", "µm per pixel"),
+        ("slide,kind\na.svs,tma", '"kind"'),
+        ("slide,annotation\na.svs,a.xml", '"annotation"'),
+        ("features\na.csv", ".npy"),
+        ("slide,Slide\na.svs,b.svs", "2 columns"),
+        ("slide\n", "no rows"),
+        ("slide_id,slide,patient_id,label\na,a.svs,P,X\nb,./a.svs,Q,Y", "same file"),
+        ("slide;patient_id;time;event\na.svs;P;1.234;1", "thousands"),
+    ],
+)
+def test_a_sheet_that_cannot_be_followed_is_refused(read, text, word):
+    assert any(word in problem for problem in read(text).problems)
+
+
+def test_all_mistakes_are_listed_at_once(read):
+    assert len(read(HEADER + "a.svs,P,-1,3,X\nb.svs,Q,soon,1,X\n").problems) == 3
+
+
+@pytest.mark.parametrize(
+    ("text", "word"),
+    [("slide\né.svs".encode("cp1252"), "UTF-8"), ("a,b\n1,2", '"slide"'), ('slide\n"a\nb', "quot")],
+)
+def test_an_unreadable_table_names_the_cause(read, text, word):
+    with pytest.raises(TableError, match=word):
+        read(text)
+
+
+def test_events_coded_one_and_two_are_read_once_declared(read):
+    sheet = read(HEADER + "a.svs,P,5,1,X\nb.svs,Q,6,2,X", event_value="2")
+    assert survival(sheet) == {"P": (5, False), "Q": (6, True)}
+
+
+def test_a_declared_event_that_never_occurs_does_not_censor_everyone(read):
+    assert "--event_value 2" in read(CLEAN, event_value="2").problems[0]
+
+
+def test_a_time_of_zero_is_an_outcome_and_a_missing_one_is_not(read):
+    sheet = read(HEADER + "a.svs,P,0,1,NA\nb.svs,Q,NA,1,X\nc.svs,R,4,,X")
+    assert survival(sheet) == {"P": (0, True)}
+    assert set(sheet.outcomes.subtype) == {"b", "c"}
+
+
+def test_the_clinical_table_joins_by_patient_and_counts_those_who_do_not(read):
+    clinical = "patient_id,time,event,label\nP,5,1,X\nZ,nonsense,9,X\n"
+    sheet = read("slide,patient_id\na.svs,P\nb.svs,P\nc.svs,Q\n", clinical)
+    assert survival(sheet) == {"P": (5, True)}
+    assert sheet.outcomes.subtype == {"a": "X", "b": "X"}
+    assert [note.split(": ")[-1] for note in sheet.notes] == ["Q.", "Z."]
+
+
+@pytest.mark.parametrize(
+    ("clinical", "word"),
+    [
+        ("patient_id,time,event\nP1,99,1", '"time" of patient P1'),
+        ("patient_id,label\nP1,Z", '"label" of patient P1'),
+        ("patient_id,time,event\n1,12.5,1", "Write them alike"),
+        ("patient_id,os\nP1,4", 'no "time"'),
+    ],
+)
+def test_a_clinical_table_that_disagrees_is_refused(read, clinical, word):
+    assert any(word in problem for problem in read(CLEAN, clinical).problems)

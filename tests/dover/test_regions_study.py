@@ -1,0 +1,117 @@
+"""A small version of the benchmark, through the stage commands."""
+
+import json
+
+import h5py
+import numpy as np
+import pandas as pd
+import pytest
+from PIL import Image
+from sklearn.metrics import roc_auc_score
+
+from cohorts import write_sheet
+from histoprog.planning.batches import key_of
+from histoprog.simulate.regions import Region, simulate_regions, write_outcomes
+from stages import Run, read_csv
+
+ARMS = "nuclei-hot,nuclei-cold,nuclei-random"
+SLIDES = [f"E{number:03}-A" for number in range(1, 25)]
+
+
+@pytest.fixture(scope="module")
+def sheet(tmp_path_factory):
+    return simulate_regions(tmp_path_factory.mktemp("regions"), 60, len(SLIDES), size_mm=1.2)
+
+
+@pytest.fixture(scope="module")
+def run(sheet):
+    return Run(sheet.parent / "run", sheet, arms=ARMS, folds=0).measure().learn().describe()
+
+
+def raster(run, slide):
+    with h5py.File(run.folder / "maps" / f"{key_of(slide)}.h5") as file:
+        return file["relevance"][:]
+
+
+def planted(sheet, slide, shape):
+    with Image.open(sheet.parent / "truth" / f"{slide}.png") as truth:
+        return np.array(truth.resize(shape[::-1], Image.Resampling.NEAREST))
+
+
+def test_maps_find_the_planted_regions_and_are_empty_off_tissue(run, sheet):
+    maps = np.array([raster(run, slide) for slide in SLIDES])
+    truth = np.array([planted(sheet, slide, maps[0].shape) for slide in SLIDES])
+    drawn = ~np.isnan(maps)
+    assert np.mean(drawn == (truth > 0)) > 0.97
+    assert roc_auc_score(truth[drawn] == Region.INFORMATIVE, maps[drawn]) > 0.9
+
+
+def test_hot_tiles_carry_the_prognosis(run):
+    c_index = run.table("metrics").query("cohort == 'external' and metric == 'c_index'")
+    c_index = c_index.set_index("arm").value
+    assert c_index["nuclei-hot"] > 0.75
+    assert c_index["nuclei-hot"] > c_index.drop("nuclei-hot").max() + 0.1
+    assert run.summary.startswith("There is a survival signal")
+
+
+def test_arms_are_compared_with_the_first_under_holms_correction(run):
+    compared = run.table("comparisons").sort_values("p")
+    assert set(compared.reference) == {"nuclei-hot"}
+    assert (compared.difference < 0).all()
+    expected = np.maximum.accumulate(compared.p * [3, 2, 1]).clip(upper=1)
+    np.testing.assert_allclose(compared.p_holm, expected)
+
+
+def test_nuclei_differ_by_outcome_in_hot_tiles_and_not_in_cold(run):
+    tests = run.table("features")
+    smallest = tests.groupby("tiles").fdr_q.min()
+    assert smallest["hot"] < 0.05 < smallest["cold"]
+    assert set(tests.cohort) == {"external"}
+    assert (tests.n_early_event + tests.n_survived).max() <= len(SLIDES)
+
+
+def test_the_geojson_has_each_tile_with_the_mean_of_the_raster(run):
+    relevance = raster(run, SLIDES[0])
+    tiles = json.loads((run.folder / "maps" / f"{key_of(SLIDES[0])}.geojson").read_text())[
+        "features"
+    ]
+    slides = read_csv(run.folder / "slides.csv").set_index("slide_id")
+    assert len(tiles) == slides.nuclei_tiles[SLIDES[0]] > 30
+    for tile in (tile for tile in tiles if tile["properties"]["measurements"]):
+        (left, top), _, (right, bottom), *_ = np.array(tile["geometry"]["coordinates"][0]) // 16
+        mean = np.nanmean(relevance[top:bottom, left:right])
+        assert tile["properties"]["measurements"]["relevance"] == pytest.approx(mean, abs=1e-3)
+        assert (tile["properties"]["classification"]["name"] == "Relevant") == (mean > 0.5)
+
+
+def test_on_a_null_cohort_the_report_doubts_the_labeller_first(run, sheet):
+    outcomes = write_outcomes(sheet.parent, "null", effect=0)
+    null = Run(sheet.parent / "null", outcomes, arms=ARMS, folds=0, region_steps=60)
+    assert (
+        null.reuse(run).learn().describe().summary.startswith("DOVER's weak labeller is no better")
+    )
+    found = null.metric("nuclei-hot", "c_index", "external")
+    assert found.ci_low <= 0.5 <= found.ci_high
+
+
+def test_deleting_held_out_outcomes_changes_no_map_and_no_score(run, sheet):
+    rows = read_csv(sheet)
+    rows["fold"] = np.where(rows.patient_id.str[1:].astype(int) % 2, "odd", "even")
+    hidden = rows.copy()
+    hidden.loc[(rows.fold == "odd") | (rows.cohort == "external"), ["time", "event"]] = None
+
+    def study(name, table):
+        written = write_sheet(sheet.parent / f"{name}.csv", table)
+        return Run(sheet.parent / name, written, arms=ARMS, region_steps=20).reuse(run).learn()
+
+    before, after = study("known", rows), study("hidden", hidden)
+    scores = [
+        each.table("predictions").query("fold == 'odd'").reset_index(drop=True)
+        for each in (before, after)
+    ]
+    pd.testing.assert_frame_equal(*scores, check_exact=True)
+    assert scores[0].query("arm == 'nuclei-hot'").score.nunique() == 30
+    for slide in rows.query("fold == 'odd' and cohort == 'development'").slide_id:
+        np.testing.assert_array_equal(raster(before, slide), raster(after, slide))
+    assert not np.array_equal(raster(before, SLIDES[0]), raster(after, SLIDES[0]), equal_nan=True)
+    assert "There is no survival model for nuclei-cold, nuclei-hot" in after.describe().summary

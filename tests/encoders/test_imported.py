@@ -1,0 +1,99 @@
+import h5py
+import numpy as np
+import pytest
+import torch
+
+from cohorts import write_sheet
+from histoprog.artefacts.embeddings import Embeddings
+from histoprog.encoders.imported import import_features
+from stages import Run
+
+FEATURES = np.arange(12, dtype=np.float16).reshape(4, 3)
+COORDS = 256 * np.arange(8).reshape(4, 2)
+
+
+def hdf5(path, **datasets):
+    with h5py.File(path, "w") as file:
+        file.update(datasets)
+
+
+class Payload:
+    def __init__(self, path):
+        self.path = path
+
+    def __reduce__(self):
+        return self.path.touch, ()
+
+
+GOOD = {
+    "bare.npy": lambda path: np.save(path, FEATURES),
+    "bare.pt": lambda path: torch.save(torch.tensor(FEATURES).bfloat16(), path),
+    "bare.h5": lambda path: hdf5(path, features=FEATURES),
+    "placed.h5": lambda path: hdf5(path, features=FEATURES, coords=COORDS),
+    "placed.pt": lambda path: torch.save(
+        {"features": torch.tensor(FEATURES), "coords": torch.tensor(COORDS)}, path
+    ),
+}
+BAD = {
+    "nan.npy": (lambda path: np.save(path, FEATURES * np.nan), "NaN"),
+    "flat.npy": (lambda path: np.save(path, FEATURES.ravel()), "N × D"),
+    "text.npy": (lambda path: np.save(path, FEATURES.astype(str)), "N × D"),
+    "objects.npy": (lambda path: np.save(path, np.array([Payload(path.parent / "ran")])), "plain"),
+    "code.pt": (lambda path: torch.save(Payload(path.parent / "ran"), path), "plain"),
+    "other.pt": (lambda path: torch.save({"weights": torch.ones(2)}, path), "tensor"),
+    "other.h5": (lambda path: hdf5(path, tiles=FEATURES), "only tiles"),
+    "short.h5": (lambda path: hdf5(path, features=FEATURES, coords=COORDS[:2]), "coordinates"),
+}
+
+
+@pytest.mark.parametrize("name", GOOD)
+def test_each_format_gives_the_same_features(tmp_path, name):
+    GOOD[name](tmp_path / name)
+    assert import_features(tmp_path / name, 0.5, tmp_path / "out.h5").tiles == 4
+    with h5py.File(tmp_path / "out.h5") as file:
+        np.testing.assert_array_equal(file["features"], FEATURES)
+        assert ("coords" in file and np.array_equal(file["coords"], COORDS)) == ("placed" in name)
+
+
+@pytest.mark.parametrize(("mpp", "placed"), [(0.5, True), (None, False)])
+def test_coordinates_are_published_only_with_their_scale(tmp_path, mpp, placed):
+    GOOD["placed.h5"](tmp_path / "in.h5")
+    import_features(tmp_path / "in.h5", mpp, tmp_path / "out.h5")
+    assert Embeddings.read(tmp_path / "out.h5").placed == placed
+
+
+@pytest.mark.parametrize("name", BAD)
+def test_a_bad_file_gets_a_reason_and_runs_no_code(tmp_path, name):
+    write, word = BAD[name]
+    write(tmp_path / name)
+    status = import_features(tmp_path / name, None, tmp_path / "out.h5")
+    assert status.status == "unreadable"
+    assert word in status.reason
+    assert [path.name for path in tmp_path.iterdir()] == [name]
+
+
+@pytest.mark.parametrize("name", GOOD)
+@pytest.mark.parametrize("share", [0, 0.3, 0.95])
+def test_a_truncated_file_is_unreadable(tmp_path, name, share):
+    GOOD[name](path := tmp_path / name)
+    path.write_bytes(path.read_bytes()[: int(share * path.stat().st_size)])
+    assert import_features(path, None, tmp_path / "out.h5").status == "unreadable"
+
+
+def test_a_file_without_tiles_is_excluded(tmp_path):
+    hdf5(tmp_path / "empty.h5", features=np.empty(0))
+    assert import_features(tmp_path / "empty.h5", None, tmp_path / "out.h5").status == "excluded"
+
+
+@pytest.mark.parametrize("name", ["a.npy", "a.pt", "a.h5"])
+def test_a_failure_of_the_system_is_not_blamed_on_the_file(tmp_path, name):
+    with pytest.raises(FileNotFoundError):
+        import_features(tmp_path / name, None, tmp_path / "out.h5")
+
+
+def test_embeddings_of_two_widths_stop_the_study(tmp_path):
+    np.save(tmp_path / "a.npy", FEATURES)
+    np.save(tmp_path / "b.npy", FEATURES.T)
+    sheet = write_sheet(tmp_path / "sheet.csv", {"features": ["a.npy", "b.npy"]})
+    (problem,) = Run(tmp_path / "run", sheet).measure().json("tally.json")["problems"]
+    assert "differ in width" in problem

@@ -1,0 +1,240 @@
+"""Whole studies on ready-made embeddings, from the samplesheet to the report."""
+
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+from lifelines.utils import concordance_index
+from sklearn import metrics
+
+from cohorts import CENTRES, HARMFUL, OF_A, OF_B, PROTECTIVE, feature_cohort, write_sheet
+from histoprog.artefacts.atlas import Atlas
+from histoprog.artefacts.jobs import EvaluateJob
+from histoprog.artefacts.model import FrozenArm
+from histoprog.artefacts.predictions import Predictions
+from histoprog.artefacts.profiles import Profiles
+from histoprog.evaluation.study import evaluate
+from histoprog.models.scoring import score_arm
+from stages import Run, read_csv
+
+ARMS = ["clusters", "mean"]
+FOLDS = [str(number % 3) for number in range(110)]
+
+
+@pytest.fixture(scope="module")
+def home(tmp_path_factory):
+    return tmp_path_factory.mktemp("study")
+
+
+@pytest.fixture(scope="module")
+def rows(home):
+    rows = [
+        row | {"fold": f}
+        for row, f in zip(feature_cohort(home, 80, external=30), FOLDS, strict=True)
+    ]
+    rows[0] |= {"time": 0, "event": 1}
+    rows[1] |= {"time": None, "event": None, "label": None}
+    shared = {name: rows[2][name] for name in ("patient_id", "time", "event", "fold")}
+    return [*rows[:3], rows[3] | shared, rows[4] | shared, *rows[5:]]
+
+
+def study(home, name, rows, threads=1, **parameters):
+    sheet = write_sheet(home / f"{name}.csv", rows)
+    return Run(home / name, sheet, **parameters).measure(threads).learn(threads)
+
+
+@pytest.fixture(scope="module")
+def run(home, rows):
+    return study(home, "planted", rows).describe()
+
+
+@pytest.mark.parametrize("arm", ARMS)
+@pytest.mark.parametrize("cohort", ["development", "abroad"])
+def test_planted_signal_is_found(run, arm, cohort):
+    assert run.metric(arm, "c_index", cohort).value > 0.72
+    assert run.metric(arm, "auc", cohort).value > 0.82
+    assert run.metric(arm, "hazard_ratio", cohort).ci_low > 1
+    assert run.metric(arm, "logrank_p", cohort).value <= 0.05
+
+
+def test_the_report_leads_with_the_signal(run):
+    assert run.summary.startswith("There is a survival signal on held-out patients.")
+    assert run.metric("clusters", "c_index_p").value == 1 / 20
+
+
+def test_the_strongest_clusters_are_the_planted_patterns(run):
+    atlas, effects = (
+        Atlas.read(run.folder / "atlases/final.h5"),
+        read_csv(run.folder / "effects.csv"),
+    )
+    pattern = ((atlas.centroids + atlas.centre) @ CENTRES.T).argmax(axis=1)
+    for task, ends in {"survival": [PROTECTIVE, HARMFUL], "subtype": [OF_A, OF_B]}.items():
+        strongest = effects[effects.task == task].sort_values("ratio").iloc[[0, -1]]
+        assert pattern[strongest.cluster].tolist() == ends
+        assert (strongest.fdr_q < 0.01).all()
+        assert strongest.penalised_ratio.iloc[0] < 1 < strongest.penalised_ratio.iloc[1]
+
+
+def test_metrics_follow_from_the_published_predictions(run, rows):
+    truth = pd.DataFrame(rows).dropna()
+    scored = run.table("predictions").query("arm == 'clusters'")
+    outside = scored.query("task == 'survival' and cohort == 'abroad'").merge(
+        truth, on="patient_id"
+    )
+    expected = concordance_index(outside.time, -outside.score, outside.event)
+    assert run.metric("clusters", "c_index", "abroad").value == pytest.approx(expected)
+    slides = scored.query("cohort == 'development'").merge(truth[["slide_id", "label"]])
+    folds = [(fold.label == "B", fold.p_B) for _, fold in slides.groupby("fold")]
+    for name in ("auc", "accuracy", "precision", "recall", "f1"):
+        score = getattr(metrics, "roc_auc_score" if name == "auc" else f"{name}_score")
+        each = [score(actual, p if name == "auc" else p > 0.5) for actual, p in folds]
+        found = run.metric("clusters", name)
+        assert (found.value, found.sd) == pytest.approx((np.mean(each), np.std(each, ddof=1)))
+
+
+def test_the_permutation_test_refits_the_very_models_that_were_scored(run):
+    for refits in run.json("evaluation.json")["refits"]:
+        name = "c_index" if refits["task"] == "survival" else "auc"
+        assert refits["observed"][name] == pytest.approx(run.metric(refits["arm"], name).value)
+
+
+def test_size_alone_predicts_nothing_and_the_signal_survives_equal_sizes(run):
+    controls = run.table("controls").query("task == 'survival'").set_index("control").value
+    assert controls["tile_count_alone"] < 0.6
+    assert controls["equal_tile_counts"] > 0.7
+
+
+def test_a_patient_with_three_slides_has_one_fold_and_one_survival_row(run):
+    own = run.table("predictions").query("patient_id == 'P002' and arm == 'mean'")
+    assert own.task.tolist() == ["survival", "subtype", "subtype", "subtype"]
+    assert set(own.fold) == {"2"}
+
+
+def test_a_time_of_zero_is_evaluated_and_a_missing_outcome_is_only_scored(run):
+    scored = run.table("predictions").query("cohort == 'development' and task == 'survival'")
+    assert {"P000", "P001"} <= set(scored.patient_id)
+    assert (scored.patient_id.nunique(), run.metric("mean", "c_index").n) == (78, 77)
+    trained_on = run.json("jobs/fit.json")["outcomes"]["survival"]
+    assert trained_on["P000"] == {"time": 0, "event": True}
+    assert "P001" not in trained_on
+
+
+def test_held_out_outcomes_do_not_touch_their_own_predictions(run, home, rows):
+    def inverted(row):
+        hidden = row["time"] is not None and (row["fold"] == "0" or row["cohort"] == "abroad")
+        return row | {"time": 500 - row["time"], "event": 1, "label": "A"} if hidden else row
+
+    before, after = (
+        run.table("predictions"),
+        study(home, "leak", map(inverted, rows)).table("predictions"),
+    )
+    pd.testing.assert_frame_equal(
+        before[before.fold == "0"], after[after.fold == "0"], check_exact=True
+    )
+    assert not np.allclose(before.score[before.fold == "1"], after.score[after.fold == "1"])
+
+
+def test_an_external_cohort_changes_no_model(run, home, rows):
+    alone = study(home, "alone", [row for row in rows if row["cohort"] != "abroad"])
+    for arm in ARMS:
+        assert alone.json(f"models/final/arms/{arm}.json") == run.json(
+            f"models/final/arms/{arm}.json"
+        )
+
+
+def test_row_order_and_threads_change_nothing(run, home, rows):
+    other = study(home, "reversed", rows[::-1], threads=2)
+    for name in ("predictions", "metrics", "comparisons", "controls"):
+        pd.testing.assert_frame_equal(other.table(name), run.table(name), check_exact=True)
+
+
+def test_adding_ten_to_one_folds_model_changes_no_result(run):
+    job = EvaluateJob.read(run.folder / "jobs/evaluate.json")
+    folds = [Predictions.read(path) for path in sorted(run.folder.glob("predictions/*.json"))]
+    stored = run.json("models/fold1/arms/clusters.json")
+    stored["survival"]["log_hazard"]["intercepts"][0] += 10
+    stored["survival"]["cutoff"] += 10
+    shifted = list(
+        score_arm(FrozenArm(**stored), "0", job.specimens, Profiles(run.folder / "profiles"))
+    )
+    assert min(row.score for row in shifted if row.task == "survival") > 3
+    replaced = folds[1].model_copy(
+        update={"rows": shifted + [r for r in folds[1].rows if r.arm == "mean"]}
+    )
+    assert evaluate(job, [*folds[:1:-1], replaced, folds[0]], []) == evaluate(job, folds, [])
+
+
+def test_the_frozen_model_names_no_patient(run):
+    stored = b"".join(path.read_bytes() for path in run.folder.glob("models/final/**/*.*"))
+    assert b"clusters" in stored
+    assert b"P002" not in stored
+
+
+def test_embeddings_of_another_origin_are_not_scored(run):
+    stored = run.json("models/final/arms/mean.json")
+    stored["origin"]["encoder"] = "another"
+    specimens = EvaluateJob.read(run.folder / "jobs/evaluate.json").specimens
+    with pytest.raises(ValueError, match="trained on 12 numbers a tile from another"):
+        list(score_arm(FrozenArm(**stored), "final", specimens, Profiles(run.folder / "profiles")))
+
+
+def test_shuffled_outcomes_give_chance_and_the_report_says_so(tmp_path):
+    rows = pd.DataFrame(feature_cohort(tmp_path, 240))
+    outcomes = ["time", "event", "label"]
+    rows[outcomes] = rows[outcomes].sample(frac=1, random_state=0).to_numpy()
+    null = study(tmp_path, "null", rows, atlas_tiles=1500).describe()
+    for arm in ARMS:
+        assert null.metric(arm, "c_index").value == pytest.approx(0.5, abs=0.08)
+        assert null.metric(arm, "auc").value == pytest.approx(0.5, abs=0.1)
+    assert "There is no survival signal" in null.summary
+    assert "There is no subtype signal" in null.summary
+    assert (read_csv(null.folder / "effects.csv").fdr_q > 0.05).all()
+
+
+def test_too_few_events_still_give_an_atlas_and_a_report(home, rows):
+    few = [row | {"event": int(n < 2), "time": 9, "label": None} for n, row in enumerate(rows[:30])]
+    run = study(home, "few", few).describe()
+    assert "Survival could not be tested." in run.summary
+    assert "Too few patients or events" in run.summary
+    assert len(run.table("compositions")) == 28
+
+
+def test_a_rare_subtype_is_scored_but_not_judged(home, rows):
+    rare = [row | {"label": "C"} if row["slide_id"] in ("P010", "P011") else row for row in rows]
+    run = study(home, "rare", rare, arms="mean", positive_label="A").describe()
+    assert 'Subtype "C" is left out' in run.summary
+    assert run.metric("mean", "auc").n == 77
+    slides = run.table("predictions").query("task == 'subtype'").set_index("slide_id")
+    assert slides.score["P010"] == slides.p_A["P010"] > 0
+
+
+def test_without_folds_only_the_external_cohort_is_held_out(home, rows):
+    run = study(home, "unfolded", rows, folds=0).describe()
+    assert set(run.table("predictions").cohort) == {"abroad"}
+    assert run.summary.startswith('There is a survival signal in the external cohort "abroad".')
+
+
+def test_users_text_stays_text_in_the_report(home, rows, tmp_path):
+    shutil.copytree(home / "npy", tmp_path / "npy")
+    (tmp_path / "npy/P005.npy").write_text("broken")
+    names = {"A": "<b>$x^$</b>", "B": "_=B", None: None}
+    odd = [
+        row | {"label": names[row["label"]], "slide_id": f"<script>{row['slide_id']}"}
+        for row in rows
+    ]
+    run = study(tmp_path, "odd", odd, arms="clusters", positive_label=names["A"]).describe()
+    page = (run.folder / "report.html").read_text()
+    assert "&lt;script&gt;P005" in page
+    assert "<script" not in page
+    assert "&lt;b&gt;$x^$&lt;/b&gt;" in (run.folder / "figures/roc_abroad_clusters.svg").read_text()
+
+
+def test_the_report_needs_no_other_file_and_every_figure_has_its_numbers(run):
+    page = (run.folder / "report.html").read_text()
+    drawings = {path.stem for path in run.folder.glob("figures/*.svg")}
+    assert drawings == {path.stem for path in run.folder.glob("figures/*.csv")}
+    assert page.count("src=") == page.count('src="data:') == len(drawings)
+    assert "http" not in page.replace("base64,", " ").split('src="data:')[0]
+    curves = read_csv(run.folder / "figures/kaplan_meier_development_clusters.csv")
+    assert curves.groupby("risk_group").at_risk.max().sum() == 77

@@ -1,0 +1,108 @@
+import numpy as np
+import pandas as pd
+import pytest
+from lifelines import CoxPHFitter
+from lifelines.utils import concordance_index
+from sklearn.metrics import roc_auc_score
+
+from histoprog.cohort.units import Subtypes, Survival
+from histoprog.models.cox import PartialLikelihood, fit_cox
+from histoprog.models.lasso import fit_lasso_cox, lasso
+from histoprog.models.logistic import fit_logistic
+from histoprog.models.scoring import probabilities
+from histoprog.models.tuning import TooLittleDataError
+
+
+def cohort(n, effect, seed, width=20):
+    """Whole months, so that there are ties and times of zero."""
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=(n, width))
+    death = 10 * rng.exponential(size=n) / np.exp(effect * (x[:, 0] - x[:, 1]))
+    last_seen = rng.uniform(0, 40, n)
+    return x, Survival(np.floor(np.minimum(death, last_seen)), death <= last_seen)
+
+
+def subtypes(n, effect, seed, classes="AB"):
+    rng = np.random.default_rng(seed)
+    label = rng.integers(len(classes), size=n)
+    x = rng.normal(size=(n, 20)) + effect * np.eye(len(classes), 20)[label]
+    return x, Subtypes(np.array(list(classes))[label], np.arange(n))
+
+
+@pytest.mark.parametrize("penalty", [0, 0.3])
+def test_cox_with_ties_agrees_with_lifelines(penalty):
+    x, outcome = cohort(150, 0.7, 0, width=4)
+    x = (x - x.mean(axis=0)) / x.std(axis=0, ddof=1)
+    table = pd.DataFrame(x).assign(time=outcome.time, event=outcome.event)
+    fit = CoxPHFitter(penalizer=penalty).fit(
+        table, "time", "event", fit_options={"precision": 1e-9}
+    )
+    np.testing.assert_allclose(
+        PartialLikelihood(x, outcome).maximise(penalty), fit.params_, atol=1e-5
+    )
+
+
+def test_lasso_agrees_with_lifelines_and_has_exact_zeros():
+    x, outcome = cohort(150, 0.7, 0, width=5)
+    x = (x - x.mean(axis=0)) / x.std(axis=0, ddof=1)
+    table = pd.DataFrame(x).assign(time=outcome.time, event=outcome.event)
+    expected = CoxPHFitter(penalizer=0.15, l1_ratio=1).fit(table, "time", "event").params_
+    weights = lasso(PartialLikelihood(x, outcome), 0.15)
+    np.testing.assert_allclose(weights, expected, atol=2e-3)
+    assert np.flatnonzero(weights).tolist() == [0, 1]
+
+
+@pytest.mark.parametrize("fit", [fit_cox, fit_lasso_cox])
+@pytest.mark.parametrize(("effect", "low", "high"), [(1, 0.75, 1), (0, 0.46, 0.54)])
+def test_cox_finds_a_planted_risk_and_none_in_noise(fit, effect, low, high):
+    model = fit(*cohort(200, effect, 0), seed=0)
+    x, outcome = cohort(1500, effect, 1)
+    assert low < concordance_index(outcome.time, -model.log_hazard(x)[:, 0], outcome.event) < high
+
+
+def test_lasso_keeps_one_feature_for_ten_events():
+    x, outcome = cohort(45, 2, 0, width=100)
+    kept = np.count_nonzero(fit_lasso_cox(x, outcome, 0).log_hazard.weights)
+    assert 1 <= kept <= outcome.event.sum() // 10
+
+
+@pytest.mark.parametrize("fit", [fit_cox, fit_lasso_cox])
+def test_constant_columns_give_a_constant_score(fit):
+    x, outcome = cohort(40, 1, 0)
+    assert np.ptp(fit(np.ones_like(x), outcome, 0).log_hazard(np.ones((3, 20)))) == 0
+
+
+def test_the_cutoff_halves_the_training_patients():
+    x, outcome = cohort(100, 1, 0)
+    model = fit_cox(x, outcome, 0)
+    assert np.sum(model.log_hazard(x) > model.cutoff) == 50
+
+
+def test_a_patient_scores_the_same_alone_as_in_a_batch():
+    x, outcome = cohort(100, 1, 0)
+    model = fit_cox(x, outcome, 0).log_hazard
+    assert model(x[7:8]) == model(x)[7]
+
+
+def test_too_few_events_are_refused():
+    x, outcome = cohort(50, 1, 0)
+    with pytest.raises(TooLittleDataError, match="4 events"):
+        fit_cox(x, Survival(outcome.time, np.arange(50) < 4), 0)
+
+
+@pytest.mark.parametrize("sparse", [True, False])
+@pytest.mark.parametrize("classes", ["AB", "ABC"])
+@pytest.mark.parametrize(("effect", "low", "high"), [(2, 0.9, 1), (0, 0.45, 0.55)])
+def test_logistic_finds_planted_classes_and_none_in_noise(sparse, classes, effect, low, high):
+    model = fit_logistic(*subtypes(150, effect, 0, classes), seed=0, sparse=sparse)
+    x, truth = subtypes(1500, effect, 1, classes)
+    chances = probabilities(model, x)
+    np.testing.assert_allclose(chances.sum(axis=1), 1)
+    for column, label in enumerate(classes):
+        assert low < roc_auc_score(truth.label == label, chances[:, column]) < high
+
+
+def test_a_class_is_rare_by_its_patients_not_its_slides():
+    x, truth = subtypes(90, 2, 0, "ABC")
+    truth = Subtypes(truth.label, np.where(truth.label == "C", 1000, truth.patient))
+    assert fit_logistic(x, truth, 0, sparse=True).classes == ["A", "B"]

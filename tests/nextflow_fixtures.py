@@ -1,0 +1,40 @@
+"""Write the inputs of every module's nf-test: one tiny study with every arm, run stage by stage.
+
+24 development patients have two cores each, and 8 external patients have a slide.
+"""
+
+import shutil
+import sys
+from pathlib import Path
+
+import numpy as np
+
+from cohorts import write_sheet
+from histoprog.artefacts.plan import Request
+from histoprog.planning.digests import source_digests
+from histoprog.simulate.regions import RegionTruth, simulate_regions
+from stages import QUICK, Run, plan, read_csv
+
+PARAMETERS = {"arms": "clusters,dover", "encoder": "resnet18", "tile_mpp": 0.7, "folds": 2}
+PARAMETERS |= {"region_steps": 20, "umap_tiles": 100}
+
+
+def main(out):
+    shutil.rmtree(out, ignore_errors=True)
+    rows = read_csv(simulate_regions(out / "cohort", 24, 8, size_mm=0.7))
+    rows = rows[rows.slide_id.str.endswith(("A", "B"))].copy()
+    truth = RegionTruth.read(out / "cohort/truth/truth.json").patients
+    rows["label"] = ["high" if truth[patient].grade > 0 else "low" for patient in rows.patient_id]
+    sheet = write_sheet(out / "cohort/samplesheet.csv", rows)
+    run = Run(out, sheet, **PARAMETERS).measure().learn().describe()
+    (out / "sources.txt").write_text("".join(f"{sheet.parent / p}\n" for p in run.batch.paths))
+    Request(parameters=QUICK | PARAMETERS, source=source_digests()).write(out / "jobs/plan.json")
+    (out / "jobs/refit.json").write_text(run.plan.refits[0])
+
+    np.save(out / "made_elsewhere.npy", np.ones((7, 3)))
+    imported = plan(write_sheet(out / "imported.csv", {"features": ["made_elsewhere.npy"]}))
+    (out / "jobs/import-features.json").write_text(imported.batches[0].jobs["import-features"])
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]).resolve())

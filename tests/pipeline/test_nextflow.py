@@ -1,0 +1,174 @@
+"""The real pipeline under Nextflow, started as a user starts it."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pandas as pd
+import pytest
+from PIL import Image
+from sklearn.metrics import homogeneity_score
+
+from cohorts import feature_cohort, write_sheet
+from histoprog.artefacts.atlas import Atlas
+from histoprog.atlas.assignment import assign
+from histoprog.simulate.pyramid import write_pyramid
+from histoprog.simulate.tissue import render
+from stages import read_csv
+
+ROOT = Path(__file__).parents[2]
+QUICK = "--permutations 19 --bootstraps 100 --umap_tiles 0"
+
+
+def histoprog(folder, arguments, succeeds=True, **environment):
+    done = subprocess.run(
+        [sys.executable, "-m", "histoprog", *arguments.split()],
+        cwd=folder,
+        env=os.environ | {"NXF_ANSI_LOG": "false"} | environment,
+        capture_output=True,
+        text=True,
+        timeout=900,
+    )
+    assert (done.returncode == 0) == succeeds, done.stdout + done.stderr
+    return done.stdout + done.stderr
+
+
+def contents(folder):
+    files = (path for path in folder.rglob("*") if path.is_file())
+    return {
+        str(p.relative_to(folder)): p.read_bytes() for p in files if "pipeline_info" not in p.parts
+    }
+
+
+def first_feature(results, slide_id):
+    with h5py.File(results / "features" / f"{slide_id}.h5") as file:
+        return file["features"][0, 0]
+
+
+def write_features(path, value):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with h5py.File(path, "w") as file:
+        file["features"], file["coords"] = np.full((2, 3), value), np.zeros((2, 2))
+
+
+def test_simulated_slides_become_a_study_that_recovers_the_planted_patterns(tmp_path):
+    histoprog(tmp_path, "simulate cohort --patients 36 --size-mm 2.4 --effect 1.5")
+    options = f"--encoder resnet18 --arms clusters --folds 3 --batch_slides 30 {QUICK}"
+    log = histoprog(tmp_path, f"run --input cohort/samplesheet.csv {options}")
+    assert "There is a survival signal" in log
+    assert "There is a subtype signal" in log
+    atlas, planted, found = Atlas.read(tmp_path / "results/model/atlas.h5"), [], []
+    for path in tmp_path.glob("results/features/*.h5"):
+        with (
+            h5py.File(path) as file,
+            Image.open(tmp_path / f"cohort/truth/{path.stem}.png") as truth,
+        ):
+            middles = (file["coords"][:] + 201) * truth.width // 2400
+            planted += [truth.getpixel(tuple(xy)) for xy in middles.tolist()]
+            found += assign(atlas, file["features"][:]).tolist()
+    assert homogeneity_score(planted, found) > 0.6
+
+
+def test_any_file_name_and_id_is_processed_and_a_swap_is_noticed_on_resume(tmp_path):
+    names = [
+        "s[1]",
+        "s1",
+        "$HOME",
+        "*",
+        "a?{b,c}",
+        "-é 'q\" `id`;#&",
+        "t\tb\\n",
+        "007",
+        "7",
+        "1e3",
+        "NA",
+    ]
+    files = [f"{'in [x]' if n < 4 else 'in'}/{name}.h5" for n, name in enumerate(names)]
+    for number, name in enumerate(files):
+        write_features(tmp_path / name, number)
+    ids = [name.replace("\t", "").replace("\\", "") for name in names]
+    for order in (files, [*files[:-2], files[-1], files[-2]]):
+        write_sheet(tmp_path / "sheet[1].csv", {"slide_id": ids, "features": order, "mpp": 1})
+        histoprog(
+            tmp_path,
+            "run --input sheet[1].csv --outdir 2024.10 --until features -resume",
+            LC_ALL="C",
+        )
+        assert [first_feature(tmp_path / "2024.10", i) for i in ids] == list(
+            map(files.index, order)
+        )
+    listed = pd.read_csv(tmp_path / "2024.10/slides.csv", dtype=str, keep_default_na=False)
+    assert {name.removeprefix("'") for name in listed.slide_id} == set(ids)
+
+
+def test_settings_a_b_and_a_again_leave_the_results_of_a_and_the_users_files(tmp_path):
+    rows = feature_cohort(tmp_path, 30)
+    write_sheet(
+        tmp_path / "sheet.csv", [{k: row[k] for k in ("patient_id", "features")} for row in rows]
+    )
+    write_sheet(
+        tmp_path / "clinical.csv",
+        [{k: row[k] for k in ("patient_id", "time", "event")} for row in rows],
+    )
+    for name in ("notes.txt", "figures/mine.svg", "model/arms/notes.txt"):
+        (tmp_path / "results" / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / "results" / name).write_text("mine")
+    command = f"run --input sheet.csv --clinical clinical.csv {QUICK} --folds 2 -resume"
+    histoprog(tmp_path, f"{command} --arms clusters")
+    first = contents(tmp_path / "results")
+    histoprog(tmp_path, f"{command} --arms mean")
+    assert "model/arms/clusters.json" in first.keys() - contents(tmp_path / "results").keys()
+    assert "Submitted" not in histoprog(tmp_path, f"{command} --arms clusters")
+    assert contents(tmp_path / "results") == first
+    assert list(first.values()).count(b"mine") == 3
+
+
+def test_all_mistakes_are_listed_before_any_slide_is_read(tmp_path):
+    (tmp_path / "sheet.csv").write_text("slide,patient_id,time,event\ngone.svs,P,-1,2\n")
+    log = histoprog(tmp_path, "run --input sheet.csv --fold 3", succeeds=False)
+    for words in ("Did you mean --folds", 'row 2: "time"', "--event_value 2", "no file at"):
+        assert words in log
+    assert "Traceback" not in log
+    assert log.count("Submitted") == 1
+
+
+def test_a_users_file_under_one_of_our_names_is_never_overwritten(tmp_path):
+    write_features(tmp_path / "features/a.h5", 1)
+    (tmp_path / "slides.csv").write_text("features,mpp\nfeatures/a.h5,1\n")
+    before = contents(tmp_path)
+    log = histoprog(tmp_path, "run --input slides.csv --outdir .", succeeds=False)
+    assert log.count("would be overwritten") == 2
+    assert before.items() <= contents(tmp_path).items()
+
+
+@pytest.mark.parametrize("good", [True, False])
+def test_bad_slides_get_a_row_and_only_having_no_good_one_fails_the_run(tmp_path, good):
+    write_pyramid(tmp_path / "good.svs", render("glands", (900, 900)), 1)
+    write_pyramid(tmp_path / "blank.svs", np.full((900, 900, 3), 244, np.uint8), 1)
+    (tmp_path / "cut.svs").write_bytes((tmp_path / "good.svs").read_bytes()[:9000])
+    write_sheet(tmp_path / "sheet.csv", {"slide": ["blank.svs", "cut.svs", "good.svs"][: 2 + good]})
+    log = histoprog(tmp_path, "run --input sheet.csv --encoder resnet18", succeeds=good)
+    slides = read_csv(tmp_path / "results/slides.csv")
+    assert slides.status.tolist() == ["excluded", "unreadable", "ok"][: 2 + good]
+    assert slides.tiles.sum() == 4 * good
+    assert ("1 of 3 slides can be used" if good else "No development slide is usable") in log
+
+
+def test_an_installed_wheel_carries_the_pipeline(tmp_path):
+    uv = shutil.which("uv", path=Path(sys.executable).parent)
+    install = [uv, "pip", "install", "--python", sys.executable, "--no-deps", "--target"]
+    subprocess.run([*install, tmp_path / "site", "--quiet", ROOT], check=True)
+    write_features(tmp_path / "a.h5", 5)
+    write_sheet(tmp_path / "sheet.csv", {"features": ["a.h5"], "mpp": 1})
+    log = histoprog(tmp_path, "run --input sheet.csv --until qc", PYTHONPATH=str(tmp_path / "site"))
+    assert "site/histoprog/pipeline/main.nf" in log
+    assert first_feature(tmp_path / "results", "a") == 5
+
+
+def test_help_lists_parameters_with_their_defaults(tmp_path):
+    assert "[dinov2-small]" in histoprog(tmp_path, "run --help")
+    assert not (tmp_path / "results").exists()

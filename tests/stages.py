@@ -1,0 +1,138 @@
+"""Run the stage commands in a straight line and in one batch, without the cost of Nextflow."""
+
+import contextlib
+import json
+import shutil
+from pathlib import Path
+
+import pandas as pd
+from typer.testing import CliRunner
+
+from histoprog.artefacts.plan import Plan, Request
+from histoprog.cli.app import app
+from histoprog.planning.digests import source_digests
+from histoprog.planning.schedule import plan_study
+from histoprog.planning.study import read_study
+
+QUICK = {"permutations": 19, "bootstraps": 200, "umap_tiles": 0, "batch_slides": 10_000}
+
+
+def plan(sheet, clinical=None, **parameters) -> Plan:
+    request = Request(parameters=QUICK | parameters, source=source_digests())
+    return plan_study(read_study(request, sheet, clinical))
+
+
+def read_csv(path):
+    text = dict.fromkeys(["patient_id", "slide_id", "fold"], str)
+    return pd.read_csv(path, dtype=text, keep_default_na=False, na_values=[""])
+
+
+class Run:
+    """Each stage's job is kept in jobs/, and its outputs under the names that the modules use."""
+
+    def __init__(self, folder, sheet, **parameters):
+        self.folder, self.sheet, self.plan = Path(folder), Path(sheet), plan(sheet, **parameters)
+        assert not self.plan.problems, self.plan.problems
+        (self.batch,) = self.plan.batches
+        (self.folder / "jobs").mkdir(parents=True, exist_ok=True)
+
+    def call(self, stage, jobs, arguments="", name=None):
+        if stage in jobs:
+            job = self.folder / "jobs" / f"{name or stage}.json"
+            job.write_text(jobs[stage])
+            with contextlib.chdir(self.folder):
+                result = CliRunner().invoke(
+                    app, [stage, str(job), *arguments.split()], catch_exceptions=False
+                )
+            assert result.exit_code == 0, result.output
+
+    def measure(self, threads=1):
+        batch, cohort = self.batch.jobs, self.plan.jobs
+        for number, written in enumerate(self.batch.paths, 1):
+            link = self.folder / "sources" / str(number) / Path(written).name
+            link.parent.mkdir(parents=True)
+            link.symlink_to(self.sheet.parent / written)
+        self.call("qc", batch, f"--slides sources --threads {threads}")
+        self.call("tile", batch, "--masks masks --out tiled")
+        self.call("weights", cohort)
+        tiled = "--tiles tiled/tiles --statuses tiled/statuses"
+        self.call("embed", batch, f"--slides sources {tiled} --weights weights --threads {threads}")
+        self.call("import-features", batch, "--files sources")
+        self.call("nuclei", batch, "--slides sources --masks masks --out measured")
+        self.call("sample", batch, "--features features --out samples/1.h5")
+        latest = self.folder / (
+            "statuses" if (self.folder / "statuses").exists() else "tiled/statuses"
+        )
+        shutil.copytree(latest, self.folder / "all_statuses/1")
+        self.call("tally", cohort, "--statuses all_statuses --samples samples --nuclei measured")
+        return self
+
+    def reuse(self, other):
+        """Take another run's measurements, as `-resume` does when only outcomes change."""
+        for name in ("sources", "masks", "measured", "features", "crops", "samples", "tally.json"):
+            if (other.folder / name).exists():
+                (self.folder / name).symlink_to(other.folder / name)
+        return self
+
+    def learn(self, threads=1):
+        batch, cohort = self.batch.jobs, self.plan.jobs
+        for fold in self.plan.folds:
+            out = f"--out atlases/{fold.id}.h5 --threads {threads}"
+            self.call("atlas", fold.jobs, f"--samples samples {out}")
+            self.call("regions", fold.jobs, f"--patches measured --out regions/{fold.id}")
+        tiles = "--nuclei measured/nuclei --regions regions"
+        self.call("maps", batch, f"--slides sources --masks masks {tiles} --threads {threads}")
+        self.call("profile", batch, f"{tiles} --out profiles/1.h5")
+        for fold in self.plan.folds:
+            learned = f"--atlas atlases/{fold.id}.h5 " if "atlas" in fold.jobs else ""
+            learned += f"--regions regions/{fold.id}" if "regions" in fold.jobs else ""
+            self.call("fit", fold.jobs, f"--profiles profiles {learned} --out models/{fold.id}")
+            out = f"--out predictions/{fold.id}.json"
+            self.call("score", fold.jobs, f"--profiles profiles --model models/{fold.id} {out}")
+        for number, job in enumerate(self.plan.refits):
+            out = f"--out refits/{number}.json"
+            self.call("refit", {"refit": job}, f"--profiles profiles --atlases atlases {out}")
+        self.call("evaluate", cohort, "--predictions predictions --refits refits")
+        return self
+
+    def describe(self):
+        cohort, final = self.plan.jobs, "--atlas atlases/final.h5"
+        self.call("census", cohort, f"{final} --profiles profiles")
+        self.call("effects", cohort, f"{final} --profiles profiles")
+        self.call("umap", cohort, f"{final} --samples samples")
+        pictures = "--features features --masks masks --crops crops"
+        self.call("illustrate", self.batch.jobs, f"{final} {pictures}")
+        if (self.folder / "mapped.json").exists():
+            (self.folder / "mapped").mkdir()
+            shutil.copy(self.folder / "mapped.json", self.folder / "mapped")
+        learned = "--atlases atlases --regions regions --mapped mapped"
+        self.call("contrast", cohort, f"--profiles profiles {learned}")
+        self._gather_parts()
+        self.call("report", cohort, "--parts parts")
+        return self
+
+    def _gather_parts(self):
+        renamed = {"atlases/final.h5": "atlas.h5"}
+        renamed |= {f"regions/{fold.id}": "regions" for fold in self.plan.folds}
+        sources = [*self.folder.glob("*.json"), *self.folder.glob("*.h5")]
+        sources += [
+            self.folder / name for name in ("tiled/overlays", "cluster_maps", "maps", *renamed)
+        ]
+        for number, source in enumerate(filter(Path.exists, sources)):
+            name = renamed.get(str(source.relative_to(self.folder)), source.name)
+            (self.folder / "parts" / str(number)).mkdir(parents=True)
+            (self.folder / "parts" / str(number) / name).symlink_to(source)
+
+    def table(self, name):
+        return read_csv(self.folder / "tables" / f"{name}.csv")
+
+    def metric(self, arm, name, cohort="development", split="held_out"):
+        rows = self.table("metrics").set_index(["cohort", "split", "arm", "metric"])
+        return rows.loc[cohort, split, arm, name]
+
+    def json(self, name):
+        return json.loads((self.folder / name).read_text())
+
+    @property
+    def summary(self):
+        return (self.folder / "summary.txt").read_text()
