@@ -72,6 +72,13 @@ def test_constant_columns_give_a_constant_score(fit):
     assert np.ptp(fit(np.ones_like(x), outcome, 0).log_hazard(np.ones((3, 20)))) == 0
 
 
+def test_lasso_keeps_something_of_many_near_copies_despite_few_events():
+    x, outcome = cohort(25, 2, 0)
+    copies = x[:, :1] + 0.01 * x[:, 2:]
+    kept = np.count_nonzero(fit_lasso_cox(copies, outcome, 0).log_hazard.weights)
+    assert 1 <= kept <= outcome.event.sum() // 10
+
+
 def test_the_cutoff_halves_the_training_patients():
     x, outcome = cohort(100, 1, 0)
     model = fit_cox(x, outcome, 0)

@@ -7,7 +7,7 @@ from pydantic import ConfigDict, Field, ValidationInfo, field_validator
 
 from histoprog.artefacts.files import Document, Record
 from histoprog.artefacts.model import Linear
-from histoprog.artefacts.settings import Seeded
+from histoprog.artefacts.settings import OutcomeSettings
 
 # Beyond 8 layers, a crop and the context that it needs no longer fit in a tile.
 _SIZE_LIMITS = {"region_width": (4, 512), "region_depth": (3, 8)}
@@ -19,14 +19,9 @@ class NetworkSize(Record):
     depth: int
 
 
-class RegionSettings(Seeded):
+class RegionSettings(OutcomeSettings):
     model_config = ConfigDict(coerce_numbers_to_str=True)
 
-    horizon: float | None = Field(
-        None,
-        gt=0,
-        description="Time that ends follow-up and splits the weak labels, in the sheet's own unit",
-    )
     labeller_features: int = Field(
         6, ge=1, le=50, description="Nuclear features that the weak labeller keeps"
     )

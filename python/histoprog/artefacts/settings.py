@@ -59,7 +59,15 @@ class ProfileSettings(Seeded):
     )
 
 
-class ModelSettings(ProfileSettings):
+class OutcomeSettings(Seeded):
+    horizon: float | None = Field(
+        None,
+        gt=0,
+        description="Time that ends follow-up and splits the weak labels, in the sheet's own unit",
+    )
+
+
+class ModelSettings(ProfileSettings, OutcomeSettings):
     select: Literal["top", "threshold"] = Field(
         "top", description="Take each patient's top and bottom tiles, or split them all at 0.5"
     )

@@ -104,9 +104,10 @@ def _unscored(rows: list[Prediction]) -> Iterator[str]:
     for row in rows:
         if row.split == "held_out" and row.task == "survival":
             patients[row.cohort][row.arm].add(row.patient_id)
+    fitted = dict.fromkeys(row.arm for row in rows if row.task == "survival")
     for cohort, arms in patients.items():
         anyone = set.union(*arms.values())
-        if short := [f"{a} {len(anyone - own)}" for a, own in arms.items() if anyone - own]:
+        if short := [f"{a} ({len(anyone - arms[a])})" for a in fitted if anyone - arms[a]]:
             yield (
                 f"Patients of the {cohort} cohort whom an arm could not score, for want of "
                 f"an eligible tile or a model: {', '.join(short)}."

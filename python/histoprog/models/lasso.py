@@ -9,7 +9,9 @@ from histoprog.cohort.units import Survival
 from histoprog.models.cox import PartialLikelihood, fit_penalised
 
 EVENTS_PER_FEATURE = 10
-_PATH = 0.8 ** np.arange(1, 21)
+_WEAKEST = 0.01
+_BISECTIONS = 8
+_PATH_LENGTH = 8
 
 
 def lasso(likelihood: PartialLikelihood, penalty: float, start: Floats | None = None) -> Floats:
@@ -29,19 +31,30 @@ def lasso(likelihood: PartialLikelihood, penalty: float, start: Floats | None = 
     return np.asarray(parts[:p] - parts[p:])
 
 
+def _most_features(whole: PartialLikelihood) -> int:
+    return max(1, len(whole.events) // EVENTS_PER_FEATURE)
+
+
 def _allowed_penalties(whole: PartialLikelihood) -> list[float]:
-    """From the penalty that keeps nothing, down to the last that keeps few enough features."""
+    """From just below the penalty that keeps nothing, to the weakest that keeps few enough."""
     n, p = whole.x.shape
-    most = max(1, len(whole.events) // EVENTS_PER_FEATURE)
     strongest = float(np.abs(whole(np.zeros(p))[1]).max() / n)
-    allowed, weights = [], None
-    for penalty in (strongest * _PATH).tolist():
-        weights = lasso(whole, penalty, weights)
-        if np.count_nonzero(weights) > most:
-            break
-        allowed.append(penalty)
-    return allowed or [strongest]
+    allowed, refused, weights = 1.0, _WEAKEST, None
+    for _ in range(_BISECTIONS):
+        share = np.sqrt(allowed * refused)
+        weights = lasso(whole, share * strongest, weights)
+        few = np.count_nonzero(weights) <= _most_features(whole)
+        allowed, refused = (share, refused) if few else (allowed, share)
+    shares = np.geomspace(1, allowed if allowed < 1 else refused, _PATH_LENGTH + 1)[1:]
+    return [strongest * share for share in shares.tolist()]
+
+
+def _capped_lasso(whole: PartialLikelihood, penalty: float, start: Floats | None) -> Floats:
+    """Features that are nearly copies enter the path together, and could overshoot the cap."""
+    weights = lasso(whole, penalty, start)
+    weights[np.argsort(-np.abs(weights), kind="stable")[_most_features(whole) :]] = 0
+    return weights
 
 
 def fit_lasso_cox(x: Floats, outcome: Survival, seed: int) -> SurvivalModel:
-    return fit_penalised(x, outcome, seed, _allowed_penalties, lasso, lasso)
+    return fit_penalised(x, outcome, seed, _allowed_penalties, lasso, _capped_lasso)
