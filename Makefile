@@ -17,12 +17,21 @@ setup: .venv/ready
 	"$(BIN)/python" -c "import numpy, histoprog.atlas.layout as it; it.two_dimensions(numpy.eye(99), 0)"
 	touch $@
 
-demo: setup demo/cohort/samplesheet.csv
-	cd demo && "$(BIN)/histoprog" run --input cohort/samplesheet.csv --outdir results --encoder resnet18 -resume
+# Two small studies: phenotypes on slides, and regions learned from cores.
+demo: demo/phenotypes/samplesheet.csv demo/regions/samplesheet.csv
+	cd demo && "$(BIN)/histoprog" run --input phenotypes/samplesheet.csv --outdir phenotypes/results \
+		--encoder resnet18 --batch_slides 40 -resume
+	cd demo && "$(BIN)/histoprog" run --input regions/samplesheet.csv --outdir regions/results \
+		--arms nuclei-hot,nuclei-cold --folds 0 --batch_slides 150 -resume
+	@printf '\nHPL report:   %s\nDOVER report: %s\n' "$(CURDIR)"/demo/phenotypes/results/report.html "$(CURDIR)"/demo/regions/results/report.html
 
-demo/cohort/samplesheet.csv: | setup
-	rm -rf demo/cohort
-	"$(BIN)/histoprog" simulate demo/cohort
+demo/phenotypes/samplesheet.csv: | setup
+	rm -rf $(@D)
+	"$(BIN)/histoprog" simulate $(@D) --patients 50
+
+demo/regions/samplesheet.csv: | setup
+	rm -rf $(@D)
+	"$(BIN)/histoprog" simulate-regions $(@D) --patients 50 --external 20 --threads 2
 
 test: lint pytest nf-test
 

@@ -29,5 +29,6 @@ workflow RESULTS {
         .sum()
         .combine(tally)
         .combine(REPORT.out.summary)
-        .view { _files, counts, summary -> conclude(counts, summary) }
+        .map { _files, counts, summary -> conclude(counts, summary) }
+        .view()
 }

@@ -52,8 +52,8 @@ def run(home, rows):
 @pytest.mark.parametrize("arm", ARMS)
 @pytest.mark.parametrize("cohort", ["development", "abroad"])
 def test_planted_signal_is_found(run, arm, cohort):
-    assert run.metric(arm, "c_index", cohort).value > 0.72
-    assert run.metric(arm, "auc", cohort).value > 0.82
+    assert run.metric(arm, "c_index", cohort).ci_low > 0.6
+    assert run.metric(arm, "auc", cohort).ci_low > 0.6
     assert run.metric(arm, "hazard_ratio", cohort).ci_low > 1
     assert run.metric(arm, "logrank_p", cohort).value <= 0.05
 

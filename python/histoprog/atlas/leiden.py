@@ -41,7 +41,8 @@ METHODS: dict[str, Callable[[igraph.Graph, Floats, float, int], list[int]]] = {
 
 def communities(graph: Graph, method: str, resolution: float, seed: int) -> tuple[Integers, float]:
     """Return each tile's community, numbered from the largest, and their modularity."""
-    network = igraph.Graph(graph.vertices, np.column_stack([graph.sources, graph.targets]))
+    # igraph would turn an array into one list of Python integers, which triples the peak memory.
+    network = igraph.Graph(graph.vertices, zip(graph.sources.data, graph.targets.data, strict=True))
     found = METHODS[method](network, graph.weights, resolution, seed)
     by_size = np.argsort(-np.bincount(found), kind="stable")
     return np.argsort(by_size)[found], network.modularity(found, graph.weights, resolution)
