@@ -1,5 +1,5 @@
-// The results folder. A ledger names the files that runs put there, so that the next run can
-// remove exactly those. `publishDir` would leave stale results, or delete a user's own files.
+// The results folder. A ledger names the files that the last run put there, so that the next can
+// replace exactly those. `publishDir` would leave stale results, or delete a user's own files.
 
 include { fileParameter } from './files'
 
@@ -11,51 +11,75 @@ def ledger() {
     return outdir().resolve('pipeline_info/published.txt')
 }
 
-def published() {
-    def names = ledger().exists() ? ledger().getText('UTF-8').readLines() : []
-    return names.findAll { name -> name && outdir().resolve(name).normalize().startsWith(outdir().normalize()) }
+// Tells whether a result was edited. Large arrays are not worth reading again.
+def entryFor(name, path) {
+    def stamp = path.size() > 20000000 ? path.size() : java.security.MessageDigest.getInstance('MD5').digest(path.bytes).encodeHex()
+    return "${stamp} ${name}".toString()
 }
 
-def notOurs(name) {
-    return "${outdir().resolve(name)} was not written by histoprog, and would be overwritten. Move it, or choose another --outdir."
+def entries() {
+    return ledger().exists() ? ledger().getText('UTF-8').readLines().toSet() : [].toSet()
 }
 
-// What a run would destroy: a user's file under one of our names, or an input among old results.
-def clashes(plan, inputs) {
-    def ours = published().toSet()
-    def tables = ['slides', 'predictions', 'metrics', 'comparisons', 'controls'].collect { name -> name + '.csv' }
-    def names = ['report.html'] + tables + plan.file_names.values().collect { name -> 'features/' + name + '.h5' }
-    def doomed = ours.collect { name -> outdir().resolve(name) }.findAll { path -> path.exists() }.collect { path -> path.toRealPath() }.toSet()
-    def foreign = names.findAll { name -> !ours.contains(name) && outdir().resolve(name).exists() }
-    def consumed = inputs.findAll { path -> doomed.contains(path.toRealPath()) }
-    return foreign.collect { name -> notOurs(name) } + consumed.collect { path -> "${path} is an input, and also a result that this run would replace. Choose another --outdir." }
-}
-
-def clearResults() {
-    def paths = published().collect { name -> outdir().resolve(name) }
-    paths.each { path -> java.nio.file.Files.deleteIfExists(path) }
-    def folders = paths.collectMany { path -> [path.parent, path.parent.parent] }.toSet()
-    folders
-        .findAll { folder -> folder.startsWith(outdir()) && folder != outdir() }
-        .sort { folder -> -folder.nameCount }
-        .each { folder -> folder.isDirectory() && !folder.list() ? folder.delete() : null }
-    ledger().parent.mkdirs()
-    ledger().text = ''
-}
-
-// Copy files, given by the name that each gets in the results. One caller at a time.
-def publish(sources) {
-    def taken = sources.keySet().find { name -> outdir().resolve(name).exists() }
-    if (taken) {
-        error(notOurs(taken))
+// The names of the last run's results that are still as it wrote them.
+def ours() {
+    def listed = entries()
+    return listed.collect { entry -> entry.split(' ', 2).last() }.toSet().findAll { name ->
+        def path = outdir().resolve(name)
+        path.normalize().startsWith(outdir().normalize()) && path.isFile() && listed.contains(entryFor(name, path))
     }
-    ledger().setText(ledger().getText('UTF-8') + sources.keySet().collect { name -> name + '\n' }.join(), 'UTF-8')
+}
+
+def inTheWay(names, replaceable) {
+    return names.findAll { name -> !replaceable.contains(name) && outdir().resolve(name).exists() }.collect { name ->
+        "${outdir().resolve(name)} is not as histoprog wrote it, and would be overwritten. Move it, or choose another --outdir."
+    }
+}
+
+// What the run would destroy, as far as can be told before it starts.
+def clashes(plan, inputs) {
+    def replaceable = ours()
+    def tables = ['slides', 'predictions', 'metrics', 'comparisons', 'controls'].collect { name -> name + '.csv' }
+    def perSlide = plan.file_names.values().collectMany { name -> ['features/' + name + '.h5', 'qc/' + name + '.jpg', 'maps/' + name + '.geojson'] }
+    def earlier = entries().collect { entry -> entry.split(' ', 2).last() }
+    def doomed = replaceable.collect { name -> outdir().resolve(name).toRealPath() }.toSet()
+    def consumed = inputs.findAll { path -> doomed.contains(path.toRealPath()) }
+    return inTheWay((['report.html'] + tables + perSlide + earlier).toSet().sort(), replaceable) + consumed.collect { path ->
+        "${path} is an input, and also a result that this run would replace. Choose another --outdir."
+    }
+}
+
+// Replace the last run's results by these files, given by the name that each is to have.
+def publish(sources) {
+    def replaceable = ours()
+    def problems = inTheWay(sources.keySet(), replaceable)
+    if (problems) {
+        error(problems.join('\n'))
+    }
+    def fresh = sources.collect { name, source -> entryFor(name, source) }.sort()
+    ledger().parent.mkdirs()
+    // Until the last file is copied, either run's version of one may be there.
+    ledger().setText((entries() + fresh).join('\n'), 'UTF-8')
+    remove(replaceable.collect { name -> outdir().resolve(name) })
     sources.each { name, source ->
         def target = outdir().resolve(name)
+        if (target.exists()) {
+            error("${target} is the name of two results on this file system. Use slide IDs that differ in more than letter case.")
+        }
         target.parent.mkdirs()
         source.copyTo(target.resolveSibling('.histoprog.partial')).moveTo(target)
     }
-    return sources.size()
+    ledger().setText(fresh.join('\n'), 'UTF-8')
+}
+
+def remove(paths) {
+    paths.each { path -> path.delete() }
+    paths
+        .collectMany { path -> [path.parent, path.parent.parent] }
+        .toSet()
+        .findAll { folder -> folder && folder.startsWith(outdir()) && folder != outdir() }
+        .sort { folder -> -folder.nameCount }
+        .each { folder -> folder.list() ? null : folder.delete() }
 }
 
 def everyFile(folder, prefix) {

@@ -2,7 +2,7 @@
 
 include { PLAN } from '../modules/plan'
 include { readJson ; fileParameter ; besideSheet ; stageable } from './files'
-include { outdir ; clashes ; clearResults } from './outdir'
+include { clashes } from './outdir'
 
 def usage() {
     def rows = readJson(projectDir.resolve('nextflow_schema.json'))['properties'].collect { name, entry ->
@@ -53,10 +53,6 @@ def accept(plan, tables) {
     problems = problems ?: clashes(plan, tables + plan.mentions.collect { mention -> besideSheet(mention.path) })
     if (problems) {
         stop(problems)
-    }
-    clearResults()
-    [parameters: plan.parameters, versions: plan.versions + [nextflow: nextflow.version.toString()]].each { name, values ->
-        outdir().resolve("pipeline_info/${name}.json").text = groovy.json.JsonOutput.prettyPrint(groovy.json.JsonOutput.toJson(new TreeMap(values)))
     }
     plan.notes.each { note -> log.warn(note) }
     plan.batches.each { batch -> batch.files = batch.paths.collect { written -> stageable(besideSheet(written)) } }

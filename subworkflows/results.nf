@@ -1,10 +1,17 @@
-// Write the report, publish each result as it comes, and close with the findings.
+// Write the report, and only then replace the last run's results, so that a failure loses none.
 
 include { REPORT } from '../modules/report'
 include { cohortJob } from './jobs'
 include { outdir ; publish ; everyFile } from './outdir'
 
-def conclude(tally, summary) {
+def conclude(plan, tally, summary, sources) {
+    if (workflow.stubRun) {
+        return "A stub run publishes nothing."
+    }
+    publish(sources)
+    [parameters: plan.parameters, versions: plan.versions + [nextflow: nextflow.version.toString()]].each { name, values ->
+        outdir().resolve("pipeline_info/${name}.json").text = groovy.json.JsonOutput.prettyPrint(groovy.json.JsonOutput.toJson(new TreeMap(values)))
+    }
     def closing = "${summary.getText('UTF-8')}\nReport: ${outdir().resolve('report.html')}"
     if (tally.problems) {
         error(closing)
@@ -17,18 +24,18 @@ workflow RESULTS {
     plan
     tally
     parts
-    results
+    results // maps from a name in the results folder to a file
 
     main:
     REPORT(cohortJob(plan, 'report'), parts.collect())
 
-    REPORT.out.page
-        .map { page -> ['report.html': page] }
-        .mix(results, REPORT.out.figures.map { folder -> everyFile(folder, 'figures/') })
-        .map { sources -> publish(sources) }
-        .sum()
-        .combine(tally)
+    everything = results
+        .mix(REPORT.out.page.map { page -> ['report.html': page] }, REPORT.out.figures.map { folder -> everyFile(folder, 'figures/') })
+        .reduce { all, more -> all + more }
+
+    plan.combine(tally)
         .combine(REPORT.out.summary)
-        .map { _files, counts, summary -> conclude(counts, summary) }
+        .combine(everything)
+        .map { planned, counts, summary, sources -> conclude(planned, counts, summary, sources) }
         .view()
 }

@@ -96,6 +96,7 @@ def test_a_mistake_is_named_by_row_and_column(read, rows, words):
         ("slide,patient_id,time\na.svs,P,1", 'no "event"'),
         ("slide,patient_id,cohort\na.svs,P,\nb.svs,P,x\nc.svs,P,y\nd.svs,Q,", '"cohort"'),
         ("slide,cohort\na.svs,train", "development"),
+        ("slide,cohort\na.svs,NA\nb.svs,", "missing value"),
         ("slide,mpp\na.svs,40", "µm per pixel"),
         ("slide,kind\na.svs,tma", '"kind"'),
         ("slide,annotation\na.svs,a.xml", '"annotation"'),

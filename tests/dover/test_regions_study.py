@@ -100,9 +100,11 @@ def test_deleting_held_out_outcomes_changes_no_map_and_no_score(run, sheet):
     hidden = rows.copy()
     hidden.loc[(rows.fold == "odd") | (rows.cohort == "external"), ["time", "event"]] = None
 
-    def study(name, table):
+    def study(name, table, **more):
         written = write_sheet(sheet.parent / f"{name}.csv", table)
-        return Run(sheet.parent / name, written, arms=ARMS, region_steps=20).reuse(run).learn()
+        return (
+            Run(sheet.parent / name, written, arms=ARMS, region_steps=20, **more).reuse(run).learn()
+        )
 
     before, after = study("known", rows), study("hidden", hidden)
     scores = [
@@ -114,4 +116,9 @@ def test_deleting_held_out_outcomes_changes_no_map_and_no_score(run, sheet):
     for slide in rows.query("fold == 'odd' and cohort == 'development'").slide_id:
         np.testing.assert_array_equal(raster(before, slide), raster(after, slide))
     assert not np.array_equal(raster(before, SLIDES[0]), raster(after, SLIDES[0]), equal_nan=True)
+    outside = rows.cohort == "external"
+    blind = study("blind", pd.concat([rows[~outside], hidden[outside]]), folds=0)
+    external = before.table("predictions").query("cohort == 'external'").reset_index(drop=True)
+    pd.testing.assert_frame_equal(blind.table("predictions"), external, check_exact=True)
+    np.testing.assert_array_equal(raster(before, SLIDES[0]), raster(blind, SLIDES[0]))
     assert "There is no survival model for nuclei-cold, nuclei-hot" in after.describe().summary

@@ -8,9 +8,11 @@ import torch
 from sklearn.metrics import roc_auc_score
 
 from histoprog.artefacts.regions import RegionSettings
+from histoprog.dover.descriptors import describe_cells
 from histoprog.dover.examples import Examples, split_by_patient
 from histoprog.dover.labeller import WeakLabels
 from histoprog.dover.model import RegionModel
+from histoprog.dover.network import STRIDE
 from histoprog.dover.training import train_network
 from histoprog.dover.validation import Validation, stopping_point
 from histoprog.simulate.region_outcomes import GradedPatient
@@ -65,7 +67,7 @@ def model(patches):
 
 
 def familiar(model, tiles):
-    descriptors = np.array([model.apply(tile)[1].mean(axis=(0, 1)) for tile in tiles])
+    descriptors = np.array([describe_cells(tile).mean(axis=(0, 1)) for tile in tiles])
     return model.familiar(descriptors, tile_um=len(tiles[0]))
 
 
@@ -80,14 +82,15 @@ def test_noisy_labels_teach_the_planted_texture(model):
 def test_blocks_with_a_halo_join_without_seams(model):
     rgb, halo = section(1, 2, 100), model.halo
     block = rgb[64 - halo : 160 + halo, 96 - halo : 136 + halo]
-    inner = slice(halo // model.stride, -halo // model.stride)
-    for whole, part in zip(model.apply(rgb), model.apply(block), strict=True):
+    inner = slice(halo // STRIDE, -halo // STRIDE)
+    for of_cells in (model.relevance, describe_cells):
+        whole, part = of_cells(rgb), of_cells(block)
         assert part[inner, inner] == pytest.approx(whole[8:20, 12:17], abs=1e-5)
 
 
 def test_a_picture_that_is_not_whole_cells_is_refused(model):
     with pytest.raises(ValueError, match="not whole cells of 8"):
-        model.apply(np.zeros((60, 64, 3), np.uint8))
+        model.relevance(np.zeros((60, 64, 3), np.uint8))
 
 
 def test_threads_may_share_a_model(model, patches):

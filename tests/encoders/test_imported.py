@@ -42,6 +42,11 @@ BAD = {
     "code.pt": (lambda path: torch.save(Payload(path.parent / "ran"), path), "plain"),
     "other.pt": (lambda path: torch.save({"weights": torch.ones(2)}, path), "tensor"),
     "other.h5": (lambda path: hdf5(path, tiles=FEATURES), "only tiles"),
+    "group.h5": (lambda path: hdf5(path, features=FEATURES, **{"coords/x": COORDS}), "coordinates"),
+    "ragged.pt": (
+        lambda path: torch.save({"features": torch.ones(2, 2), "coords": [[1], [2, 3]]}, path),
+        "plain",
+    ),
     "short.h5": (lambda path: hdf5(path, features=FEATURES, coords=COORDS[:2]), "coordinates"),
 }
 

@@ -215,6 +215,17 @@ def test_without_folds_only_the_external_cohort_is_held_out(home, rows):
     assert run.summary.startswith('There is a survival signal in the external cohort "abroad".')
 
 
+def test_two_external_patients_in_the_right_order_are_no_signal(run):
+    job = EvaluateJob.read(run.folder / "jobs/evaluate.json")
+    final = Predictions.read(run.folder / "predictions/final.json")
+    rows = [r for r in final.rows if (r.cohort, r.task, r.arm) == ("abroad", "survival", "mean")]
+    rows.sort(key=lambda row: row.score)
+    pair = final.model_copy(update={"rows": [rows[0], rows[-1]]})
+    found = {metric.metric: metric.value for metric in evaluate(job, [pair], []).metrics}
+    assert found["c_index"] == 1
+    assert found["c_index_p"] > 0.3
+
+
 def test_users_text_stays_text_in_the_report(home, rows, tmp_path):
     shutil.copytree(home / "npy", tmp_path / "npy")
     (tmp_path / "npy/P005.npy").write_text("broken")

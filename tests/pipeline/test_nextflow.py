@@ -105,7 +105,7 @@ def test_any_file_name_and_id_is_processed_and_a_swap_is_noticed_on_resume(tmp_p
     assert {name.removeprefix("'") for name in listed.slide_id} == set(ids)
 
 
-def test_settings_a_b_and_a_again_leave_the_results_of_a_and_the_users_files(tmp_path):
+def test_reruns_into_one_outdir_leave_nothing_stale_and_lose_nothing(tmp_path):
     rows = feature_cohort(tmp_path, 30)
     write_sheet(
         tmp_path / "sheet.csv", [{k: row[k] for k in ("patient_id", "features")} for row in rows]
@@ -125,6 +125,14 @@ def test_settings_a_b_and_a_again_leave_the_results_of_a_and_the_users_files(tmp
     assert "Submitted" not in histoprog(tmp_path, f"{command} --arms clusters")
     assert contents(tmp_path / "results") == first
     assert list(first.values()).count(b"mine") == 3
+
+    (tmp_path / "fail.config").write_text("process.beforeScript = { task.tag ? 'exit 1' : '' }")
+    histoprog(tmp_path, f"{command} --seed 1 -c fail.config", succeeds=False)
+    assert contents(tmp_path / "results") == first
+    (tmp_path / "results/atlas/clusters.csv").write_text("named by the user")
+    assert "clusters.csv is not as histoprog wrote it" in histoprog(
+        tmp_path, command, succeeds=False
+    )
 
 
 def test_all_mistakes_are_listed_before_any_slide_is_read(tmp_path):

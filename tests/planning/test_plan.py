@@ -112,9 +112,10 @@ def test_a_study_that_cannot_be_done_is_refused(tmp_path, columns, words):
     assert words in problem
 
 
-def test_cores_teach_regions_where_there_are_any(tmp_path):
-    mixed = [row | {"kind": "core" if n < 5 else "wsi"} for n, row in enumerate(rows())]
-    for cohort, teachers, source in ((mixed, 5, "cores"), (rows(), 20, "sampled regions")):
+def test_cores_teach_regions_alone_where_there_are_enough(tmp_path):
+    cases = {25: (25, "cores"), 1: (30, "cores and sampled regions"), 0: (30, "sampled regions")}
+    for cores, (teachers, source) in cases.items():
+        cohort = [row | {"kind": "core" if n < cores else "wsi"} for n, row in enumerate(rows(30))]
         final = plan(write_sheet(tmp_path / "s.csv", cohort), arms="nuclei-hot").folds[-1]
         job = json.loads(final.jobs["regions"])
         assert (len(job["specimens"]), job["taught_by"]) == (teachers, source)

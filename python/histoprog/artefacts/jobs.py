@@ -1,7 +1,5 @@
 """What the plan tells each task. Nextflow caches on this text, so a job holds only what it uses."""
 
-from typing import Literal
-
 from pydantic import JsonValue
 
 from histoprog.artefacts.cohort import Outcomes, Specimen, Task
@@ -105,7 +103,7 @@ class RegionsJob(CohortJob):
 
     fold: str
     outcomes: Outcomes
-    taught_by: Literal["cores", "sampled regions"]
+    taught_by: str
     networks: list[Network]
     settings: RegionSettings
     device: str

@@ -22,7 +22,7 @@ class RegionFit(Document):
     """`regions.json`. Each network lies beside it, under its name."""
 
     fold: str
-    taught_by: Literal["cores", "sampled regions"]
+    taught_by: str
     labeller: Labeller | None = None
     networks: dict[Network, RegionHeader] = {}
     digests: dict[Network, str] = {}

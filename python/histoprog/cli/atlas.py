@@ -2,7 +2,7 @@ from pathlib import Path
 
 import typer
 
-from histoprog.cli.options import JobText, Out, Samples, Threads
+from histoprog.cli.options import JobText, Out, Samples, Threads, working
 
 
 def atlas(
@@ -17,6 +17,7 @@ def atlas(
     task, offered = AtlasJob.model_validate_json(job.read()), read_samples(samples)
     origin = next(offered[s.key].origin for s in task.specimens if s.key in offered)
     tiles = draw_tiles(offered, task.specimens, task.settings.atlas_tiles, task.settings)
-    found = discover(tiles, origin, task.fold, task.settings, threads)
+    with working("Clustering"):
+        found = discover(tiles, origin, task.fold, task.settings, threads)
     found.write(out)
     typer.echo(f"{len(found.centroids)} clusters in {len(tiles)} tiles, at k = {found.header.k}")

@@ -3,7 +3,7 @@ from typing import Annotated
 
 import typer
 
-from histoprog.cli.options import Atlases, JobText, Out, ProfileFiles, Regions
+from histoprog.cli.options import Atlases, JobText, Out, ProfileFiles, Regions, working
 
 
 def contrast(
@@ -26,7 +26,8 @@ def contrast(
     task = ContrastJob.model_validate_json(job.read())
     fits = {fold: fit for fold, (fit, _) in read_region_fits(regions).items()}
     atlas = read_atlases(atlases).get(FINAL)
-    found, tests = study.contrast(study.HeldOut(task, Profiles(profiles), fits, atlas))
+    with working("Comparing"):
+        found, tests = study.contrast(study.HeldOut(task, Profiles(profiles), fits, atlas))
     found.write(out / "contrast.json")
     slides = [row for path in mapped.glob("*.json") for row in MappedSlides.read(path).rows]
     write_tables(out / "tables", task.specimens, slides, tests, found.phenotypes)

@@ -1,6 +1,6 @@
 from pathlib import Path
 
-from histoprog.cli.options import AtlasFile, JobText, Out, ProfileFiles
+from histoprog.cli.options import AtlasFile, JobText, Out, ProfileFiles, working
 
 
 def effects(job: JobText, atlas: AtlasFile, profiles: ProfileFiles, out: Out = Path()) -> None:
@@ -13,6 +13,7 @@ def effects(job: JobText, atlas: AtlasFile, profiles: ProfileFiles, out: Out = P
     from histoprog.evaluation.effects import cluster_effects
 
     task = OutcomesJob.model_validate_json(job.read())
-    found = cluster_effects(task, Profiles(profiles), Atlas.read(atlas))
+    with working("Estimating"):
+        found = cluster_effects(task, Profiles(profiles), Atlas.read(atlas))
     found.write(out / "effects.json")
     write_records(out / "effects.csv", Effect, found.rows)

@@ -3,7 +3,7 @@ from typing import Annotated
 
 import typer
 
-from histoprog.cli.options import JobText, Out
+from histoprog.cli.options import JobText, Out, working
 
 
 def evaluate(
@@ -21,6 +21,7 @@ def evaluate(
 
     task = EvaluateJob.model_validate_json(job.read())
     folds = [Predictions.read(path) for path in predictions.glob("*.json")]
-    found = study.evaluate(task, folds, [Refits.read(path) for path in refits.glob("*.json")])
+    with working("Evaluating"):
+        found = study.evaluate(task, folds, [Refits.read(path) for path in refits.glob("*.json")])
     found.write(out / "evaluation.json")
     write_tables(out / "tables", study.gather(folds, task.arms), found)

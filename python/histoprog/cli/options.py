@@ -1,6 +1,7 @@
 """What the stage commands have in common."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, NoReturn, TypeVar
 
@@ -36,6 +37,19 @@ def progress(items: Iterable[Item], description: str, total: int | None = None) 
 
     console = Console(stderr=True)
     return track(items, description, total, console=console) if console.is_terminal else items
+
+
+@contextmanager
+def working(description: str) -> Iterator[None]:
+    """Show a bar with no end, and the time taken, for work that is not a loop."""
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TimeElapsedColumn
+
+    console = Console(stderr=True)
+    columns = ("{task.description}", BarColumn(), TimeElapsedColumn())
+    with Progress(*columns, console=console, disable=not console.is_terminal) as bar:
+        bar.add_task(description, total=None)
+        yield
 
 
 def device_or_fail(wanted: str) -> str:

@@ -3,7 +3,7 @@ from typing import Annotated
 
 import typer
 
-from histoprog.cli.options import JobText, Out, device_or_fail
+from histoprog.cli.options import JobText, Out, device_or_fail, working
 
 
 def regions(
@@ -17,4 +17,5 @@ def regions(
 
     task = RegionsJob.model_validate_json(job.read())
     files = {path.stem: path for path in patches.glob("*/*.h5")}
-    learn_regions(task, files, device_or_fail(task.device), out).write(out / "regions.json")
+    with working("Training"):
+        learn_regions(task, files, device_or_fail(task.device), out).write(out / "regions.json")

@@ -3,7 +3,7 @@ from typing import Annotated
 
 import typer
 
-from histoprog.cli.options import JobText, Out
+from histoprog.cli.options import JobText, Out, working
 
 
 def report(
@@ -16,4 +16,5 @@ def report(
     from histoprog.report.findings import Findings
     from histoprog.report.page import write_report
 
-    write_report(Findings.read(ReportJob.model_validate_json(job.read()), parts), out)
+    with working("Drawing"):
+        write_report(Findings.read(ReportJob.model_validate_json(job.read()), parts), out)

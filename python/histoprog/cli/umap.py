@@ -1,6 +1,6 @@
 from pathlib import Path
 
-from histoprog.cli.options import AtlasFile, JobText, Out, Samples
+from histoprog.cli.options import AtlasFile, JobText, Out, Samples, working
 
 
 def umap(job: JobText, atlas: AtlasFile, samples: Samples, out: Out = Path("umap.json")) -> None:
@@ -14,4 +14,5 @@ def umap(job: JobText, atlas: AtlasFile, samples: Samples, out: Out = Path("umap
     task = UmapJob.model_validate_json(job.read())
     settings = task.settings
     tiles = draw_tiles(read_samples(samples), task.specimens, settings.umap_tiles, settings)
-    lay_out(Atlas.read(atlas), tiles, settings.seed).write(out)
+    with working("Laying out"):
+        lay_out(Atlas.read(atlas), tiles, settings.seed).write(out)

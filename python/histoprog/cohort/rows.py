@@ -79,6 +79,11 @@ class PatientRow(BaseModel):
     @field_validator("cohort")
     @classmethod
     def _spell_development(cls, cohort: str) -> str:
+        if cohort.casefold() in _MISSING:
+            raise ValueError(
+                f'is "{cohort}", which may be a name or a missing value. '
+                f"Write {DEVELOPMENT}, or a longer name for an external cohort."
+            )
         return DEVELOPMENT if cohort.casefold() == DEVELOPMENT else cohort
 
     @field_validator("fold")

@@ -22,10 +22,10 @@ def tally_slides(
     nuclei_tiles: dict[str, int],
 ) -> Tally:
     keys = [specimen.key for specimen in specimens]
-    measured = {key for key in keys if statuses[key].status == "ok" and nuclei_tiles.get(key)}
-    usable = {key for key in keys if statuses[key].usable} | measured
+    statuses = {key: _explained(statuses[key], nuclei_tiles.get(key)) for key in keys}
+    usable = {key for key in keys if statuses[key].usable or nuclei_tiles.get(key)}
     return Tally(
-        statuses={k: statuses[k] if k in usable else _explained(statuses[k]) for k in keys},
+        statuses=statuses,
         nuclei_tiles={key: nuclei_tiles[key] for key in keys if key in nuclei_tiles},
         unusable=[key for key in keys if key not in usable],
         unembedded=[key for key in keys if key not in origins],
@@ -33,12 +33,17 @@ def tally_slides(
     )
 
 
-def _explained(status: SlideStatus) -> SlideStatus:
-    """A slide's status depends on no grid, so it can be fine and still yield nothing."""
+def _explained(status: SlideStatus, nuclei_tiles: int | None) -> SlideStatus:
+    """A slide's status depends on no grid, so it can be fine and still yield nothing on one."""
+    if nuclei_tiles:
+        return status.model_copy(update={"status": "ok"})
     if status.status != "ok":
         return status
-    reason = "no tile holds enough clean tissue; a smaller --tile_mpp may fit some"
-    return status.model_copy(update={"reason": reason})
+    lacks = {
+        "no tile holds enough clean tissue (a smaller --tile_mpp may help)": not status.tiles,
+        "no tile shows enough nuclei, which takes a scan at 2 µm/px or finer": nuclei_tiles == 0,
+    }
+    return status.model_copy(update={"reason": "; ".join(text for text in lacks if lacks[text])})
 
 
 def _problems(usable: list[Specimen], origins: dict[str, Origin]) -> Iterator[str]:

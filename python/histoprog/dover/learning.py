@@ -13,8 +13,8 @@ from histoprog.dover.training import train_network
 from histoprog.models.tuning import TooLittleDataError
 from histoprog.nuclei.features import FEATURES
 
-_MOST_TILES = 40_000
-"""About 2 GB of pixels."""
+_MOST_TILES = 20_000
+"""About 1 GB of pixels."""
 
 
 def learn_regions(job: RegionsJob, files: dict[str, Path], device: str, out: Path) -> RegionFit:

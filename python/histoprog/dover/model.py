@@ -11,7 +11,7 @@ from safetensors.torch import load_file, save
 from histoprog.artefacts.arrays import Flags, Floats, Pixels
 from histoprog.artefacts.files import atomically
 from histoprog.artefacts.regions import RegionHeader
-from histoprog.dover.descriptors import REACH_PX, describe_cells
+from histoprog.dover.descriptors import REACH_PX
 from histoprog.dover.network import MPP, STRIDE, RegionNetwork, relevance_of, to_images
 from histoprog.dover.novelty import Familiarity
 
@@ -28,23 +28,12 @@ class RegionModel:
     familiarity: dict[int, Familiarity]
 
     @property
-    def stride(self) -> int:
-        return STRIDE
-
-    @property
     def halo(self) -> int:
         """The pixels needed on each side of a block, for it to score as in a whole slide."""
         return STRIDE * ceil(max(self.network.context / 2, REACH_PX) / STRIDE)
 
-    def apply(self, rgb: Pixels) -> tuple[Floats, Floats]:
-        """The relevance, 0 to 1, and the descriptors of each cell of a picture at 1 µm/px.
-
-        Cell (i, j) is centred on the `stride` pixels from (i × stride, j × stride).
-        """
-        return self.relevance(rgb), describe_cells(rgb)
-
     def relevance(self, rgb: Pixels) -> Floats:
-        """The first half of `apply`; the descriptors are the same for every model."""
+        """From 0 to 1, for each cell of STRIDE pixels of a picture at 1 µm/px."""
         height, width = rgb.shape[:2]
         if height % STRIDE or width % STRIDE:
             raise ValueError(f"{width} × {height} pixels is not whole cells of {STRIDE}.")

@@ -65,12 +65,15 @@ def _open_hdf5(path: Path) -> Iterator[_Found]:
     with file:
         if not isinstance(file.get("features"), h5py.Dataset):
             raise _BadFeaturesError(f'the file has no "features", only {", ".join(file) or "none"}')
-        coords, name = file.get("coords"), file["features"].attrs.get("encoder")
-        with _blaming_the_file():
-            header = EmbeddingsHeader.from_hdf5(file) if "histoprog" in file.attrs else None
-        side = None if coords is None else coords.attrs.get("patch_size_level0")
-        encoder = None if name is None else str(np.asarray(name).astype(str))
-        yield _Found(file["features"], coords, header, encoder, side and round(side))
+        found = _Found(file["features"], file.get("coords"))
+        with _blaming_the_file(TypeError):
+            if "histoprog" in file.attrs:
+                found.header = EmbeddingsHeader.from_hdf5(file)
+            if "encoder" in found.features.attrs:
+                found.encoder = str(np.asarray(found.features.attrs["encoder"]).astype(str))
+            if found.coords is not None and "patch_size_level0" in found.coords.attrs:
+                found.side = round(float(np.ravel(found.coords.attrs["patch_size_level0"])[0]))
+        yield found
 
 
 @contextmanager
@@ -89,8 +92,9 @@ def _open_torch(path: Path) -> Iterator[_Found]:
     named = stored if isinstance(stored, dict) else {"features": stored}
     if not isinstance(features := named.get("features"), torch.Tensor):
         raise _BadFeaturesError('the file holds neither a tensor nor one named "features"')
-    coords = named.get("coords")
-    yield _Found(features.detach().float().numpy(), None if coords is None else np.asarray(coords))
+    with _blaming_the_file(TypeError):
+        coords = np.asarray(named["coords"], float) if "coords" in named else None
+    yield _Found(features.detach().float().numpy(), coords)
 
 
 _OPENERS = {".h5": _open_hdf5, ".hdf5": _open_hdf5, ".npy": _open_numpy, ".pt": _open_torch}
@@ -100,8 +104,8 @@ def _check(found: _Found) -> None:
     shape, kind = found.features.shape, found.features.dtype
     if len(shape) != 2 or not shape[1] or kind.kind not in "fiu":
         raise _BadFeaturesError(f"the features are {kind} of shape {shape}, not numbers in N × D")
-    if found.coords is not None and found.coords.shape != (shape[0], 2):
-        raise _BadFeaturesError(f"{shape[0]} tiles have coordinates of shape {found.coords.shape}")
+    if found.coords is not None and getattr(found.coords, "shape", None) != (shape[0], 2):
+        raise _BadFeaturesError(f"the coordinates are not an array of {shape[0]} × 2")
 
 
 def _header(found: _Found, mpp: float | None) -> EmbeddingsHeader:
@@ -113,7 +117,7 @@ def _header(found: _Found, mpp: float | None) -> EmbeddingsHeader:
 def _blocks(found: _Found) -> Iterator[Block]:
     for start in range(0, len(found.features), BLOCK_ROWS):
         rows = slice(start, start + BLOCK_ROWS)
-        with _blaming_the_file():
+        with _blaming_the_file(TypeError):
             features = np.asarray(found.features[rows], np.float32)
             coords = None if found.coords is None else np.rint(found.coords[rows]).astype(np.int64)
         if not np.isfinite(features).all():

@@ -1,4 +1,4 @@
-"""Each arm against the primary one, on the patients that both scored."""
+"""Each arm against the primary one, and each choice of tiles against all tiles."""
 
 from collections.abc import Iterator
 
@@ -12,15 +12,19 @@ from histoprog.artefacts.evaluation import HEADLINE_METRIC, Comparison
 from histoprog.artefacts.settings import EvaluationSettings
 from histoprog.evaluation.resampling import bca_interval, bootstrap, jackknife, sign_flip_p
 from histoprog.evaluation.scored import Scored, shared_classes
+from histoprog.models.arms import ARMS
 from histoprog.seeding import generator
 
 _ROUNDS = 10_000
 
 
 def compare_arms(
-    primary: Scored, others: list[Scored], outcomes: Outcomes, settings: EvaluationSettings
+    arms: dict[str, Scored], primary: str | None, outcomes: Outcomes, settings: EvaluationSettings
 ) -> Iterator[Comparison]:
-    pairs = [_in_common(other, primary, outcomes) for other in others]
+    """All of one cohort and task are one family for Holm's correction."""
+    others = [name for name in arms if name != primary]
+    wanted = [(name, primary) for name in others] + [(n, ARMS[n].all_tiles) for n in others]
+    pairs = [_in_common(arms[a], arms[b], outcomes) for a, b in dict.fromkeys(wanted) if b in arms]
     found = [
         _compare(arm, reference, settings)
         for arm, reference in pairs
@@ -53,7 +57,9 @@ def _ranks(arm: Scored) -> Floats:
 
 def _compare(arm: Scored, reference: Scored, settings: EvaluationSettings) -> Comparison:
     pairs, patient, first = arm.pairs, arm.patient, arm.rows[0]
-    rng = generator(settings.seed, "compare", first.cohort, first.task, first.arm)
+    rng = generator(
+        settings.seed, "compare", first.cohort, first.task, first.arm, reference.rows[0].arm
+    )
 
     def gain(weights: Floats) -> Floats:
         return pairs.weighted(arm.scores, weights) - pairs.weighted(reference.scores, weights)

@@ -54,5 +54,5 @@ class CrossValidation:
         if np.isnan(value):
             return {}
         if isinstance(truth, Survival):
-            return {"c_index": value, "logrank": logrank_z(high[judged], truth[judged])}
+            return {"c_index": value, "logrank": abs(logrank_z(high[judged], truth[judged]))}
         return {"auc": value}

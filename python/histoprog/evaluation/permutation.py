@@ -1,7 +1,7 @@
-"""P-values from shuffling outcomes and refitting, since folds that share patients fool others."""
+"""P-values from shuffling outcomes among patients."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 
 from histoprog.artefacts.arrays import Integers
 from histoprog.cohort.units import Survival, Truth
-from histoprog.evaluation.crossvalidation import CrossValidation
 
 ENOUGH = 10
 """Once this many shuffles have done as well, more cannot make a result significant."""
@@ -58,14 +57,19 @@ def shuffle(truth: Truth, groups: list[Integers], rng: np.random.Generator) -> T
 
 
 def permutation_test(
-    validation: CrossValidation, truth: Truth, rounds: Iterable[int], rng: np.random.Generator
+    statistics: Callable[[Truth], dict[str, float]],
+    truth: Truth,
+    folds: NDArray[np.str_],
+    rounds: Iterable[int],
+    rng: np.random.Generator,
 ) -> PermutationTest:
-    observed = validation.run(truth)
+    """In each of the `statistics`, larger must mean more signal."""
+    observed = statistics(truth)
     null: dict[str, list[float]] = {name: [] for name in observed}
-    groups = exchangeable(validation.folds, truth)
+    groups = exchangeable(folds, truth)
     for _ in rounds:
         if all(sum(v >= observed[name] for v in null[name]) >= ENOUGH for name in null):
             break
-        for name, value in validation.run(shuffle(truth, groups, rng)).items():
+        for name, value in statistics(shuffle(truth, groups, rng)).items():
             null[name].append(value)
     return PermutationTest(observed, null)

@@ -43,7 +43,7 @@ def refit(job: RefitJob, views: dict[str, View], rounds: Iterable[int]) -> Refit
     profiles = {fold: pooled(views[fold], units) for fold in folds}
     rows = _Rows(job, np.array([unit.fold for unit in units]), profiles, truth)
     rng = generator(job.settings.seed, "shuffle", job.task)
-    test = permutation_test(rows.validation(), truth, rounds, rng)
+    test = permutation_test(rows.validation().run, truth, rows.folds, rounds, rng)
     return Refits(
         task=job.task,
         arm=job.arm,

@@ -12,9 +12,11 @@ from histoprog.artefacts.evaluation import HEADLINE_METRIC, Evaluation, Metric, 
 from histoprog.artefacts.jobs import EvaluateJob
 from histoprog.artefacts.predictions import Prediction, Predictions
 from histoprog.artefacts.settings import EvaluationSettings
-from histoprog.cohort.units import Survival
+from histoprog.cohort.units import Survival, Truth
 from histoprog.evaluation.classification import call_metrics, roc_curves
 from histoprog.evaluation.comparisons import compare_arms
+from histoprog.evaluation.pairs import Pairs
+from histoprog.evaluation.permutation import permutation_test
 from histoprog.evaluation.resampling import Interval, bootstrap, percentile_interval
 from histoprog.evaluation.risk_groups import kaplan_meier, risk_group_metrics
 from histoprog.evaluation.scored import Scored, group_predictions
@@ -55,9 +57,10 @@ def evaluate(job: EvaluateJob, folds: list[Predictions], refits: list[Refits]) -
             found.kaplan_meier.extend(kaplan_meier(scored, scored.truth))
         else:
             found.roc.extend(roc_curves(scored, scored.truth, settings.positive_label))
-    for _, (first, *others) in groupby(held_out, lambda s: (s.rows[0].cohort, s.task)):
-        if first.rows[0].arm == primary_arm(job.arms, first.task):
-            found.comparisons.extend(compare_arms(first, others, job.outcomes, settings))
+    for (_, task), family in groupby(held_out, lambda s: (s.rows[0].cohort, s.task)):
+        arms = {scored.rows[0].arm: scored for scored in family}
+        primary = primary_arm(job.arms, task)
+        found.comparisons.extend(compare_arms(arms, primary, job.outcomes, settings))
     return found
 
 
@@ -75,13 +78,32 @@ def _metrics(
         draws = bootstrap(statistic, scored.patient, settings.bootstraps, rng)
         interval = percentile_interval(draws)
     yield scored.metric(HEADLINE_METRIC[first.task], value, pairs.by_fold(scored.scores), interval)
-    for refit in refits if held_out and first.cohort == DEVELOPMENT else ():
-        if (refit.task, refit.arm) == (first.task, first.arm):
-            yield from (scored.metric(f"{name}_p", p) for name, p in refit.p.items())
+    if held_out:
+        yield from _p_values(scored, refits, settings)
     if not isinstance(scored.truth, Survival):
         yield from call_metrics(scored, scored.truth, settings.positive_label)
     elif held_out:
         yield from risk_group_metrics(scored, scored.truth)
+
+
+def _p_values(
+    scored: Scored, refits: list[Refits], settings: EvaluationSettings
+) -> Iterator[Metric]:
+    """Shuffling against fixed scores is exact in an external cohort, and too bold in folds."""
+    first, name = scored.rows[0], HEADLINE_METRIC[scored.task]
+    internal = first.cohort == DEVELOPMENT
+    refitted = next((r.p for r in refits if (r.task, r.arm) == (first.task, first.arm)), {})
+    if internal and refitted:
+        yield from (scored.metric(f"{statistic}_p", p) for statistic, p in refitted.items())
+        return
+
+    def statistics(truth: Truth) -> dict[str, float]:
+        return {name: Pairs(truth, scored.folds, scored.classes).value(scored.scores)}
+
+    rng = generator(settings.seed, "shuffle", first.cohort, first.task)
+    rounds = range(settings.permutations)
+    test = permutation_test(statistics, scored.truth, scored.folds, rounds, rng)
+    yield scored.metric(f"{name}_p_conditional" if internal else f"{name}_p", test.p[name])
 
 
 def _unfitted(folds: list[Predictions]) -> Iterator[str]:

@@ -14,6 +14,8 @@ from histoprog.slides.grid import lay_grid
 from histoprog.slides.reader import Slide, UnreadableRegionError
 
 TILING = TileSettings(tile_mpp=FEATURE_MPP, tile_px=256)
+COARSEST_MPP = 2
+"""A coarser slide does not show its nuclei."""
 _TILES_AT_ONCE = 256
 
 
@@ -22,7 +24,8 @@ def survey_nuclei(slide: Slide, mask: Mask, out: Path) -> Embeddings:
     grid = lay_grid(mask, TILING.tile_um, TILING.min_tile_tissue)
     origin = Origin(width=len(FEATURES), encoder="nuclei", tiling=TILING, qc=mask.header.settings)
     header = EmbeddingsHeader(origin=origin, slide_mpp=slide.mpp, side=grid.side)
-    return Embeddings.write(out, header, _measure(slide, grid.coords, grid.side))
+    blocks = _measure(slide, grid.coords, grid.side) if slide.mpp <= COARSEST_MPP else ()
+    return Embeddings.write(out, header, blocks)
 
 
 def _measure(slide: Slide, coords: Integers, side: int) -> Iterator[Block]:

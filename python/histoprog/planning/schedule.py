@@ -16,11 +16,12 @@ from histoprog.models.arms import ARMS
 from histoprog.planning.batches import file_name_of, split
 from histoprog.planning.digests import stage_digest
 from histoprog.planning.parameters import LOCATIONS
-from histoprog.planning.stages import stages_needed
+from histoprog.planning.stages import stages_needed, teaching_kinds
 from histoprog.planning.study import Study
 
 _FEATURE_FILES_PER_SLIDE = 16
 """A feature file is so much less work than a slide that a batch holds this many times more."""
+_TAUGHT_BY = {"core": "cores", "wsi": "sampled regions"}
 
 
 def plan_study(study: Study) -> Plan:
@@ -35,10 +36,10 @@ class _Schedule:
         self.parameters = study.parameters
         self.file_names = {s.key: file_name_of(s.slide_id) for s in study.specimens}
         self.arms = self.parameters.arm_names
-        self.networks = sorted({network for a in self.arms if (network := ARMS[a].network)})
+        # The adversarial network draws the maps, so it is trained whichever arm asked for regions.
+        self.networks = sorted({"adversarial", *filter(None, (ARMS[a].network for a in self.arms))})
         self.stages = stages_needed(study)
-        development = [study.rows[s.key] for s in study.specimens if trains(s, FINAL)]
-        self.teaching_kind = "core" if any(row.kind == "core" for row in development) else "wsi"
+        self.teaching_kinds = teaching_kinds(study)
 
     def plan(self) -> Plan:
         held_out = sorted({s.fold for s in self.study.specimens} - {FINAL})
@@ -82,7 +83,7 @@ class _Schedule:
     def _slide_jobs(self, sources: list[jobs.Source], specimens: list[Specimen]) -> Jobs:
         only, device = self.parameters.only, self.parameters.device
         development = [specimen for specimen in specimens if trains(specimen, FINAL)]
-        teachers = {s.key: self.teaching_kind for s in self._teachers(development)}
+        teachers = {s.key: self.study.rows[s.key].kind for s in self._teachers(development)}
         encoder = only(settings.EncoderSettings)
         return self._text(
             qc=jobs.QcJob(sources=sources, settings=only(QcSettings)),
@@ -107,7 +108,7 @@ class _Schedule:
         )
 
     def _teachers(self, specimens: list[Specimen]) -> list[Specimen]:
-        return [s for s in specimens if self.study.rows[s.key].kind == self.teaching_kind]
+        return [s for s in specimens if self.study.rows[s.key].kind in self.teaching_kinds]
 
     def _fold(self, number: int, name: str) -> Fold:
         only, study = self.parameters.only, self.study
@@ -118,7 +119,7 @@ class _Schedule:
                 fold=name,
                 specimens=teachers,
                 outcomes=Outcomes(survival=study.outcomes.of(teachers).survival),
-                taught_by="cores" if self.teaching_kind == "core" else "sampled regions",
+                taught_by=" and ".join(_TAUGHT_BY[kind] for kind in self.teaching_kinds),
                 networks=self.networks,
                 settings=only(RegionSettings),
                 device=self.parameters.device,

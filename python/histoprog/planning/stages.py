@@ -1,7 +1,10 @@
-"""Which stages a study needs."""
+"""Which stages a study needs, and what they learn from."""
 
+from histoprog.artefacts.cohort import DEVELOPMENT
 from histoprog.models.arms import ARMS
 from histoprog.planning.study import Study
+
+_FEWEST_PATIENTS_WITH_CORES = 20
 
 
 def stages_needed(study: Study) -> set[str]:
@@ -24,3 +27,11 @@ def stages_needed(study: Study) -> set[str]:
         ("fit", "score", "refit", "evaluate"): models,
     }
     return {stage for stages, wanted in needed.items() if wanted for stage in stages}
+
+
+def teaching_kinds(study: Study) -> list[str]:
+    """Regions are learned from cores alone, unless too few patients have one."""
+    rows = [row for row in study.rows.values() if row.cohort == DEVELOPMENT]
+    if len({row.patient_id for row in rows if row.kind == "core"}) >= _FEWEST_PATIENTS_WITH_CORES:
+        return ["core"]
+    return sorted({row.kind for row in rows})

@@ -10,7 +10,7 @@ from histoprog.cohort.folds import assign_folds
 from histoprog.cohort.rows import SheetRow, is_missing
 from histoprog.cohort.sheet import CLINICAL_ANCHORS, SHEET_ANCHORS, read_sheet, some
 from histoprog.cohort.table import Table, TableError, read_table
-from histoprog.models.arms import ARMS, GROUPS
+from histoprog.models.arms import ARMS, GROUPS, primary_arm
 from histoprog.planning.batches import key_of
 from histoprog.planning.digests import PACKAGE, source_digests
 from histoprog.planning.parameters import Parameters, read_parameters
@@ -141,6 +141,8 @@ def _check_outcomes(study: Study) -> None:
             f'--positive_label is {positive}, but "label" holds {some(labels) or "nothing"}. '
             "Give one of the labels."
         )
+    if outcomes.subtype and not primary_arm(study.parameters.arm_names, "subtype"):
+        study.notes.append("The labels are not used, since no arm in --arms predicts subtype.")
     lacking = {
         "survival": {s.patient_id for s in study.specimens} - set(outcomes.survival),
         "subtype": {s.slide_id for s in study.specimens} - set(outcomes.subtype),

@@ -84,7 +84,7 @@ def _long_form(curve: KaplanMeier | Roc) -> list[dict[str, object]]:
 
 
 def differences(comparisons: list[Comparison], name: str) -> Figure:
-    drawing = Drawing((6.5, 0.8 + 0.28 * len(comparisons)))
+    drawing = Drawing((8, 0.8 + 0.28 * len(comparisons)))
     axes = drawing.subplots()
     for row, comparison in enumerate(comparisons):
         sure = comparison.p_holm <= SIGNIFICANT
@@ -93,7 +93,9 @@ def differences(comparisons: list[Comparison], name: str) -> Figure:
             axes.hlines(row, comparison.ci_low, comparison.ci_high, colour)
         axes.plot(comparison.difference, row, "o", color=colour)
     axes.axvline(0, color=GREY, linestyle=":")
-    axes.set_yticks(range(len(comparisons)), [f"{c.arm}, {c.cohort}" for c in comparisons])
+    axes.set_yticks(
+        range(len(comparisons)), [f"{c.arm} − {c.reference}, {c.cohort}" for c in comparisons]
+    )
     axes.set(ylim=(len(comparisons) - 0.5, -0.5))
-    axes.set_xlabel(f"{name}, less that of {comparisons[0].reference}")
+    axes.set_xlabel(f"Difference in {name}")
     return Figure(drawing, [dict(comparison) for comparison in comparisons])

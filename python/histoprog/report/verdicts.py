@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import product
 from typing import Literal
 
 from histoprog.artefacts.cohort import DEVELOPMENT, Task
@@ -58,23 +57,24 @@ def _untested(findings: Findings, task: Task) -> Verdict:
 
 def _judge(findings: Findings, metric: Metric) -> Verdict:
     task, name = metric.task, metric.metric
-    p = findings.metric(metric.cohort, task, metric.arm, f"{name}_p")
-    signal = p.value <= SIGNIFICANT if p else (metric.ci_low or 0) > 0.5
+    exact = findings.metric(metric.cohort, task, metric.arm, f"{name}_p")
+    p = exact or findings.metric(metric.cohort, task, metric.arm, f"{name}_p_conditional")
+    signal = p is not None and p.value <= SIGNIFICANT
     internal = metric.cohort == DEVELOPMENT
     where = "on held-out patients" if internal else f'in the external cohort "{metric.cohort}"'
     headline = (
         f"There is a {task} signal {where}." if signal else f"There is no {task} signal {where}."
     )
-    test = f"; permutation p = {p_value(p)}" if p else ""
     evidence = (
         f"From {ARMS[metric.arm].summary}, the {METRIC_NAMES[name]} is {metric.value:.2f}, "
-        f"where chance is 0.50 (95% CI {interval(metric.ci_low, metric.ci_high)}{test}; "
+        f"where chance is 0.50 (95% CI {interval(metric.ci_low, metric.ci_high)}; "
+        f"permutation p = {p_value(p)}; "
         f"{count(metric.n, 'patient' if task == 'survival' else 'slide')})."
     )
-    if signal and internal and not p:
+    if signal and not exact:
         evidence += (
-            " This rests on the interval, which is conditional on the fitted models, "
-            "and in cross-validation claims a signal too readily."
+            " The models were not refitted for this p, so it is conditional on them, "
+            "and claims a signal too readily."
         )
     if not signal:
         evidence += " An effect too weak for a study of this size is not ruled out."
@@ -97,12 +97,15 @@ def _doubts_about_regions(findings: Findings) -> Iterator[Verdict]:
             f"It scores all tissue alike (folds: {', '.join(flat)}), so its hot and cold tiles "
             "are arbitrary.",
         )
-    losses = []
-    for cohort, arm in product(findings.cohorts, findings.job.arms):
-        rival = ARMS[arm].all_tiles or ""
-        ours, theirs = (findings.metric(cohort, "survival", a, "c_index") for a in (arm, rival))
-        if ours and theirs and ours.value < theirs.value:
-            losses.append(f"{arm} {ours.value:.2f} against {rival} {theirs.value:.2f} ({cohort})")
+    losses = [
+        f"{arm} is {-gain:.2f} below {rival} ({row.cohort})"
+        for row in findings.evaluation.comparisons
+        for arm, rival, gain in (
+            (row.arm, row.reference, row.difference),
+            (row.reference, row.arm, -row.difference),
+        )
+        if ARMS[arm].all_tiles == rival and gain < 0
+    ]
     if losses:
-        evidence = f"The held-out C-index is {'; '.join(losses)}."
+        evidence = f"In C-index, on the held-out patients that both scored, {'; '.join(losses)}."
         yield Verdict("none", "DOVER's choice of tiles loses to using all tiles.", evidence)
