@@ -52,7 +52,8 @@ nf-test: setup
 	[ -x "$$tool" ] || "$(BIN)/python" -c "import shutil, urllib.request as web; \
 		shutil.unpack_archive(web.urlretrieve('$(NF_TEST_URL)')[0], '$(TOOLS)', 'gztar')" 2>/dev/null; \
 	if [ -x "$$tool" ]; then \
-		"$(BIN)/python" tests/nextflow_fixtures.py .nf-test/fixtures && \
+		OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 MKL_NUM_THREADS=1 \
+			"$(BIN)/python" tests/nextflow_fixtures.py .nf-test/fixtures && \
 		NEXTFLOW_HOME="$(TOOLS)" "$$tool" test --ci; \
 	else \
 		echo "The module tests were NOT run: nf-test is not on PATH, and could not be downloaded."; \

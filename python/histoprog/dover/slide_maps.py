@@ -37,11 +37,12 @@ class Mapper:
 
     @classmethod
     def read(cls, regions: Path, device: str, out: Path) -> Self:
-        models, drawn = {}, dict[str, str]()
+        models, drawn = {}, {}
         for fold, (fit, folder) in read_region_fits(regions).items():
             for name, digest in fit.digests.items():
                 models[digest] = RegionModel.read(folder, name, device)
-                drawn.setdefault(fold, digest)
+            if fit.digests:
+                drawn[fold] = fit.digests["adversarial"]
         return cls(models, drawn, out)
 
     def __call__(
