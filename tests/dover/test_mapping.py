@@ -7,6 +7,7 @@ import torch
 
 from histoprog.artefacts.mask import Ground, Mask, MaskHeader, QcSettings
 from histoprog.artefacts.regions import NetworkSize
+from histoprog.dover.export import smooth
 from histoprog.dover.mapping import Squares, map_slide
 from histoprog.dover.model import RegionModel
 from histoprog.dover.network import RegionNetwork
@@ -79,6 +80,14 @@ def test_blocks_leave_no_seam_in_a_real_networks_map():
         map_slide(slide, mask(), {"n": model}, "n", {}, n).relevance for n in (128, 10)
     )
     np.testing.assert_allclose(pieced, whole, atol=whole.std() / 100)
+
+
+def test_smoothing_averages_nine_by_nine_cells_of_tissue_and_leaves_glass_empty():
+    relevance = np.zeros((30, 30), np.float32)
+    relevance[10, 10], relevance[:, 20], relevance[:, 21:] = 1, 1, np.nan
+    smoothed = smooth(relevance)
+    assert smoothed[[14, 15, 0], [14, 14, 20]] == pytest.approx([1 / 81, 0, 1 / 5], abs=1e-6)
+    assert np.array_equal(np.isnan(smoothed), np.isnan(relevance))
 
 
 def test_sampled_regions_are_a_few_discs_the_size_of_a_core():

@@ -80,8 +80,10 @@ def test_the_geojson_has_each_tile_with_the_mean_of_the_raster(run):
     for tile in (tile for tile in tiles if tile["properties"]["measurements"]):
         (left, top), _, (right, bottom), *_ = np.array(tile["geometry"]["coordinates"][0]) // 16
         mean = np.nanmean(relevance[top:bottom, left:right])
-        assert tile["properties"]["measurements"]["relevance"] == pytest.approx(mean, abs=1e-3)
-        assert (tile["properties"]["classification"]["name"] == "Relevant") == (mean > 0.5)
+        score = tile["properties"]["measurements"]["relevance"]
+        # The raster is smoothed, so it takes in a little of the neighbouring tiles.
+        assert score == pytest.approx(mean, abs=0.03)
+        assert (tile["properties"]["classification"]["name"] == "Relevant") == (score > 0.5)
 
 
 def test_on_a_null_cohort_the_report_doubts_the_labeller_first(run, sheet):

@@ -12,6 +12,8 @@ from histoprog.artefacts.files import atomically, create_hdf5
 from histoprog.artefacts.relevance import RELEVANT, MapHeader
 from histoprog.dover.mapping import Squares
 
+_SMOOTHING_CELLS = 9
+"""About half a tile."""
 _LONG_SIDE_PX = 800
 _SMALLEST_PX = 320
 _PX_PER_CELL = 4
@@ -21,6 +23,17 @@ _COLD, _MIDDLE, _HOT, _UNFAMILIAR = (33, 102, 172), (247, 247, 247), (214, 60, 2
 # Weak labels are noisy, so a good network seldom strays far from a half.
 _COLOUR_STOPS = (0.25, RELEVANT, 0.75)
 _CLASSES = {"Relevant": _HOT, "Not relevant": _COLD, "Unfamiliar": _UNFAMILIAR}
+
+
+def smooth(relevance: Floats) -> Floats:
+    """Average over the tissue nearby. Labels are of whole tiles, so finer detail is speckle."""
+    known = ~np.isnan(relevance)
+    total, cells = (
+        cv2.blur(plane.astype(np.float32), (_SMOOTHING_CELLS,) * 2, borderType=cv2.BORDER_CONSTANT)
+        for plane in (np.nan_to_num(relevance), known)
+    )
+    means = np.divide(total, cells, out=np.full_like(relevance, np.nan), where=known)
+    return np.asarray(means.clip(0, 1))
 
 
 def write_raster(path: Path, header: MapHeader, relevance: Floats) -> None:

@@ -20,7 +20,7 @@ from histoprog.artefacts.relevance import (
     read_region_fits,
     write_tile_scores,
 )
-from histoprog.dover.export import draw_relevance, write_geojson, write_raster
+from histoprog.dover.export import draw_relevance, smooth, write_geojson, write_raster
 from histoprog.dover.mapping import Squares, map_slide
 from histoprog.dover.model import RegionModel
 from histoprog.nuclei.survey import TILING
@@ -68,10 +68,10 @@ class Mapper:
             **mask.header.model_dump(exclude={"settings"}),
         )
         squares, scores = grids["nuclei"], found.scores[network, "nuclei"]
-        stem = self.out / "maps" / key
-        write_raster(stem.with_suffix(".h5"), header, found.relevance)
+        stem, relevance = self.out / "maps" / key, smooth(found.relevance)
+        write_raster(stem.with_suffix(".h5"), header, relevance)
         write_geojson(stem.with_suffix(".geojson"), squares, scores)
-        picture = draw_relevance(overview, header, found.relevance, squares, scores)
+        picture = draw_relevance(overview, header, relevance, squares, scores)
         write_picture(stem.with_suffix(".png"), picture)
         counts = MappedSlide(
             key=key,
