@@ -32,6 +32,7 @@ def two_dimensions(points: Floats, seed: int) -> tuple[list[float], list[float]]
         random_state=seed,
         n_jobs=1,
         precomputed_knn=known,
+        compatibility_layout=True,
     )
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "precomputed_knn")
