@@ -2,6 +2,7 @@
 process ATLAS {
     tag "${fold}"
     label 'threaded'
+    label 'large'
 
     input:
     tuple val(fold), stdin

@@ -2,6 +2,7 @@
 process EMBED {
     tag "${batch}"
     label 'threaded'
+    label 'gpu'
 
     input:
     tuple val(batch), stdin, path(slides, stageAs: 'slides/?/*'), path('tiles'), path('tiled')

@@ -2,6 +2,7 @@
 process MAPS {
     tag "${batch}"
     label 'threaded'
+    label 'gpu'
 
     input:
     tuple val(batch), stdin, path(slides, stageAs: 'slides/?/*'), path('masks'), path('nuclei'), path('features')

@@ -1,6 +1,8 @@
 // Train one fold's weak labeller and region networks. Its job holds no held-out outcome.
 process REGIONS {
     tag "${fold}"
+    label 'gpu'
+    label 'large'
 
     input:
     tuple val(fold), stdin

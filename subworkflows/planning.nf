@@ -2,6 +2,7 @@
 
 include { PLAN } from '../modules/plan'
 include { readJson ; fileParameter ; besideSheet ; stageable } from './files'
+include { givenFiles ; givenFolder } from './given'
 include { clashes } from './outdir'
 
 def usage() {
@@ -63,8 +64,9 @@ workflow PLANNING {
     main:
     def sheet = table('input', params.input)
     def clinical = table('clinical', params.clinical)
-    PLAN(request(), sheet ? stageable(sheet) : [], clinical ? stageable(clinical) : [])
+    def given = givenFolder()
+    PLAN(request(), sheet ? stageable(sheet) : [], clinical ? stageable(clinical) : [], given)
 
     emit:
-    PLAN.out.map { written -> accept(readJson(written), [sheet, clinical] - null) }
+    PLAN.out.map { written -> accept(readJson(written), [sheet, clinical] - null + givenFiles().values()) + [given: given] }
 }

@@ -10,6 +10,7 @@ def plan(
     request: Annotated[typer.FileBinaryRead, typer.Argument(help="The parameters, as JSON")],
     sheet: Annotated[Path | None, typer.Option(help="The samplesheet")] = None,
     clinical: Annotated[Path | None, typer.Option(help="The clinical table")] = None,
+    given: Annotated[Path | None, typer.Option(help="The --model, or the --atlas's folder")] = None,
     out: Out = Path("plan.json"),
 ) -> None:
     """Check the tables and parameters, and write the mistakes or every task's job."""

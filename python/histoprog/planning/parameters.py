@@ -19,7 +19,8 @@ from histoprog.encoders.table import ENCODERS
 from histoprog.models.arms import ARMS, GROUPS
 
 Settings = TypeVar("Settings", bound=Record)
-LOCATIONS = ("input", "clinical", "outdir")
+LOCATIONS = ("input", "clinical", "outdir", "model", "atlas", "weights", "container")
+LOCATIONS += ("queue", "gpu_queue", "account")
 
 
 class RunSettings(Record):
@@ -29,6 +30,8 @@ class RunSettings(Record):
     event_value: str | None = Field(None, description="What the event column holds for an event")
     arms: str = Field("clusters,mean", description="Arms to run; the first is the primary analysis")
     folds: int = Field(5, ge=0, le=20, description="Cross-validation folds; 0 skips it")
+    model: str | None = Field(None, description="Apply this frozen model, and refit nothing")
+    atlas: str | None = Field(None, description="Reuse only these clusters, and refit the arms")
     until: Literal["qc", "features", "atlas"] | None = Field(
         None, description="Stop after this stage"
     )
@@ -36,7 +39,18 @@ class RunSettings(Record):
     batch_slides: int = Field(16, ge=1, description="Most slides that one task opens")
 
 
+class Deployment(Record):
+    """Only Nextflow acts on these."""
+
+    container: str | None = Field(None, description="Image or SIF file that every task runs in")
+    weights: str | None = Field(None, description="Folder with the encoder's weights, if offline")
+    queue: str | None = Field(None, description="Slurm partition or AWS Batch queue")
+    gpu_queue: str | None = Field(None, description="The same for GPU tasks, where it differs")
+    account: str | None = Field(None, description="Slurm account to charge")
+
+
 class Parameters(
+    Deployment,
     RegionSettings,
     EvaluationSettings,
     UmapSettings,

@@ -1,0 +1,34 @@
+// The frozen model or atlas that an earlier study made.
+
+include { fileParameter } from './files'
+
+// Its files, by their names in a model's folder. The plan says what is missing.
+def givenFiles() {
+    def written = params.model ?: params.atlas
+    def root = written && written != true ? fileParameter(written) : null
+    if (!root?.exists()) {
+        return [:]
+    }
+    if (root.isFile()) {
+        return params.model ? [:] : ['atlas.h5': root]
+    }
+    def folders = ['arms', 'regions'].findAll { name -> root.resolve(name).isDirectory() }
+    def inside = folders.collectMany { folder -> root.resolve(folder).list().collect { name -> folder + '/' + name } }
+    def names = params.model ? ['model.json', 'atlas.h5'] + inside : ['atlas.h5']
+    return names.sort().collectEntries { name -> [name, root.resolve(name)] }.findAll { _name, path -> path.isFile() }
+}
+
+// Nextflow does not notice edits inside a folder, so tasks get a copy that is named by its content.
+def givenFolder() {
+    def files = givenFiles()
+    if (!files) {
+        return []
+    }
+    def digest = files.collect { name, path -> "${name} ${path.bytes.sha256()}" }.join('\n').md5()
+    def folder = workflow.workDir.resolve("inputs/${digest}")
+    files.findAll { name, _path -> !folder.resolve(name).exists() }.each { name, path ->
+        folder.resolve(name).parent.mkdirs()
+        path.copyTo(folder.resolve('.partial')).moveTo(folder.resolve(name))
+    }
+    return folder
+}
