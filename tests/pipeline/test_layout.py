@@ -35,9 +35,10 @@ def test_the_schema_is_that_of_the_settings():
 
 
 def test_the_config_declares_every_parameter_and_holds_no_scientific_default():
-    config = (ROOT / "nextflow.config").read_text()
+    config = (ROOT / "conf/parameters.config").read_text()
     assert set(re.findall(r"(\w+) = null", config)) == set(Parameters.model_fields) - {"outdir"}
-    assert tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"] in config
+    version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
+    assert version in (ROOT / "nextflow.config").read_text()
 
 
 def test_the_manual_names_every_parameter():
