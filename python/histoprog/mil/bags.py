@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.utils.rnn import pad_sequence
 
 from histoprog.artefacts.arrays import Floats, Integers
 from histoprog.artefacts.embeddings import Embeddings
@@ -14,7 +13,7 @@ Bag = Sequence[Embeddings]
 """One slide, or all of a patient's slides, taken as one bag in that order."""
 
 CACHE_BYTES = 2**29
-PART_TILES = 8192
+PART_TILES = 4096
 
 
 def check_bag(bag: Bag, width: int) -> None:
@@ -66,11 +65,10 @@ class BagReader:
     def parts(
         self, rows: Integers, rng: np.random.Generator, device: str
     ) -> Iterator[tuple[Integers, Tensor, Tensor]]:
-        """Yield rows, tiles and mask, for bags of like size and a bounded number of tiles."""
-        rows = rows[np.argsort(-self.drawn[rows], kind="stable")]
-        while len(rows):
-            part, rows = np.split(rows, [max(1, PART_TILES // self.drawn[rows[0]])])
-            tiles, mask = pad([self.draw(row, rng) for row in part])
+        """Yield rows, tiles and mask in parts, whose memory does not grow with the batch."""
+        part_of = (np.cumsum(self.drawn[rows]) - 1) // PART_TILES
+        for part in np.split(rows, np.flatnonzero(np.diff(part_of)) + 1):
+            tiles, mask = pack([self.draw(row, rng) for row in part])
             yield part, tiles.to(device), mask.to(device)
 
     def moments(self, rows: Integers, rng: np.random.Generator) -> tuple[Floats, Floats]:
@@ -84,8 +82,7 @@ class BagReader:
         return centre, np.where(spread > 1e-6 * np.abs(centre), spread, 1)
 
 
-def pad(bags: Sequence[Floats]) -> tuple[Tensor, Tensor]:
-    """Stack bags × tiles × numbers, with a mask that is false on the padding."""
-    tiles = pad_sequence([torch.from_numpy(bag) for bag in bags], batch_first=True)
-    sizes = torch.tensor([len(bag) for bag in bags])
-    return tiles, torch.arange(tiles.shape[1]) < sizes[:, None]
+def pack(bags: Sequence[Floats]) -> tuple[Tensor, Tensor]:
+    """Join the bags' tiles end to end, with a mask of bags × tiles that marks each bag's own."""
+    mask = np.eye(len(bags), dtype=bool).repeat([len(bag) for bag in bags], axis=1)
+    return torch.from_numpy(np.concatenate(bags)), torch.from_numpy(mask)

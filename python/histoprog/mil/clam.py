@@ -21,9 +21,9 @@ class Clam(Network):
         self.classify_tile = nn.Linear(width, outputs)
 
     def pool(self, hidden: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
-        scores = self.score(self.content(hidden).tanh() * self.gate(hidden).sigmoid())[..., 0]
-        attention = scores.masked_fill(~mask, -torch.inf).softmax(dim=1)
-        return self.prior + self.classify_bag((attention[:, None] @ hidden)[:, 0]), attention
+        scores = self.score(self.content(hidden).tanh() * self.gate(hidden).sigmoid())[:, 0]
+        attention = scores.where(mask, -torch.inf).softmax(dim=1)
+        return self.prior + self.classify_bag(attention @ hidden), attention.sum(dim=0)
 
     def loss(self, tiles: Tensor, mask: Tensor, targets: Targets) -> Tensor:
         hidden = self.embed(tiles)
@@ -38,11 +38,11 @@ def instance_loss(evidence: Tensor, attention: Tensor, mask: Tensor, group: Tens
     The most attended tiles are for the bag's own group and against the others. The least attended
     are against its own. A small bag gives half of its tiles to each end.
     """
-    rank = attention.masked_fill(~mask, -1).argsort(dim=1, descending=True, stable=True).argsort()
+    rank = attention.where(mask, -1).argsort(dim=1, descending=True, stable=True).argsort()
     size = mask.sum(dim=1, keepdim=True)
     taken = (size // 2).clamp(max=EXTREME_TILES)
     highest, lowest = (rank < taken)[..., None], (mask & (rank >= size - taken))[..., None]
-    own = one_hot(group, evidence.shape[2])[:, None].bool()
+    own = one_hot(group, evidence.shape[1])[:, None].bool()
     labelled = highest | (lowest & own)
     losses = softplus(1 - torch.where(highest & own, evidence, -evidence)) * labelled
     return (losses.sum(dim=1) / labelled.sum(dim=1).clamp(min=1)).mean(dim=1)

@@ -18,18 +18,18 @@ class Dsmil(Network):
 
     def streams(self, hidden: Tensor, mask: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The logits of the critical tiles and of the bag, and the attention of each output."""
-        scores = self.classify_tile(hidden).masked_fill(~mask[..., None], -torch.inf)
-        highest, critical = scores.max(dim=1)
+        scores = self.classify_tile(hidden).T.where(mask[:, None], -torch.inf)
+        highest, critical = scores.max(dim=2)
         queries = self.query(hidden)
-        likeness = queries.take_along_dim(critical[..., None], dim=1) @ queries.mT
-        attention = (likeness / QUERY_WIDTH**0.5).masked_fill(~mask[:, None], -torch.inf).softmax(2)
+        likeness = queries[critical] @ queries.T / QUERY_WIDTH**0.5
+        attention = likeness.where(mask[:, None], -torch.inf).softmax(dim=2)
         pooled = self.classify_bag((attention @ hidden).flatten(1))
         return self.prior + highest, self.prior + pooled, attention
 
     def pool(self, hidden: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
         of_tile, of_bag, attention = self.streams(hidden, mask)
         logits = (of_tile + of_bag) / 2
-        return logits, (logits.softmax(dim=1)[:, None] @ attention)[:, 0]
+        return logits, torch.einsum("bo,bot->t", logits.softmax(dim=1), attention)
 
     def loss(self, tiles: Tensor, mask: Tensor, targets: Targets) -> Tensor:
         of_tile, of_bag, _ = self.streams(self.embed(tiles), mask)

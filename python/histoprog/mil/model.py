@@ -33,10 +33,10 @@ class MilModel:
         device = self.network.centre.device
         with torch.inference_mode():
             blocks = (torch.from_numpy(block).to(device) for block in blocks_of(bag))
-            hidden = torch.cat([self.network.embed(block) for block in blocks])[None]
-            mask = torch.ones(hidden.shape[:2], dtype=torch.bool, device=device)
-            logits, attention = (x[0].cpu().double() for x in self.network.pool(hidden, mask))
-        outputs = logits.softmax(dim=0) if self.header.classes else risk(logits)
+            hidden = torch.cat([self.network.embed(block) for block in blocks])
+            mask = torch.ones((1, len(hidden)), dtype=torch.bool, device=device)
+            logits, attention = (x.cpu().double() for x in self.network.pool(hidden, mask))
+        outputs = logits[0].softmax(dim=0) if self.header.classes else risk(logits[0])
         return outputs.numpy(), (attention / attention.sum()).numpy()
 
     def write(self, path: Path) -> None:

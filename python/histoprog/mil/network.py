@@ -11,7 +11,7 @@ DROPOUT = 0.25
 
 
 class Network(nn.Module, ABC):
-    """Tiles are bags × tiles × numbers. A mask is false on the padding that ends a short bag."""
+    """The tiles of several bags come end to end, and a mask of bags × tiles marks each one's."""
 
     centre: Tensor
     scale: Tensor
@@ -31,7 +31,7 @@ class Network(nn.Module, ABC):
 
     @abstractmethod
     def pool(self, hidden: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
-        """Return each bag's logits, and its attention, which sums to 1 over its tiles."""
+        """Return each bag's logits, and each tile's attention, which sums to 1 within a bag."""
 
     def forward(self, tiles: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
         return self.pool(self.embed(tiles), mask)

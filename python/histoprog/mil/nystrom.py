@@ -6,14 +6,16 @@ from torch.nn.functional import adaptive_avg_pool2d, scaled_dot_product_attentio
 
 LANDMARKS = 256
 INVERSE_STEPS = 6
+EXACT_TOKENS_PER_LANDMARK = 8
+"""Up to here, exact attention takes less arithmetic than the approximation does."""
 
 
 def nystrom_attention(
     queries: Tensor, keys: Tensor, values: Tensor, landmarks: int = LANDMARKS
 ) -> Tensor:
-    """Each is bags × heads × tokens × numbers. With few tokens, exact attention is cheaper."""
+    """Each is bags × heads × tokens × numbers."""
     tokens, width = queries.shape[2:]
-    if tokens <= landmarks:
+    if tokens <= EXACT_TOKENS_PER_LANDMARK * landmarks:
         return scaled_dot_product_attention(queries, keys, values)
     few_queries, few_keys = (adaptive_avg_pool2d(x, (landmarks, width)) for x in (queries, keys))
     between = (few_queries @ few_keys.mT / width**0.5).softmax(dim=-1)

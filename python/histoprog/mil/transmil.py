@@ -1,5 +1,7 @@
 """TransMIL (Shao et al., 2021)."""
 
+from math import isqrt
+
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import conv2d, pad
@@ -18,27 +20,34 @@ class AttentionLayer(nn.Module):
         self.query, self.key, self.value = (nn.Linear(width, width, bias=False) for _ in range(3))
         self.mix = nn.Linear(width, width)
 
-    def forward(self, tokens: Tensor) -> Tensor:
+    def forward(self, tokens: Tensor, lengths: list[int]) -> Tensor:
         normal = self.norm(tokens)
-        queries, keys, values = (
-            part(normal).unflatten(2, (HEADS, -1)).transpose(1, 2)
+        parts = (
+            part(normal).view(1, len(tokens), HEADS, -1).split(lengths, dim=1)
             for part in (self.query, self.key, self.value)
         )
-        gathered = nystrom_attention(queries, keys, values)
-        change: Tensor = self.mix(gathered.transpose(1, 2).flatten(2))
+        gathered = [
+            nystrom_attention(*(part.transpose(1, 2) for part in bag)).transpose(1, 2)
+            for bag in zip(*parts, strict=True)
+        ]
+        change: Tensor = self.mix(torch.cat(gathered, dim=1).view(tokens.shape))
         return tokens + change
 
-    def first_token(self, tokens: Tensor) -> tuple[Tensor, Tensor]:
-        """What the layer makes of the first token alone, and each head's scores for every token.
+    def first_tokens(self, bags: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
+        """What the layer makes of each bag's first token alone, and its heads' scores.
 
         One query needs no approximation. Multiplying from its side spares every key and value.
         """
-        normal = self.norm(tokens)
-        query = self.query(normal[:, 0]).unflatten(1, (HEADS, -1))
-        key, value = (part.weight.view(*query.shape[1:], -1) for part in (self.key, self.value))
-        scores = torch.einsum("bhd,hdw->bhw", query, key) @ normal.mT / query.shape[2] ** 0.5
-        gathered = torch.einsum("bhw,hdw->bhd", scores.softmax(dim=2) @ normal, value)
-        return tokens[:, 0] + self.mix(gathered.flatten(1)), scores
+        firsts = torch.stack([bag[0] for bag in bags])
+        queries = self.query(self.norm(firsts)).view(len(bags), HEADS, -1)
+        key, value = (part.weight.view(*queries.shape[1:], -1) for part in (self.key, self.value))
+        probes = torch.einsum("bhd,hdw->bhw", queries / queries.shape[2] ** 0.5, key)
+        scores, means = [], []
+        for probe, normal in zip(probes, map(self.norm, bags), strict=True):
+            scores.append(probe @ normal.T)
+            means.append(scores[-1].softmax(dim=1) @ normal)
+        gathered = torch.einsum("bhw,hdw->bhd", torch.stack(means), value)
+        return firsts + self.mix(gathered.flatten(1)), scores
 
 
 class PyramidPositions(nn.Module):
@@ -51,38 +60,44 @@ class PyramidPositions(nn.Module):
             for side in KERNELS
         )
 
-    def forward(self, tokens: Tensor, side: int) -> Tensor:
+    def forward(self, tokens: Tensor, lengths: list[int]) -> list[Tensor]:
         # A sum of convolutions is one convolution, with the sum of the kernels.
         padded = [pad(k, [(KERNELS[0] - k.shape[2]) // 2] * 4) for k in self.kernels]
         kernel = torch.stack(padded).sum(dim=0)
-        square = tokens[:, 1:].view(len(tokens), side, side, -1).permute(0, 3, 1, 2)
-        square = square + conv2d(square, kernel, padding=KERNELS[0] // 2, groups=len(kernel))
-        return torch.cat([tokens[:, :1], square.flatten(2).mT], dim=1)
+        bags = []
+        for bag in tokens.split_with_sizes(lengths):
+            side = isqrt(len(bag) - 1)
+            square = bag[1:].view(1, side, side, -1).permute(0, 3, 1, 2)
+            near = conv2d(square, kernel, padding=KERNELS[0] // 2, groups=len(kernel))
+            bags.append(bag + pad(near.view(len(kernel), -1).T, [0, 0, 1, 0]))
+        return bags
 
 
 class TransMil(Network):
     def __init__(self, inputs: int, width: int, outputs: int) -> None:
         super().__init__(inputs, width, outputs)
-        self.class_token = nn.Parameter(0.02 * torch.randn(1, 1, width))
+        self.class_token = nn.Parameter(0.02 * torch.randn(1, width))
         self.first = AttentionLayer(width)
         self.positions = PyramidPositions(width)
         self.second = AttentionLayer(width)
         self.classify_bag = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, outputs))
 
     def pool(self, hidden: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
-        sizes = mask.sum(dim=1, keepdim=True)
-        sides = sizes[:, 0].double().sqrt().ceil().long()
-        logits = hidden.new_zeros(len(hidden), len(self.prior))
-        attention = hidden.new_zeros(mask.shape)
-        for side in sorted(set(sides.tolist())):
-            rows = (sides == side).nonzero()
-            # A bag's first tiles are repeated to fill its square, which leaves no padding to mask.
-            tiles = torch.arange(side**2, device=mask.device) % sizes[rows[:, 0]]
-            logits[rows[:, 0]], weights = self._pool_squares(hidden[rows, tiles], side)
-            attention.index_put_((rows, tiles), weights.detach(), accumulate=True)
-        return logits, attention
+        bags = hidden.split_with_sizes(mask.sum(dim=1).tolist())
+        squares = [fill_square(len(bag), hidden.device) for bag in bags]
+        lengths = [1 + len(square) for square in squares]
+        pieces = [
+            (self.class_token, bag[square]) for bag, square in zip(bags, squares, strict=True)
+        ]
+        tokens = self.first(torch.cat([piece for pair in pieces for piece in pair]), lengths)
+        summaries, scores = self.second.first_tokens(self.positions(tokens, lengths))
+        attention = [
+            hidden.new_zeros(len(bag)).index_add(0, square, heads[:, 1:].softmax(dim=1).mean(dim=0))
+            for bag, square, heads in zip(bags, squares, scores, strict=True)
+        ]
+        return self.prior + self.classify_bag(summaries), torch.cat(attention)
 
-    def _pool_squares(self, hidden: Tensor, side: int) -> tuple[Tensor, Tensor]:
-        tokens = torch.cat([self.class_token.expand(len(hidden), -1, -1), hidden], dim=1)
-        summary, scores = self.second.first_token(self.positions(self.first(tokens), side))
-        return self.prior + self.classify_bag(summary), scores[..., 1:].softmax(dim=2).mean(dim=1)
+
+def fill_square(tiles: int, device: torch.device) -> Tensor:
+    """The tile at each place of the smallest square that holds all; the first ones come twice."""
+    return torch.arange((isqrt(tiles - 1) + 1) ** 2, device=device) % tiles
