@@ -13,6 +13,9 @@ DROPOUT = 0.25
 class Network(nn.Module, ABC):
     """The tiles of several bags come end to end, and a mask of bags × tiles marks each one's."""
 
+    learning_rate = 1e-3
+    """At the papers' width of 512."""
+
     centre: Tensor
     scale: Tensor
     prior: Tensor

@@ -17,13 +17,12 @@ from histoprog.mil.network import Network
 from histoprog.mil.problem import Problem, pose
 from histoprog.seeding import generator
 
-LEARNING_RATE = 2e-4
 WEIGHT_DECAY = 0.01
 FEWEST_STEPS = 32
 """In an epoch, so that a small cohort takes small batches."""
 MOST_BAGS = 32
 AVERAGED_EPOCHS = 1
-PATIENCE = 3
+PATIENCE = 5
 
 
 def train(
@@ -67,9 +66,9 @@ def descend(
     rng = generator(settings.seed, "mil", "descent")
     bags = len(problem.fitting)
     steps = max(min(bags, FEWEST_STEPS), ceil(bags / MOST_BAGS))
-    optimiser = torch.optim.AdamW(
-        network.parameters(), LEARNING_RATE, weight_decay=WEIGHT_DECAY, fused=True
-    )
+    # Adam moves each weight alike, so a narrow network needs longer steps to keep pace.
+    rate = network.learning_rate * (512 / settings.mil_width) ** 0.5
+    optimiser = torch.optim.AdamW(network.parameters(), rate, weight_decay=WEIGHT_DECAY, fused=True)
     average = deepcopy(network).eval().requires_grad_(False)
     for _ in range(settings.mil_epochs):
         for batch in np.array_split(rng.permutation(problem.fitting), steps):

@@ -74,26 +74,32 @@ class PyramidPositions(nn.Module):
 
 
 class TransMil(Network):
+    learning_rate = 1e-4
+
     def __init__(self, inputs: int, width: int, outputs: int) -> None:
         super().__init__(inputs, width, outputs)
         self.class_token = nn.Parameter(0.02 * torch.randn(1, width))
         self.first = AttentionLayer(width)
         self.positions = PyramidPositions(width)
         self.second = AttentionLayer(width)
-        self.classify_bag = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, outputs))
+        last = nn.Linear(width, outputs)
+        # After a normalisation, random weights would start every bag far from the base rates.
+        nn.init.zeros_(last.weight)
+        self.classify_bag = nn.Sequential(nn.LayerNorm(width), last)
 
     def pool(self, hidden: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
         bags = hidden.split_with_sizes(mask.sum(dim=1).tolist())
-        squares = [fill_square(len(bag), hidden.device) for bag in bags]
-        lengths = [1 + len(square) for square in squares]
-        pieces = [
-            (self.class_token, bag[square]) for bag, square in zip(bags, squares, strict=True)
+        tokens = [
+            torch.cat([self.class_token, bag[fill_square(len(bag), bag.device)]]) for bag in bags
         ]
-        tokens = self.first(torch.cat([piece for pair in pieces for piece in pair]), lengths)
-        summaries, scores = self.second.first_tokens(self.positions(tokens, lengths))
+        lengths = [len(each) for each in tokens]
+        placed = self.positions(self.first(torch.cat(tokens), lengths), lengths)
+        summaries, late = self.second.first_tokens(placed)
+        # By the second layer, what marks a tile has spread to others, so the first counts too.
+        _, early = self.first.first_tokens(tokens)
         attention = [
-            hidden.new_zeros(len(bag)).index_add(0, square, heads[:, 1:].softmax(dim=1).mean(dim=0))
-            for bag, square, heads in zip(bags, squares, scores, strict=True)
+            torch.cat(heads)[:, 1 : 1 + len(bag)].softmax(dim=1).mean(dim=0)
+            for bag, *heads in zip(bags, early, late, strict=True)
         ]
         return self.prior + self.classify_bag(summaries), torch.cat(attention)
 
