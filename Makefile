@@ -4,7 +4,13 @@ TOOLS := $(CURDIR)/.tools
 NF_TEST_VERSION := 0.9.5
 NF_TEST_URL := https://github.com/askimed/nf-test/releases/download/v$(NF_TEST_VERSION)/nf-test-$(NF_TEST_VERSION).tar.gz
 
-.PHONY: setup demo test lint pytest nf-test lock
+ENGINE ?= docker
+BASE ?= debian:bookworm-slim
+IMAGE ?= histoprog:0.1.0
+APPTAINER ?= apptainer
+SIF ?= histoprog.sif
+
+.PHONY: setup demo test lint pytest nf-test lock image sif push check-containers
 
 setup: .venv/ready
 
@@ -62,3 +68,17 @@ nf-test: setup
 lock: setup
 	"$(BIN)/uv" pip compile --quiet pyproject.toml --extra test --universal --python-version 3.11 \
 		--fork-strategy fewest --no-header --no-annotate --output-file requirements.lock
+
+image:
+	$(ENGINE) build $(BUILD_FLAGS) --build-arg BASE=$(BASE) --tag $(IMAGE) --file containers/Dockerfile .
+
+sif:
+	rm -f "$(SIF).tar"
+	$(ENGINE) save --output "$(SIF).tar" $(IMAGE)
+	$(APPTAINER) build --force $(SIF_FLAGS) "$(SIF)" "docker-archive://$(SIF).tar"
+	rm "$(SIF).tar"
+
+push:
+	$(if $(REGISTRY),,$(error Name your registry: make push REGISTRY=host/project))
+	$(ENGINE) tag $(IMAGE) $(REGISTRY)/$(IMAGE)
+	$(ENGINE) push $(REGISTRY)/$(IMAGE)
