@@ -3,6 +3,8 @@ BIN := $(CURDIR)/.venv/bin
 TOOLS := $(CURDIR)/.tools
 NF_TEST_VERSION := 0.9.5
 NF_TEST_URL := https://github.com/askimed/nf-test/releases/download/v$(NF_TEST_VERSION)/nf-test-$(NF_TEST_VERSION).tar.gz
+NF_TEST := $(shell command -v nf-test || echo "$(TOOLS)/nf-test")
+NO_NF_TEST := The module tests were NOT run: nf-test is not on PATH, and could not be downloaded.
 
 ENGINE ?= docker
 BASE ?= debian:bookworm-slim
@@ -39,7 +41,10 @@ demo/regions/samplesheet.csv: | setup
 	rm -rf $(@D)
 	"$(BIN)/histoprog" simulate-regions $(@D) --patients 50 --external 20 --threads 2
 
-test: lint pytest nf-test
+# Side by side, since nf-test uses one core.
+test: setup
+	@$(MAKE) --no-print-directory -j 3 lint pytest nf-test
+	@[ -x "$(NF_TEST)" ] || echo "$(NO_NF_TEST)"
 
 lint: setup
 	"$(BIN)/ruff" check .
@@ -54,15 +59,14 @@ nf-test: setup
 	@mkdir -p "$(TOOLS)"
 	@printf '#!/bin/sh\nexec "%s/histoprog" nextflow "$$@"\n' "$(BIN)" > "$(TOOLS)/nextflow"
 	@chmod +x "$(TOOLS)/nextflow"
-	@tool=$$(command -v nf-test || echo "$(TOOLS)/nf-test"); \
-	[ -x "$$tool" ] || "$(BIN)/python" -c "import shutil, urllib.request as web; \
+	@[ -x "$(NF_TEST)" ] || "$(BIN)/python" -c "import shutil, urllib.request as web; \
 		shutil.unpack_archive(web.urlretrieve('$(NF_TEST_URL)')[0], '$(TOOLS)', 'gztar')" 2>/dev/null; \
-	if [ -x "$$tool" ]; then \
+	if [ -x "$(NF_TEST)" ]; then \
 		OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 MKL_NUM_THREADS=1 \
 			"$(BIN)/python" tests/nextflow_fixtures.py .nf-test/fixtures && \
-		NEXTFLOW_HOME="$(TOOLS)" "$$tool" test --ci; \
+		NEXTFLOW_HOME="$(TOOLS)" NXF_OPTS=-XX:+UseSerialGC "$(NF_TEST)" test --ci; \
 	else \
-		echo "The module tests were NOT run: nf-test is not on PATH, and could not be downloaded."; \
+		echo "$(NO_NF_TEST)"; \
 	fi
 
 lock: setup

@@ -1,4 +1,4 @@
-// Finding users' files, and making them safe to stage.
+// Finding users' files, and making them safe to stage. Any path may be in an object store.
 
 def readJson(path) {
     // The other JSON parser's maps are filled lazily, which threads cannot share.
@@ -9,26 +9,49 @@ def fileParameter(value) {
     return file(value.toString(), glob: false)
 }
 
-def besideSheet(written) {
-    return written.contains('://') ? file(written, glob: false) : fileParameter(params.input).resolveSibling(written)
+def beside(sheet, written) {
+    return written.contains('://') || written.startsWith('/') ? file(written, glob: false) : sheet.resolveSibling(written)
+}
+
+def isLocal(path) {
+    return path.scheme == 'file'
+}
+
+def real(path) {
+    return isLocal(path) ? path.toRealPath() : path
+}
+
+// A kill leaves the old file or the new one, never a part.
+def writeWhole(path, bytes) {
+    def draft = path.resolveSibling(".${path.name}.partial")
+    path.parent.mkdirs()
+    draft.bytes = bytes
+    draft.moveTo(path)
+    return path
+}
+
+// Nextflow hashes a file's path and time. This one keeps both for as long as the bytes and the salt stay.
+def snapshot(bytes, suffix, salt) {
+    def path = workflow.workDir.resolve("inputs/${(bytes.sha256() + salt).md5()}${suffix}")
+    return path.exists() ? path : writeWhole(path, bytes)
 }
 
 // Nextflow lets the shell see some characters of a staged file's real path, so that `s[1].svs`
 // would read `s1.svs`. Such a file is staged by way of a hard link, or else a copy.
 def stageable(path) {
-    def real = path.toUri().scheme == 'file' ? path.toRealPath() : path
-    if (!"${path.name} ${real}".find(/[$*?\[\]{}\\\p{Cntrl}]/)) {
+    def source = real(path)
+    if (!"${path.name} ${source}".find(/[$*?\[\]{}\\\p{Cntrl}]/)) {
         return path
     }
-    def name = "${real} ${real.size()} ${real.lastModified()}".toString().md5()
+    def name = "${source.toUriString()} ${source.size()} ${source.lastModified()}".toString().md5()
     def alias = workflow.workDir.resolve("inputs/${name}${path.name.find(/\.\w+$/) ?: ''}")
     if (!alias.exists()) {
         alias.parent.mkdirs()
         try {
-            java.nio.file.Files.createLink(alias, real)
+            java.nio.file.Files.createLink(alias, source)
         }
         catch (Exception _notLinkable) {
-            real.copyTo(alias.resolveSibling("${name}.partial")).moveTo(alias)
+            source.copyTo(alias.resolveSibling("${name}.partial")).moveTo(alias)
         }
     }
     return alias

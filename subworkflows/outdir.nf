@@ -1,7 +1,7 @@
 // The results folder. A ledger names the files that the last run put there, so that the next can
 // replace exactly those. `publishDir` would leave stale results, or delete a user's own files.
 
-include { fileParameter } from './files'
+include { fileParameter ; isLocal ; real ; writeWhole } from './files'
 
 def outdir() {
     return fileParameter(params.outdir)
@@ -42,8 +42,8 @@ def clashes(plan, inputs) {
     def tables = ['slides', 'predictions', 'metrics', 'comparisons', 'controls'].collect { name -> name + '.csv' }
     def perSlide = plan.file_names.values().collectMany { name -> ['features/' + name + '.h5', 'qc/' + name + '.jpg', 'maps/' + name + '.geojson'] }
     def earlier = entries().collect { entry -> entry.split(' ', 2).last() }
-    def doomed = replaceable.collect { name -> outdir().resolve(name).toRealPath() }.toSet()
-    def consumed = inputs.findAll { path -> doomed.contains(path.toRealPath()) }
+    def doomed = replaceable.collect { name -> real(outdir().resolve(name)) }.toSet()
+    def consumed = inputs.findAll { path -> doomed.contains(real(path)) }
     return inTheWay((['report.html'] + tables + perSlide + earlier).toSet().sort(), replaceable) + consumed.collect { path ->
         "${path} is an input, and also a result that this run would replace. Choose another --outdir."
     }
@@ -57,9 +57,8 @@ def publish(sources) {
         error(problems.join('\n'))
     }
     def fresh = sources.collect { name, source -> entryFor(name, source) }.sort()
-    ledger().parent.mkdirs()
     // Until the last file is copied, either run's version of one may be there.
-    ledger().setText((entries() + fresh).join('\n'), 'UTF-8')
+    writeWhole(ledger(), (entries() + fresh).join('\n').getBytes('UTF-8'))
     remove(replaceable.collect { name -> outdir().resolve(name) })
     sources.each { name, source ->
         def target = outdir().resolve(name)
@@ -69,12 +68,14 @@ def publish(sources) {
         target.parent.mkdirs()
         source.copyTo(target.resolveSibling('.histoprog.partial')).moveTo(target)
     }
-    ledger().setText(fresh.join('\n'), 'UTF-8')
+    writeWhole(ledger(), fresh.join('\n').getBytes('UTF-8'))
 }
 
 def remove(paths) {
     paths.each { path -> path.delete() }
+    // An object store has no folders to leave empty.
     paths
+        .findAll { path -> isLocal(path) }
         .collectMany { path -> [path.parent, path.parent.parent] }
         .toSet()
         .findAll { folder -> folder && folder.startsWith(outdir()) && folder != outdir() }
@@ -84,13 +85,13 @@ def remove(paths) {
 
 def everyFile(folder, prefix) {
     def sources = [:]
-    folder.eachFileRecurse { path -> path.isFile() ? sources.put(prefix + folder.relativize(path).toString(), path) : null }
+    folder.eachFileRecurse { path -> path.isFile() && path.name != '.keep' ? sources.put(prefix + folder.relativize(path).toString(), path) : null }
     return sources
 }
 
 // Tasks name a specimen's files by its key; users see its slide ID.
 def bySlide(folder, names, prefix, plan) {
-    return names.collectEntries { name ->
+    return names.findAll { name -> name != '.keep' }.collectEntries { name ->
         def source = folder.resolve(name)
         [prefix + plan.file_names[source.baseName] + '.' + source.extension, source]
     }

@@ -1,7 +1,10 @@
 // Check all that the user gave, and stop with every mistake at once.
 
 include { PLAN } from '../modules/plan'
-include { readJson ; fileParameter ; besideSheet ; stageable } from './files'
+include { dataFolder ; withCompanions } from './companions'
+include { environment } from './environment'
+include { EXAMPLE } from './example'
+include { readJson ; fileParameter ; beside ; snapshot ; stageable } from './files'
 include { givenFiles ; givenFolder } from './given'
 include { clashes } from './outdir'
 
@@ -41,32 +44,63 @@ def stop(problems) {
 def table(name, value) {
     def path = value && value != true ? fileParameter(value) : null
     if (path && !path.isFile()) {
-        stop(["--${name} is ${value}, but there is no file at ${path}."])
+        stop(["--${name} is ${value}, but there is no file at ${path.toUriString()}."])
     }
     return path
 }
 
-def accept(plan, tables) {
-    def absent = plan.mentions.findAll { mention -> !besideSheet(mention.path).isFile() }
-    def problems = plan.problems + absent.collect { mention ->
-        "${mention.where} is ${mention.path}, but there is no file at ${besideSheet(mention.path)}. Paths are relative to the samplesheet."
+def localWeights() {
+    def folder = params.weights && params.weights != true ? fileParameter(params.weights) : null
+    return folder ? ['config.json', 'model.safetensors'].collect { name -> folder.resolve(name) } : []
+}
+
+def missingWeights() {
+    def absent = localWeights().findAll { path -> !path.isFile() }
+    return absent ? ["--weights is ${params.weights}, but that is no folder with ${absent*.name.join(' and ')}. Give the folder of the encoder's download."] : []
+}
+
+def missingSources(mentions, sheet) {
+    return mentions.collectMany { mention ->
+        def path = beside(sheet, mention.path)
+        def folder = dataFolder(path)
+        if (!path.isFile()) {
+            return ["${mention.where} is ${mention.path}, but there is no file at ${path.toUriString()}. Paths are relative to the samplesheet."]
+        }
+        folder && !folder.isDirectory()
+            ? ["${mention.where} is ${mention.path}, but its folder of pixels, ${folder.toUriString()}/, is missing. Keep the two together."]
+            : []
     }
-    problems = problems ?: clashes(plan, tables + plan.mentions.collect { mention -> besideSheet(mention.path) })
+}
+
+def accept(plan, sheet, others) {
+    def problems = plan.problems + missingSources(plan.mentions, sheet) + missingWeights()
+    problems = problems ?: clashes(plan, [sheet] + others + plan.mentions.collect { mention -> beside(sheet, mention.path) })
     if (problems) {
         stop(problems)
     }
     plan.notes.each { note -> log.warn(note) }
-    plan.batches.each { batch -> batch.files = batch.paths.collect { written -> stageable(besideSheet(written)) } }
-    return plan
+    plan.batches.each { batch -> batch.files = withCompanions(batch.paths.collect { written -> beside(sheet, written) }) }
+    return plan + [weights: localWeights().collect { path -> stageable(path) } ?: [[], []]]
 }
 
 workflow PLANNING {
     main:
-    def sheet = table('input', params.input)
+    def software = environment()
+    if (software.problem) {
+        stop([software.problem])
+    }
+    def input = table('input', params.input)
     def clinical = table('clinical', params.clinical)
     def given = givenFolder()
-    PLAN(request(), sheet ? stageable(sheet) : [], clinical ? stageable(clinical) : [], given)
+    def simulated = !input && workflow.profile.tokenize(',').contains('test')
+
+    sheets = simulated
+        ? EXAMPLE(sourceDigests().findAll { name, _digest -> name.startsWith('simulate/') }.toString()).map { folder -> [folder.resolve('samplesheet.csv')] }
+        : channel.value([input])
+    // Jobs hold the versions of their libraries, so other software must plan again.
+    salted = sheets.map { sheet -> sheet[0] ? snapshot(sheet[0].bytes, '.csv', software.identity.toString()) : [] }
+    PLAN(request(), salted, clinical ? snapshot(clinical.bytes, '.csv', '') : [], given)
 
     emit:
-    PLAN.out.map { written -> accept(readJson(written), [sheet, clinical] - null + givenFiles().values()) + [given: given] }
+    PLAN.out.combine(sheets).map { written, sheet -> accept(readJson(written), sheet, [clinical] - null + givenFiles().values()) + [given: given] }.first()
 }

@@ -31,7 +31,8 @@ workflow RESULTS {
 
     everything = results
         .mix(REPORT.out.page.map { page -> ['report.html': page] }, REPORT.out.figures.map { folder -> everyFile(folder, 'figures/') })
-        .reduce { all, more -> all + more }
+        .toList()
+        .map { maps -> maps.collectEntries { sources -> sources } }
 
     plan.combine(tally)
         .combine(REPORT.out.summary)

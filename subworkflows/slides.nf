@@ -27,12 +27,14 @@ workflow SLIDES {
     plan
 
     main:
-    batches = batchesOf(plan)
+    WEIGHTS(cohortJob(plan, 'weights'), plan.map { planned -> planned.weights })
+
+    // No slide is read until the weights are at hand, so that their absence is the only error.
+    batches = batchesOf(WEIGHTS.out.count().combine(plan).map { _fetched, planned -> planned })
     sources = sourcesOf(batches)
 
     QC(jobsOf(batches, 'qc').join(sources))
     TILE(jobsOf(batches, 'tile').join(QC.out))
-    WEIGHTS(cohortJob(plan, 'weights'))
     EMBED(jobsOf(batches, 'embed').join(sources).join(TILE.out.tiles).join(TILE.out.statuses), WEIGHTS.out.first())
     IMPORT_FEATURES(jobsOf(batches, 'import-features').join(sources))
     NUCLEI(jobsOf(batches, 'nuclei').join(sources).join(QC.out))

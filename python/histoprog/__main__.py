@@ -1,6 +1,8 @@
 """The `histoprog` command."""
 
 import os
+import sys
+from pathlib import Path
 
 _POOLS = (
     "OMP_NUM_THREADS",
@@ -9,16 +11,42 @@ _POOLS = (
     "VECLIB_MAXIMUM_THREADS",
     "NUMBA_NUM_THREADS",
     "OPENCV_FOR_THREADS_NUM",
+    "RAYON_NUM_THREADS",
+    "TIFFFILE_NUM_THREADS",
 )
+_RETRIED_WITH_MORE_MEMORY = 104
 
 
 def main() -> None:
+    if sys.argv[1:] == ["--version"]:
+        from histoprog.planning.digests import installation
+
+        print(installation())
+        return
     # Stages share out fixed pieces of work over `--threads`. The libraries' own pools would
     # overrun a task's CPUs, and make rounding depend on the machine. They read these on import.
-    os.environ.update(dict.fromkeys(_POOLS, "1"))
+    os.environ.update(dict.fromkeys(_POOLS, "1"), HF_DEACTIVATE_ASYNC_LOAD="1")
+    if not os.access(os.path.expanduser("~"), os.W_OK):  # noqa: PTH111 (there may be no home)
+        # As in most containers. numba refuses to load UMAP without somewhere to keep its kernels.
+        for name in ("XDG_CACHE_HOME", "MPLCONFIGDIR"):
+            os.environ.setdefault(name, str(Path(".cache").absolute()))
     from histoprog.cli.app import app
 
-    app(prog_name="histoprog")
+    try:
+        app(prog_name="histoprog")
+    except MemoryError:
+        print("Error: out of memory. Give this task more.", file=sys.stderr)
+        sys.exit(_RETRIED_WITH_MORE_MEMORY)
+    finally:
+        if os.environ.get("HISTOPROG_OBJECT_STORE"):
+            _keep_empty_folders()
+
+
+def _keep_empty_folders() -> None:
+    """S3 has no empty folders, so Nextflow would find such an output missing."""
+    for folder in Path().iterdir():
+        if folder.is_dir() and not any(folder.iterdir()):
+            (folder / ".keep").touch()
 
 
 if __name__ == "__main__":

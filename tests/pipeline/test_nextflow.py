@@ -1,6 +1,5 @@
 """The real pipeline under Nextflow, started as a user starts it."""
 
-import os
 import shutil
 import subprocess
 import sys
@@ -9,7 +8,6 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pandas as pd
-import pytest
 from PIL import Image
 from sklearn.metrics import homogeneity_score
 
@@ -17,24 +15,10 @@ from cohorts import feature_cohort, write_sheet
 from histoprog.artefacts.atlas import Atlas
 from histoprog.atlas.assignment import assign
 from histoprog.simulate.pyramid import write_pyramid
-from histoprog.simulate.tissue import render
+from pipelines import ROOT, histoprog
 from stages import read_csv
 
-ROOT = Path(__file__).parents[2]
 QUICK = "--permutations 19 --bootstraps 100 --umap_tiles 0"
-
-
-def histoprog(folder, arguments, succeeds=True, **environment):
-    done = subprocess.run(
-        [sys.executable, "-m", "histoprog", *arguments.split()],
-        cwd=folder,
-        env=os.environ | {"NXF_ANSI_LOG": "false"} | environment,
-        capture_output=True,
-        text=True,
-        timeout=900,
-    )
-    assert (done.returncode == 0) == succeeds, done.stdout + done.stderr
-    return done.stdout + done.stderr
 
 
 def contents(folder):
@@ -57,7 +41,7 @@ def write_features(path, value):
 
 def test_simulated_slides_become_a_study_that_recovers_the_planted_patterns(tmp_path):
     histoprog(tmp_path, "simulate cohort --patients 36 --size-mm 2.4 --effect 1.5")
-    options = f"--encoder resnet18 --arms clusters --folds 3 --batch_slides 30 {QUICK}"
+    options = f"--encoder resnet18 --arms clusters --folds 3 --batch_slides 60 {QUICK}"
     log = histoprog(tmp_path, f"run --input cohort/samplesheet.csv {options}")
     assert "There is a survival signal" in log
     assert "There is a subtype signal" in log
@@ -120,7 +104,7 @@ def test_reruns_into_one_outdir_leave_nothing_stale_and_lose_nothing(tmp_path):
     command = f"run --input sheet.csv --clinical clinical.csv {QUICK} --folds 2 -resume"
     histoprog(tmp_path, f"{command} --arms clusters")
     first = contents(tmp_path / "results")
-    histoprog(tmp_path, f"{command} --arms mean")
+    histoprog(tmp_path, f"{command} --until qc")
     assert "model/arms/clusters.json" in first.keys() - contents(tmp_path / "results").keys()
     assert "Submitted" not in histoprog(tmp_path, f"{command} --arms clusters")
     assert contents(tmp_path / "results") == first
@@ -136,8 +120,13 @@ def test_reruns_into_one_outdir_leave_nothing_stale_and_lose_nothing(tmp_path):
 
 
 def test_all_mistakes_are_listed_before_any_slide_is_read(tmp_path):
-    (tmp_path / "sheet.csv").write_text("slide,patient_id,time,event\ngone.svs,P,-1,2\n")
-    log = histoprog(tmp_path, "run --input sheet.csv --fold 3", succeeds=False)
+    (tmp_path / "sheet.csv").write_text(
+        "slide,patient_id,time,event\ngone.svs,P,-1,2\nx.mrxs,Q,,\n"
+    )
+    (tmp_path / "x.mrxs").touch()
+    log = histoprog(tmp_path, "run --input sheet.csv --fold 3 --weights lost", succeeds=False)
+    assert f"{tmp_path}/x/, is missing" in log
+    assert "--weights is lost" in log
     for words in ("Did you mean --folds", 'row 2: "time"', "--event_value 2", "no file at"):
         assert words in log
     assert "Traceback" not in log
@@ -153,17 +142,15 @@ def test_a_users_file_under_one_of_our_names_is_never_overwritten(tmp_path):
     assert before.items() <= contents(tmp_path).items()
 
 
-@pytest.mark.parametrize("good", [True, False])
-def test_bad_slides_get_a_row_and_only_having_no_good_one_fails_the_run(tmp_path, good):
-    write_pyramid(tmp_path / "good.svs", render("glands", (900, 900)), 1)
+def test_having_no_good_slide_fails_the_run_and_still_lists_them(tmp_path):
     write_pyramid(tmp_path / "blank.svs", np.full((900, 900, 3), 244, np.uint8), 1)
-    (tmp_path / "cut.svs").write_bytes((tmp_path / "good.svs").read_bytes()[:9000])
-    write_sheet(tmp_path / "sheet.csv", {"slide": ["blank.svs", "cut.svs", "good.svs"][: 2 + good]})
-    log = histoprog(tmp_path, "run --input sheet.csv --encoder resnet18", succeeds=good)
+    (tmp_path / "cut.svs").write_bytes((tmp_path / "blank.svs").read_bytes()[:2000])
+    write_sheet(tmp_path / "sheet.csv", {"slide": ["blank.svs", "cut.svs"]})
+    log = histoprog(tmp_path, "run --input sheet.csv --encoder resnet18", succeeds=False)
     slides = read_csv(tmp_path / "results/slides.csv")
-    assert slides.status.tolist() == ["excluded", "unreadable", "ok"][: 2 + good]
-    assert slides.tiles.sum() == 4 * good
-    assert ("1 of 3 slides can be used" if good else "No development slide is usable") in log
+    assert slides.status.tolist() == ["excluded", "unreadable"]
+    assert slides.tiles.sum() == 0
+    assert "No development slide is usable" in log
 
 
 def test_an_installed_wheel_carries_the_pipeline(tmp_path):

@@ -1,5 +1,6 @@
 """What the stage commands have in common."""
 
+import json
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -26,8 +27,22 @@ Masks = Annotated[Path, typer.Option(help="The batch's output of `qc`")]
 
 
 def staged(folder: Path, number: int) -> Path:
-    (path,) = (folder / str(number)).iterdir()
-    return path
+    """Return the job's nth file. One with companions is linked beside them, by their true names."""
+
+    def nth(n: int) -> Path:
+        (path,) = (folder / str(n)).iterdir()
+        return path
+
+    last = nth(len(list(folder.iterdir())))
+    layouts = json.loads(last.read_bytes()) if last.name.endswith(".layout.json") else {}
+    if not (layout := layouts.get(str(number))):
+        return nth(number)
+    whole = folder.with_name(f"{folder.name}.whole") / str(number)
+    for name, source in layout["files"].items():
+        (whole / name).parent.mkdir(parents=True, exist_ok=True)
+        (whole / name).unlink(missing_ok=True)
+        (whole / name).symlink_to(nth(source).absolute())
+    return whole / str(layout["name"])
 
 
 def progress(items: Iterable[Item], description: str, total: int | None = None) -> Iterable[Item]:

@@ -1,0 +1,89 @@
+"""One real run: 64 cores but 2 to use, no home, no network, and tasks that run out of memory."""
+
+import fcntl
+import json
+import os
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from cohorts import write_sheet
+from histoprog.artefacts.files import Document, create_hdf5, open_hdf5
+from histoprog.encoders.weights import WrongWeightsError, copy_weights, fetch_weights
+from histoprog.simulate.pyramid import write_pyramid
+from histoprog.simulate.tissue import render
+from pipelines import histoprog, trace
+from stages import read_csv
+
+CONFIG = """
+env.HOME = '/dev/null/home'
+env.OMP_NUM_THREADS = '64'
+env.OPENBLAS_NUM_THREADS = '64'
+env.PYTHONPATH = '%s'
+process.beforeScript = { "export ATTEMPT=${task.attempt}" }
+process { withLabel: threaded { cpus = 2 } }
+"""
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("harsh")
+    fetch_weights("resnet18", folder / "w[1]")
+    write_pyramid(folder / "good.svs", render("glands", (900, 900)), 1)
+    write_pyramid(folder / "blank.svs", np.full((900, 900, 3), 244, np.uint8), 1)
+    (folder / "cut.svs").write_bytes((folder / "good.svs").read_bytes()[:9000])
+    write_sheet(folder / "sheet.csv", {"slide": ["blank.svs", "cut.svs", "good.svs"]})
+    (folder / "site").mkdir()
+    shutil.copy(Path(__file__).with_name("harsh_node.py"), folder / "site/sitecustomize.py")
+    path = os.pathsep.join(filter(None, [str(folder / "site"), os.environ.get("PYTHONPATH")]))
+    (folder / "harsh.config").write_text(CONFIG % path)
+    log = histoprog(
+        folder, "run --input sheet.csv --encoder resnet18 --weights w[1] -c harsh.config"
+    )
+    assert "1 of 3 slides can be used" in log
+    return folder
+
+
+def test_local_weights_suffice_and_only_bad_slides_are_called_bad(folder):
+    slides = read_csv(folder / "results/slides.csv")
+    assert slides.status.tolist() == ["excluded", "unreadable", "ok"]
+    assert slides.tiles.sum() == 4
+
+
+@pytest.mark.parametrize(("process", "status"), [("QC", "137"), ("TILE", "104")])
+def test_a_task_that_runs_out_of_memory_is_retried_with_twice_as_much(folder, process, status):
+    first, second = trace(folder / "results").query(f"process == '{process}'").itertuples()
+    assert (first.exit, second.exit) == (status, "0")
+    assert float(second.memory.removesuffix(" GB")) == 2 * float(first.memory.removesuffix(" GB"))
+
+
+def test_a_task_killed_while_writing_leaves_nothing_under_the_final_name(folder):
+    killed = trace(folder / "results").query("exit == '137'").hash.item()
+    (left,) = folder.glob(f"work/{killed}*/masks/*.h5")
+    assert left.name.startswith(".partial.")
+
+
+def test_no_thread_pool_exceeds_the_tasks_cpus(folder):
+    tasks = [json.loads(path.read_text()) for path in folder.glob("work/*/*/pools.json")]
+    assert any("torch" in pools for pools in tasks)
+    assert max(size for pools in tasks for size in pools.values()) == 2
+
+
+def test_the_wrong_or_damaged_weights_are_refused(folder, tmp_path):
+    with pytest.raises(WrongWeightsError, match="not those of dinov2-small"):
+        copy_weights("dinov2-small", folder / "w[1]", tmp_path / "out")
+    shutil.copytree(folder / "w[1]", tmp_path / "cut")
+    os.truncate(tmp_path / "cut/model.safetensors", 1_000_000)
+    with pytest.raises(WrongWeightsError, match="damaged"):
+        copy_weights("resnet18", tmp_path / "cut", tmp_path / "out")
+
+
+def test_files_are_written_and_read_where_no_lock_can_be_had(tmp_path):
+    with (tmp_path / ".partial.a.h5").open("wb") as held:
+        fcntl.flock(held, fcntl.LOCK_EX)
+        with create_hdf5(tmp_path / "a.h5", Document()) as file:
+            file["numbers"] = [1, 2]
+        with open_hdf5(tmp_path / "a.h5") as file:
+            assert file["numbers"][:].tolist() == [1, 2]

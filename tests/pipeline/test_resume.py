@@ -1,0 +1,102 @@
+"""What `-resume` runs again. Stubs have the real inputs, so they show it without the work."""
+
+import json
+import shutil
+from collections import Counter
+
+import pytest
+
+from cohorts import write_sheet
+from histoprog.cli.options import staged
+from histoprog.planning import digests
+from pipelines import ROOT, histoprog, trace, write_files
+
+SLIDES = {
+    "s[1] $x.mrxs": "index",
+    "s[1] $x/Slidedat.ini": "settings",
+    "s[1] $x/Data*é.dat": "pixels",
+    "series/a?.dcm": "level 0",
+    "series/b.DCM": "level 1",
+    "series/c.dcm": "another series",
+    "series/notes.txt": "not a slide",
+    **{f"{number}.svs": "plain" for number in (0, 1, 2, 5)},
+}
+NAMED = ["s[1] $x.mrxs", "series/a?.dcm", "series/c.dcm", "0.svs", "1.svs", "2.svs", "5.svs"]
+
+
+class Study:
+    def __init__(self, folder):
+        self.folder = folder
+        for name in ("python", "bin", "conf", "modules", "subworkflows"):
+            shutil.copytree(ROOT / name, folder / "clone" / name)
+        for name in ("main.nf", "nextflow.config"):
+            shutil.copy(ROOT / name, folder / "clone")
+        write_files(folder, SLIDES | {"w/config.json": "a", "w/model.safetensors": "a"})
+
+    def resume(self, slides, options="", outdir="results", **columns):
+        """Count the tasks that ran, by process."""
+        rows = {"slide": NAMED[:slides], "patient_id": NAMED[:slides], "time": 5, "event": 1}
+        write_sheet(self.folder / "sheet.csv", rows | {"age": 60} | columns)
+        command = "run --input sheet.csv --weights w --batch_slides 5 --folds 0 -stub-run -resume"
+        path = str(self.folder / "clone/python")
+        histoprog(self.folder, f"{command} --outdir {outdir} {options}", PYTHONPATH=path)
+        tasks = trace(self.folder / outdir)
+        return Counter(tasks.process[tasks.status != "CACHED"])
+
+
+@pytest.fixture(scope="module")
+def study(tmp_path_factory):
+    study = Study(tmp_path_factory.mktemp("resume"))
+    assert study.resume(6)["QC"] == 2
+    return study
+
+
+def test_a_task_finds_a_slides_companions_beside_it_by_their_true_names(study):
+    seen = {}
+    for task in {masks.parent for masks in study.folder.glob("work/*/*/slides/../masks")}:
+        for number, source in enumerate(json.loads((task / ".command.in").read_text())["sources"]):
+            slide = staged(task / "slides", number + 1)
+            assert slide.name == source["path"].split("/")[-1]
+            files = (path for path in slide.parent.rglob("*") if path.is_file())
+            seen[slide.name] = {str(p.relative_to(slide.parent)): p.read_text() for p in files}
+    series = {"a?.dcm": "level 0", "b.DCM": "level 1", "c.dcm": "another series"}
+    assert seen["a?.dcm"] == seen["c.dcm"] == series
+    assert seen[NAMED[0]] == {name: text for name, text in SLIDES.items() if "$x" in name}
+    assert seen["0.svs"] == {"0.svs": "plain"}
+
+
+def test_each_change_reruns_only_what_depends_on_it(study):
+    ran = study.resume(6, "--queue q --account a", "other", age=[61] + [60] * 5, event=[0, 1] * 3)
+    assert set(ran) == {"PLAN", "EFFECTS", "FIT", "SCORE", "EVALUATE", "REPORT"}
+
+    ran = study.resume(7, "--until features")
+    assert (ran["QC"], ran["EMBED"], ran["WEIGHTS"]) == (1, 1, 0)
+
+    # The plan is repeated only because a library has appeared.
+    library = {"clone/python/new-1.dist-info/METADATA": "Name: new\nVersion: 1"}
+    write_files(study.folder, {"w/model.safetensors": "b", "s[1] $x/Data*é.dat": "scanned again"})
+    write_files(study.folder, library)
+    ran = study.resume(7, "--until features")
+    assert (ran["QC"], ran["EMBED"], ran["WEIGHTS"], ran["PLAN"]) == (1, 2, 1, 1)
+
+    with (study.folder / "clone/python/histoprog/encoders/network.py").open("a") as code:
+        code.write("EDITED = True\n")
+    ran = study.resume(7, "--until features")
+    assert (ran["QC"], ran["TILE"], ran["EMBED"], ran["WEIGHTS"]) == (0, 0, 2, 0)
+
+
+@pytest.mark.parametrize(
+    ("library", "stages"),
+    [
+        ("openslide-bin", {"qc", "embed"}),
+        ("torch", {"embed"}),
+        ("numba", {"umap"}),
+        ("typer", set()),
+    ],
+)
+def test_a_stage_follows_the_versions_of_its_own_libraries(monkeypatch, library, stages):
+    def digests_with(upgraded):
+        monkeypatch.setattr(digests.metadata, "version", lambda name: 1 + (name == upgraded))
+        return {(s, digests.stage_digest.__wrapped__(s)) for s in ("qc", "embed", "umap", "tally")}
+
+    assert {stage for stage, _ in digests_with(library) - digests_with("")} == stages
