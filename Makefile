@@ -11,6 +11,7 @@ BASE ?= debian:bookworm-slim
 IMAGE ?= histoprog:0.1.0
 APPTAINER ?= apptainer
 SIF ?= histoprog.sif
+CHECKS ?= /tmp/histoprog-checks
 
 .PHONY: setup demo test lint pytest nf-test lock image sif push check-containers
 
@@ -86,3 +87,12 @@ push:
 	$(if $(REGISTRY),,$(error Name your registry: make push REGISTRY=host/project))
 	$(ENGINE) tag $(IMAGE) $(REGISTRY)/$(IMAGE)
 	$(ENGINE) push $(REGISTRY)/$(IMAGE)
+
+# As root, with Podman, runc, debootstrap, Apptainer, Slurm and munge. See docs/deployment.md.
+check-containers: setup
+	mkdir -p "$(CHECKS)"
+	rm -rf "$(CHECKS)/local" "$(CHECKS)/podman" "$(CHECKS)/slurm" "$(CHECKS)/dover"
+	benchmarks/one_node/image.sh "$(CHECKS)"
+	$(MAKE) sif ENGINE=podman IMAGE=localhost/histoprog SIF="$(CHECKS)/histoprog.sif" \
+		SIF_FLAGS='--disable-cache --mksquashfs-args "-noD -noF"'
+	benchmarks/one_node/with_slurm.sh "$(CHECKS)" "$(BIN)/python" benchmarks/containers.py "$(CHECKS)"

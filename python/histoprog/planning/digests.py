@@ -51,7 +51,8 @@ def _libraries(files: Iterable[Path]) -> set[str]:
     """Those that the files import, and those of the project's own that they in turn rest on."""
     packages = {module.partition(".")[0] for path in files for module in _modules(path)}
     imported = {name for each in packages - {"histoprog"} for name in _providers().get(each, [])}
-    found, waiting = set(), list(map(_canonical, imported))
+    found: set[str] = set()
+    waiting = list(map(_canonical, imported))
     while waiting:
         if (name := waiting.pop()) not in found | _SHAPE_NO_RESULT:
             found.add(name)
