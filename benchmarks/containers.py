@@ -36,8 +36,8 @@ def main(folder: Path) -> bool:
     cores = ["simulate-regions", "cohort", "--patients", "24", "--external", "4"]
     run(folder / "cores", HISTOPROG + cores)
     dover = [*HISTOPROG, "run", "--input", str(folder / "cores/cohort/samplesheet.csv"), "-resume"]
-    dover += "--arms nuclei-hot,nuclei-cold --folds 0 --batch_slides 150 --region_steps 20".split()
-    results = run(folder / "dover", [*dover, "--umap_tiles", "0", *podman])
+    dover += ["--arms", "nuclei-hot,nuclei-cold", "--folds", "0", "--batch_slides", "150"]
+    results = run(folder / "dover", [*dover, "--region_steps", "20", "--umap_tiles", "0", *podman])
     tasks = pd.read_csv(results / "pipeline_info/trace.txt", sep="\t")
     attempts = tasks[tasks.name.str.contains("REGIONS")]
     print("DOVER under Podman, starved at first:", attempts[["exit", "memory"]].values.tolist())
