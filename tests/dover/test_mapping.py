@@ -1,3 +1,4 @@
+import json
 from dataclasses import dataclass
 from types import SimpleNamespace
 
@@ -7,7 +8,7 @@ import torch
 
 from histoprog.artefacts.mask import Ground, Mask, MaskHeader, QcSettings
 from histoprog.artefacts.regions import NetworkSize
-from histoprog.dover.export import smooth
+from histoprog.dover.export import smooth, write_geojson
 from histoprog.dover.mapping import Squares, map_slide
 from histoprog.dover.model import RegionModel
 from histoprog.dover.network import RegionNetwork
@@ -88,6 +89,17 @@ def test_smoothing_averages_nine_by_nine_cells_of_tissue_and_leaves_glass_empty(
     smoothed = smooth(relevance)
     assert smoothed[[14, 15, 0], [14, 14, 20]] == pytest.approx([1 / 81, 0, 1 / 5], abs=1e-6)
     assert np.array_equal(np.isnan(smoothed), np.isnan(relevance))
+
+
+def test_relevance_is_exported_from_the_corner_of_the_scanned_area(tmp_path):
+    header = mask().header.model_copy(update={"slide_origin": (100, 200)})
+    tiles = Squares(np.array([[100, 200], [228, 200], [100, 328]]), 128)
+    write_geojson(tmp_path / "map.geojson", header, tiles, np.array([0.9, 0.5, np.nan]))
+    features = json.loads((tmp_path / "map.geojson").read_text())["features"]
+    corners = [each["geometry"]["coordinates"][0][0] for each in features]
+    classes = [each["properties"]["classification"]["name"] for each in features]
+    assert corners == [[0, 0], [128, 0], [0, 128]]
+    assert classes == ["Relevant", "Not relevant", "Unfamiliar"]
 
 
 def test_sampled_regions_are_a_few_discs_the_size_of_a_core():

@@ -3,7 +3,7 @@ import pytest
 
 from histoprog.artefacts.mask import Ground, Mask, MaskHeader, QcSettings
 from histoprog.slides.grid import lay_grid
-from histoprog.slides.overlay import KEPT, draw_overlay
+from histoprog.slides.overlay import KEPT, TINTS, draw_overlay
 
 PINK = (220, 150, 190)
 
@@ -30,9 +30,18 @@ def test_clean_tissue_is_untinted_and_each_artefact_has_its_own_tint():
     assert len(set(colours)) == 6
 
 
-def test_only_kept_tiles_are_outlined():
-    labels = np.full((50, 100), Ground.TISSUE)
-    labels[:, 50:] = Ground.BLUR
-    outline = (overlay_of(labels, tile_um=400)[:570] == KEPT).all(axis=2)
-    assert outline[:, 0].all()
-    assert not outline[:, 575:].any()
+def test_kept_tiles_are_outlined_in_one_colour_and_dropped_ones_in_their_reasons():
+    labels = np.full((50, 200), Ground.TISSUE)
+    labels[:10, 50:100], labels[:10, 100:150], labels[:, 150:] = (
+        Ground.BLUR,
+        Ground.PEN,
+        Ground.OUTSIDE,
+    )
+    row = overlay_of(labels, tile_um=400)[200]
+    for tile, colour in enumerate([KEPT, TINTS[Ground.BLUR], TINTS[Ground.PEN]]):
+        outline = np.flatnonzero((row == colour).all(axis=1))
+        assert [outline.min(), outline.max()] == pytest.approx(
+            [285 * tile, 285 * (tile + 1)], abs=3
+        )
+    assert len(np.unique(row[860:], axis=0)) == 1
+    assert tuple(row[1000]) != PINK

@@ -3,12 +3,14 @@
 from dataclasses import dataclass
 from enum import IntEnum
 from pathlib import Path
-from typing import Self
+from typing import Literal, Self
 
 from pydantic import Field
 
 from histoprog.artefacts.arrays import Pixels
 from histoprog.artefacts.files import Document, Record, create_hdf5, open_hdf5
+
+Icc = Literal["apply", "ignore"]
 
 
 class Ground(IntEnum):
@@ -23,6 +25,8 @@ class Ground(IntEnum):
     UNREADABLE = 6
     PEN_ON_GLASS = 7
     EDGE_ON_GLASS = 8
+    OUTSIDE = 9
+    """Tissue that the slide's annotation leaves out."""
 
     @property
     def reason(self) -> str:
@@ -43,12 +47,15 @@ class QcSettings(Record):
     min_sharpness: float = Field(
         0.28, ge=0, description="Tissue with less fine detail than this is blurred; 0 keeps it all"
     )
+    icc: Icc = Field("apply", description="Convert a slide with an ICC profile to sRGB, or not")
 
 
 class MaskHeader(Document):
     slide_mpp: float
     slide_width: int
     slide_height: int
+    slide_origin: tuple[int, int] = (0, 0)
+    """Where the scanned area starts on the level-0 plane. QuPath counts from there."""
     settings: QcSettings
 
 

@@ -1,14 +1,15 @@
 """A slide's relevance, for programs, for the eye and for QuPath."""
 
-import json
 from pathlib import Path
 
 import cv2
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
+from histoprog.annotations.geojson import write_tiles
 from histoprog.artefacts.arrays import Floats, Pixels
-from histoprog.artefacts.files import atomically, create_hdf5
+from histoprog.artefacts.files import create_hdf5
+from histoprog.artefacts.mask import MaskHeader
 from histoprog.artefacts.relevance import RELEVANT, MapHeader
 from histoprog.dover.mapping import Squares
 
@@ -42,22 +43,11 @@ def write_raster(path: Path, header: MapHeader, relevance: Floats) -> None:
         raster.attrs["cell_px"] = header.cell_px
 
 
-def write_geojson(path: Path, tiles: Squares, scores: Floats) -> None:
-    """One square for each tile, in level-0 pixels, with its class and its relevance."""
-    outline = tiles.side * np.array([[0, 0], [1, 0], [1, 1], [0, 1], [0, 0]])
-    features = []
-    for corner, score in zip(tiles.coords, scores.tolist(), strict=True):
-        known = not np.isnan(score)
-        name = "Unfamiliar" if not known else "Relevant" if score > RELEVANT else "Not relevant"
-        properties = {
-            "objectType": "detection",
-            "classification": {"name": name, "color": _CLASSES[name]},
-            "measurements": {"relevance": round(score, 4)} if known else {},
-        }
-        geometry = {"type": "Polygon", "coordinates": [(corner + outline).tolist()]}
-        features.append({"type": "Feature", "geometry": geometry, "properties": properties})
-    with atomically(path) as draft:
-        draft.write_text(json.dumps({"type": "FeatureCollection", "features": features}))
+def write_geojson(path: Path, slide: MaskHeader, tiles: Squares, scores: Floats) -> None:
+    """One square for each tile, with its class and its relevance."""
+    cases = [np.isnan(scores), scores > RELEVANT]
+    classes = np.select(cases, ["Unfamiliar", "Relevant"], "Not relevant").tolist()
+    write_tiles(path, slide, tiles.coords, tiles.side, classes, _CLASSES, {"relevance": scores})
 
 
 def draw_relevance(

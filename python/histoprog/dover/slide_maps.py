@@ -65,12 +65,12 @@ class Mapper:
             fold=fold,
             network=network,
             cell_px=found.cell_px,
-            **mask.header.model_dump(exclude={"settings"}),
+            **mask.header.model_dump(include={"slide_mpp", "slide_width", "slide_height"}),
         )
         squares, scores = grids["nuclei"], found.scores[network, "nuclei"]
         stem, relevance = self.out / "maps" / key, smooth(found.relevance)
         write_raster(stem.with_suffix(".h5"), header, relevance)
-        write_geojson(stem.with_suffix(".geojson"), squares, scores)
+        write_geojson(stem.with_suffix(".geojson"), mask.header, squares, scores)
         picture = draw_relevance(overview, header, relevance, squares, scores)
         write_picture(stem.with_suffix(".png"), picture)
         counts = MappedSlide(

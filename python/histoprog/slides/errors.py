@@ -5,8 +5,23 @@ class UnreadableSlideError(Exception):
     """The file is no slide, or is damaged throughout. The message is for users."""
 
 
-class NoScaleError(Exception):
-    """The slide's µm/px is unknown. The message is for users."""
+class UnsuitableSlideError(Exception):
+    """The file is sound, but cannot join a study. The message is for users."""
+
+
+class NoScaleError(UnsuitableSlideError):
+    """The slide's µm/px is unknown."""
+
+
+class TooLargeError(UnsuitableSlideError):
+    """The image is past one of the limits on size."""
+
+
+class NotBrightfieldError(UnsuitableSlideError):
+    def __init__(self, evidence: str) -> None:
+        super().__init__(
+            f"The image is not brightfield RGB: {evidence}. Give a colour scan of an H&E section."
+        )
 
 
 class UnreadableRegionError(Exception):

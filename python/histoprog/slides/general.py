@@ -1,20 +1,22 @@
-"""OpenSlide: the reader for every format, and the reference for the fast path."""
+"""OpenSlide: the reader for every scanner's format, and the reference for the fast path."""
 
 import errno
 import os
 from functools import partial
 from pathlib import Path
 
-import numpy as np
 import openslide
-from PIL import Image
+from PIL.ImageCms import PyCMSError
 
 from histoprog.artefacts.arrays import Pixels
-from histoprog.slides.errors import UnreadableRegionError, UnreadableSlideError
+from histoprog.slides.colour import flatten
+from histoprog.slides.errors import NotBrightfieldError, UnreadableRegionError, UnreadableSlideError
 from histoprog.slides.levels import Box, Colour, Level
+from histoprog.slides.scan import Scan
 
 _SYSTEM_FAULTS = (errno.EIO, errno.EACCES, errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ESTALE)
 _MEMORY_FAULTS = ("insufficient memory", "out of memory", "not enough memory")
+_NOT_RGB_DICOM = ("SamplesPerPixel", "BitsAllocated")
 
 
 class GeneralReader:
@@ -25,24 +27,39 @@ class GeneralReader:
             self._slide = self._open()
         except openslide.OpenSlideError as error:
             self._raise_if_system_fault(error)
+            if any(tag in str(error) for tag in _NOT_RGB_DICOM):
+                raise NotBrightfieldError("its pixels are not three samples of 8 bits") from error
             raise UnreadableSlideError(
-                "The file is damaged, cut short, or in no format that OpenSlide reads. "
-                "Copy it again, or convert it to a tiled TIFF."
+                "The file is damaged, cut short, or in no format that histoprog reads. "
+                "Copy it again with any files that belong to it, or convert it to a tiled TIFF."
             ) from error
         # Vendors' own names need not be text, and those that are not cannot be looked up.
         every = self._slide.properties
-        self.properties = {name: every[name] for name in every if name.startswith("openslide.")}
-        colour = self.properties.get("openslide.background-color", "FFFFFF")
+        self._properties = {name: every[name] for name in every if name.startswith("openslide.")}
+        colour = self._properties.get("openslide.background-color", "FFFFFF")
         red, green, blue = bytes.fromhex(colour)
-        self.background: Colour = red, green, blue
+        self._background: Colour = red, green, blue
         self._downsamples = self._slide.level_downsamples
-        self.levels = [
+
+    def scan(self) -> Scan:
+        levels = [
             Level(width, height, partial(self._read, index))
             for index, (width, height) in enumerate(self._slide.level_dimensions)
         ]
+        across, down = (self._properties.get(f"openslide.mpp-{axis}") for axis in "xy")
+        spacing = (float(across), float(down or across)) if across else None
+        x, y = (int(self._properties.get(f"openslide.bounds-{axis}", 0)) for axis in "xy")
+        return Scan(levels, spacing, self._profile(), self._background, (x, y))
 
     def close(self) -> None:
         self._slide.close()
+
+    def _profile(self) -> bytes | None:
+        try:
+            profile = self._slide.color_profile
+        except PyCMSError:
+            return None
+        return profile.tobytes() if profile else None
 
     def _open(self) -> openslide.OpenSlide:
         return openslide.OpenSlide(os.fsencode(self._path))
@@ -56,9 +73,7 @@ class GeneralReader:
             self._reopen()
             self._raise_if_system_fault(error)
             raise UnreadableRegionError("Part of the image is corrupt.") from error
-        glass = Image.new("RGB", region.size, self.background)
-        glass.paste(region, mask=region)
-        return np.array(glass)
+        return flatten(region, self._background, None)
 
     def _reopen(self) -> None:
         """After one bad tile, OpenSlide fails every call on the same handle."""

@@ -20,8 +20,12 @@ class Grid:
     """Level-0 x and y of each kept tile's top left corner, row by row."""
     side: int
     """In level-0 pixels."""
-    dropped: dict[str, int]
-    """Tiles with enough tissue that were lost, each counted once under its main artefact."""
+    lost: dict[str, Integers]
+    """The corners of tiles with enough tissue that were dropped, by their main artefact."""
+
+    @property
+    def dropped(self) -> dict[str, int]:
+        return {reason: len(corners) for reason, corners in self.lost.items()}
 
 
 def lay_grid(mask: Mask, tile_um: float, min_tissue: float) -> Grid:
@@ -42,10 +46,12 @@ def lay_grid(mask: Mask, tile_um: float, min_tissue: float) -> Grid:
     spoilt[ARTEFACTS.index(Ground.UNREADABLE)] = np.where(corrupt, np.inf, 0)
     lost = wanted & (spoilt.sum(axis=0) > MAX_ARTEFACT_SHARE)
 
-    counts = np.bincount(spoilt.argmax(axis=0)[lost], minlength=len(ARTEFACTS))
-    dropped = {each.reason: int(n) for each, n in zip(ARTEFACTS, counts, strict=True) if n}
-    rows, columns = np.nonzero(wanted & ~lost)
-    return Grid(np.column_stack([columns, rows]).astype(np.int64) * side, side, dropped)
+    def corners(flags: Flags) -> Integers:
+        return np.argwhere(flags)[:, ::-1].astype(np.int64, order="C") * side
+
+    main = np.where(lost, spoilt.argmax(axis=0), -1)
+    by_reason = {each.reason: corners(main == index) for index, each in enumerate(ARTEFACTS)}
+    return Grid(corners(wanted & ~lost), side, {k: v for k, v in by_reason.items() if len(v)})
 
 
 def _tile_shares(flags: Flags, mask: Mask, side: int) -> Floats:

@@ -19,6 +19,7 @@ Colour = tuple[int, int, int]
 
 # A level that is nominally 4 times smaller reports 4.003, and must still serve a request for 4.
 _DOWNSAMPLE_TOLERANCE = 1.02
+_SHAPE_TOLERANCE = 0.02
 _BLOCK_PX = 2048
 
 
@@ -33,15 +34,34 @@ class Level:
 class Pyramid:
     """Levels from finest to coarsest, with glass of the colour `background` all around."""
 
-    def __init__(self, levels: Sequence[Level], mpp: float, background: Colour) -> None:
-        if any(a.width < b.width or a.height < b.height for a, b in pairwise(levels)):
-            raise UnreadableSlideError("The file is damaged: the sizes of its levels disagree.")
-        self.mpp = mpp
+    def __init__(
+        self,
+        levels: Sequence[Level],
+        mpp: float,
+        background: Colour,
+        origin: tuple[int, int] = (0, 0),
+        convert: Callable[[Pixels], Pixels] | None = None,
+    ) -> None:
+        """`convert` changes colours. It comes after resizing, when there are fewest pixels."""
+        self.mpp, self.origin = mpp, origin
         self.width, self.height = levels[0].width, levels[0].height
-        self._levels = levels
+        if not all(0 < at.width <= self.width and 0 < at.height <= self.height for at in levels):
+            raise UnreadableSlideError("The file is damaged: its levels' sizes make no sense.")
+        self._levels = [level for level in levels if self._has_same_shape(level)]
         self._background = background
+        self._convert = convert
 
     def read(self, box: Box, size: Size) -> Pixels:
+        pixels = self._read(box, size)
+        return self._convert(pixels) if self._convert else pixels
+
+    def _has_same_shape(self, level: Level) -> bool:
+        """An image of other proportions is no level, and may be the slide's label."""
+        across, down = level.width / self.width, level.height / self.height
+        rounding = 1 / self.width + 1 / self.height
+        return abs(across - down) <= rounding + _SHAPE_TOLERANCE * across
+
+    def _read(self, box: Box, size: Size) -> Pixels:
         x, y, width, height = box
         if min(width, height, *size) < 1:
             raise ValueError(f"Cannot read the box {box} at size {size}: one of them is empty.")

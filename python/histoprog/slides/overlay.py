@@ -6,12 +6,13 @@ import cv2
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from histoprog.artefacts.arrays import Pixels
-from histoprog.artefacts.mask import ON_GLASS, Ground, Mask
+from histoprog.artefacts.arrays import Integers, Pixels
+from histoprog.artefacts.mask import ARTEFACTS, ON_GLASS, Ground, Mask
 from histoprog.slides.grid import Grid
+from histoprog.slides.levels import Colour
 
 LONG_SIDE_PX = 1140
-MIN_WIDTH_PX = 640
+MIN_WIDTH_PX = 760
 FOOTER_PX = 60
 TINT_OPACITY = 0.6
 KEPT = (0, 90, 50)
@@ -22,22 +23,26 @@ TINTS = {
     Ground.FOLD: (255, 130, 0),
     Ground.EDGE: (0, 220, 220),
     Ground.UNREADABLE: (70, 70, 70),
+    Ground.OUTSIDE: (205, 205, 205),
 }
 
 
 def draw_overlay(overview: Pixels, mask: Mask, grid: Grid | None) -> Pixels:
-    """Tint the artefacts, outline the kept tiles, and add a legend and a scale bar."""
+    """Tint the artefacts, outline each tile by its fate, and add a legend and a scale bar."""
     header = mask.header
     zoom = LONG_SIDE_PX / max(header.slide_width, header.slide_height)
     size = (max(1, round(header.slide_width * zoom)), max(1, round(header.slide_height * zoom)))
     picture = Image.fromarray(_tint(overview, mask.labels, size))
     if grid is not None:
-        _outline_tiles(ImageDraw.Draw(picture), grid, zoom)
+        pen = ImageDraw.Draw(picture)
+        for reason, corners in grid.lost.items():
+            _outline(pen, corners, grid.side, zoom, TINTS[Ground[reason.upper()]], bold=True)
+        _outline(pen, grid.coords, grid.side, zoom, KEPT, bold=False)
 
     page = Image.new("RGB", (max(size[0], MIN_WIDTH_PX), size[1] + FOOTER_PX), "white")
     page.paste(picture, ((page.width - size[0]) // 2, 0))
     draw = ImageDraw.Draw(page)
-    _draw_legend(draw, size[1] + 17, grid)
+    _draw_legend(draw, size[1] + 17, grid, Ground.OUTSIDE in mask.labels)
     _draw_scale_bar(draw, size[1] + 43, header.slide_mpp / zoom)
     return np.array(page)
 
@@ -51,16 +56,22 @@ def _tint(overview: Pixels, labels: Pixels, size: tuple[int, int]) -> Pixels:
     return picture
 
 
-def _outline_tiles(draw: ImageDraw.ImageDraw, grid: Grid, zoom: float) -> None:
-    width = 2 if grid.side * zoom > 60 else 1
-    corners = np.hstack([grid.coords, grid.coords + grid.side]) * zoom
-    for box in corners.round().tolist():
-        draw.rectangle(box, outline=KEPT, width=width)
+def _outline(
+    draw: ImageDraw.ImageDraw, corners: Integers, side: int, zoom: float, colour: Colour, bold: bool
+) -> None:
+    """A bold outline lies inside its tile, where those of the neighbours do not cover it."""
+    margin = int(bold and side * zoom > 12)
+    width = (2 if side * zoom > 60 else 1) + margin
+    boxes = (np.hstack([corners, corners + side]) * zoom).round()
+    for box in (boxes + margin * np.array([1, 1, -1, -1])).tolist():
+        draw.rectangle(box, outline=colour, width=width)
 
 
-def _draw_legend(draw: ImageDraw.ImageDraw, y: int, grid: Grid | None) -> None:
+def _draw_legend(draw: ImageDraw.ImageDraw, y: int, grid: Grid | None, annotated: bool) -> None:
     font = ImageFont.load_default(15)
-    entries = [(ground.reason, colour, colour) for ground, colour in TINTS.items()]
+    entries = [(each.reason, tint, tint) for each, tint in TINTS.items() if each in ARTEFACTS]
+    if annotated:
+        entries.append(("not annotated", TINTS[Ground.OUTSIDE], TINTS[Ground.OUTSIDE]))
     if grid is not None:
         entries.insert(0, (f"kept tiles ({len(grid.coords):,})", (255, 255, 255), KEPT))
     x = 10.0

@@ -1,37 +1,52 @@
 """Decide whether a slide can be used, and which parts of it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
 import numpy as np
+from shapely import Geometry
 
+from histoprog.annotations.reading import AnnotationError, read_annotations
+from histoprog.annotations.selection import check_on_slide, restrict
 from histoprog.artefacts.arrays import Pixels
 from histoprog.artefacts.mask import ARTEFACTS, Ground, Mask, MaskHeader, QcSettings
 from histoprog.artefacts.status import SlideStatus
 from histoprog.slides.blur import survey_focus
+from histoprog.slides.brightfield import check_brightfield
 from histoprog.slides.masking import OVERVIEW_MPP, classify_ground
 from histoprog.slides.overview import Frame, read_overview
-from histoprog.slides.reader import NoScaleError, Slide, UnreadableSlideError, open_slide
+from histoprog.slides.reader import Slide, UnreadableSlideError, UnsuitableSlideError, open_slide
 
 
 @dataclass(frozen=True)
 class Inspection:
-    """`mask` and `overview` have one shape, and are None if the slide could not be opened."""
+    """`mask` and `overview` have one shape, and are None if the slide was refused outright."""
 
     status: SlideStatus
     mask: Mask | None = None
     overview: Pixels | None = None
 
 
-def inspect_slide(path: Path, mpp: float | None, settings: QcSettings) -> Inspection:
-    """Run every check on a slide. `mpp`, if given, overrides the scale in the file."""
+def inspect_slide(
+    path: Path,
+    mpp: float | None,
+    settings: QcSettings,
+    annotation: Path | None = None,
+    classes: Sequence[str] | None = None,
+) -> Inspection:
+    """Run every check on a slide, or on its annotated regions. `mpp` overrides the file's scale."""
     try:
-        with open_slide(path, mpp) as slide:
-            mask, overview = _survey(slide, settings)
+        with open_slide(path, mpp, icc=settings.icc) as slide:
+            region = None
+            if annotation is not None:
+                region = read_annotations(annotation, classes, slide.origin)
+                check_on_slide(region, slide.width, slide.height)
+            mask, overview = _survey(slide, settings, region)
     except UnreadableSlideError as error:
         return Inspection(SlideStatus(status="unreadable", reason=str(error)))
-    except NoScaleError as error:
+    except (UnsuitableSlideError, AnnotationError) as error:
         return Inspection(SlideStatus(status="excluded", reason=str(error)))
     return Inspection(judge(mask), mask, overview)
 
@@ -47,6 +62,8 @@ def judge(mask: Mask) -> SlideStatus:
     tissue_mm2 = clean_mm2 + sum(lost_mm2.values())
     shares = {reason: float(area / tissue_mm2) for reason, area in lost_mm2.items() if area}
     status, reason = _verdict(float(clean_mm2), shares, header.settings)
+    if tissue_mm2 == 0 and Ground.OUTSIDE in mask.labels:
+        reason = "The annotation encloses none of the tissue. Check that it belongs to this slide."
     return SlideStatus(
         status=status,
         reason=reason,
@@ -56,16 +73,23 @@ def judge(mask: Mask) -> SlideStatus:
     )
 
 
-def _survey(slide: Slide, settings: QcSettings) -> tuple[Mask, Pixels]:
+def _survey(slide: Slide, settings: QcSettings, region: Geometry | None) -> tuple[Mask, Pixels]:
     frame = Frame.over(slide, OVERVIEW_MPP)
     overview, unseen = read_overview(frame)
+    check_brightfield(overview)
     labels = classify_ground(overview, frame.mpp)
     labels[unseen] = Ground.UNREADABLE
+    if region is not None:
+        labels = restrict(labels, region, slide.width, slide.height)
     blurred, damaged = survey_focus(frame, labels == Ground.TISSUE, settings.min_sharpness)
     labels[blurred] = Ground.BLUR
-    labels[damaged] = Ground.UNREADABLE
+    labels[damaged & (labels != Ground.OUTSIDE)] = Ground.UNREADABLE
     header = MaskHeader(
-        slide_mpp=slide.mpp, slide_width=slide.width, slide_height=slide.height, settings=settings
+        slide_mpp=slide.mpp,
+        slide_width=slide.width,
+        slide_height=slide.height,
+        slide_origin=slide.origin,
+        settings=settings,
     )
     return Mask(header, labels), overview
 

@@ -1,19 +1,34 @@
 """One interface to a slide's pixels."""
 
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Protocol
 
 from histoprog.artefacts.arrays import Pixels
-from histoprog.slides.errors import NoScaleError, UnreadableRegionError, UnreadableSlideError
-from histoprog.slides.general import GeneralReader
+from histoprog.artefacts.mask import Icc, QcSettings
+from histoprog.slides.colour import srgb_converter
+from histoprog.slides.errors import (
+    NoScaleError,
+    UnreadableRegionError,
+    UnreadableSlideError,
+    UnsuitableSlideError,
+)
 from histoprog.slides.levels import Pyramid
+from histoprog.slides.limits import check_size
+from histoprog.slides.opening import open_scan
 from histoprog.slides.scale import recorded_mpp
-from histoprog.slides.stored_tiles import read_directly
-from histoprog.slides.tiff_grids import PLAIN_TIFF_VENDORS, read_grids
 
-__all__ = ["NoScaleError", "Slide", "UnreadableRegionError", "UnreadableSlideError", "open_slide"]
+__all__ = [
+    "NoScaleError",
+    "Slide",
+    "UnreadableRegionError",
+    "UnreadableSlideError",
+    "UnsuitableSlideError",
+    "open_slide",
+]
+
+_ICC = QcSettings().icc
 
 
 class Slide(Protocol):
@@ -22,6 +37,8 @@ class Slide(Protocol):
     mpp: float
     width: int
     height: int
+    origin: tuple[int, int]
+    """Where the scanned area starts on the level-0 plane."""
 
     def read(self, box: tuple[int, int, int, int], size: tuple[int, int]) -> Pixels:
         """Return the level-0 box (x, y, width, height) as RGB of the given (width, height).
@@ -32,14 +49,16 @@ class Slide(Protocol):
 
 
 @contextmanager
-def open_slide(path: Path, mpp: float | None = None, *, direct: bool = True) -> Iterator[Slide]:
-    """Open a slide at its recorded scale, or at `mpp`. Without `direct`, only OpenSlide reads it.
+def open_slide(
+    path: Path, mpp: float | None = None, *, icc: Icc = _ICC, direct: bool = True
+) -> Iterator[Slide]:
+    """Open a slide at its recorded scale, or at `mpp`. Without `direct`, there is no fast path.
 
-    A bad slide raises UnreadableSlideError or NoScaleError. A fault of the machine does not.
+    A bad slide raises UnreadableSlideError or UnsuitableSlideError. A fault of the machine doesn't.
     """
-    with path.open("rb") as file, closing(GeneralReader(path)) as general:
-        vendor = general.properties["openslide.vendor"]
-        grids = read_grids(file) if vendor in PLAIN_TIFF_VENDORS else []
-        levels = read_directly(file, grids, general.levels, vendor) if direct else general.levels
-        scale = recorded_mpp(general.properties) if mpp is None else mpp
-        yield Pyramid(levels, scale, general.background)
+    with ExitStack() as resources:
+        scan = open_scan(path, direct, resources)
+        scale = recorded_mpp(scan.spacing) if mpp is None else mpp
+        check_size(scan.levels, scale)
+        convert = srgb_converter(scan.profile) if icc == "apply" else None
+        yield Pyramid(scan.levels, scale, scan.background, scan.origin, convert)

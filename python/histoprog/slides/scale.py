@@ -1,7 +1,7 @@
 """How many micrometres a slide's pixel spans. Objective power never says."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Sequence
 
 from histoprog.slides.errors import NoScaleError
 
@@ -10,13 +10,31 @@ _FINEST_MPP, _COARSEST_MPP = 0.05, 20.0
 _SQUARENESS = 0.05
 _REMEDY = 'Give its µm/px in the samplesheet\'s "mpp" column.'
 
+MICROMETRES = {
+    "nm": 1e-3,
+    "mm": 1e3,
+    "cm": 1e4,
+    "m": 1e6,
+    "in": 25_400.0,
+    "inch": 25_400.0,
+    **dict.fromkeys(("µm", "\N{GREEK SMALL LETTER MU}m", "um", "micron", "\\u00B5m"), 1.0),
+}
+"""In each unit, as TIFF, OME and ImageJ spell them."""
 
-def recorded_mpp(properties: Mapping[str, str]) -> float:
-    """The µm/px among a slide's OpenSlide properties, if a microscope could have made it."""
-    if "openslide.mpp-x" not in properties:
+
+def spacing_of(resolution: Sequence[float], unit: str) -> tuple[float, float] | None:
+    """The µm/px across and down, from pixels per unit."""
+    across, down = map(float, resolution)
+    if unit not in MICROMETRES or not (across > 0 and down > 0):
+        return None
+    return MICROMETRES[unit] / across, MICROMETRES[unit] / down
+
+
+def recorded_mpp(spacing: tuple[float, float] | None) -> float:
+    """The µm/px that a file records, if a microscope could have made it."""
+    if spacing is None:
         raise NoScaleError(f"The file records no scale. {_REMEDY}")
-    across = float(properties["openslide.mpp-x"])
-    down = float(properties.get("openslide.mpp-y", across))
+    across, down = spacing
     if not _FINEST_MPP <= across <= _COARSEST_MPP:
         raise NoScaleError(
             f"The file records no scale that a scanner could have, only {across:.4g} µm/px. "

@@ -2,14 +2,13 @@
 
 import math
 from dataclasses import dataclass
-from typing import BinaryIO
 
 import numpy as np
 from tifffile import TiffFile, TiffPage
 
 from histoprog.artefacts.arrays import Integers
 from histoprog.slides.decoding import Decoder, decoder_for
-from histoprog.slides.errors import UnreadableSlideError
+from histoprog.slides.tiff_checks import MALFORMED, check_whole
 
 PLAIN_TIFF_VENDORS = ("aperio", "generic-tiff")
 """Formats whose levels are bare grids. Others overlap, offset or pad their tiles."""
@@ -28,22 +27,16 @@ class Grid:
     decode: Decoder
 
 
-def read_grids(file: BinaryIO) -> list[Grid]:
+def read_grids(tiff: TiffFile) -> list[Grid]:
     """The images of a TIFF that can be decoded directly. Refuses a file that has lost its end."""
     try:
-        with TiffFile(file) as tiff:
-            pages = [page.aspage() for page in tiff.pages]
-            if any(_end(page) > tiff.filehandle.size for page in pages):
-                raise UnreadableSlideError("The file is cut short. Copy it again.")
-            return _grids([page for page in pages if page.is_tiled])
-    except (ValueError, TypeError, ZeroDivisionError):
-        # tifffile hands on malformed tags as it finds them. OpenSlide may yet make sense of them.
+        pages = [page.aspage() for page in tiff.pages]
+        for page in pages:
+            check_whole(page)
+        return _grids([page for page in pages if page.is_tiled])
+    except MALFORMED:
+        # OpenSlide may yet make sense of the file.
         return []
-
-
-def _end(page: TiffPage) -> int:
-    spans = zip(page.dataoffsets, page.databytecounts, strict=False)
-    return max((offset + length for offset, length in spans if length), default=0)
 
 
 def _grids(pages: list[TiffPage]) -> list[Grid]:

@@ -1,0 +1,88 @@
+"""The TIFFs that OpenSlide refuses or misreads: OME, untiled, planar, palette, CMYK and 16-bit."""
+
+import math
+import re
+
+import numpy as np
+from tifffile import PHOTOMETRIC, PLANARCONFIG, RESUNIT, TiffFile, TiffPage, TiffPageSeries
+
+from histoprog.slides.errors import NotBrightfieldError, UnreadableSlideError
+from histoprog.slides.ome import OmeImage, describe_ome
+from histoprog.slides.scale import spacing_of
+from histoprog.slides.scan import Scan, upright
+from histoprog.slides.tiff_checks import check_tile_size, check_whole
+from histoprog.slides.tiff_levels import read_levels
+
+_NOT_TISSUE = re.compile(r"(.*\n)?\W*(slide )?(label|macro|overview|thumbnail)( image)?\b", re.I)
+_RGB = (PHOTOMETRIC.RGB, PHOTOMETRIC.YCBCR)
+_SAMPLES: dict[int, int] = dict.fromkeys(_RGB, 3)
+_SAMPLES |= {PHOTOMETRIC.PALETTE: 1, PHOTOMETRIC.SEPARATED: 4}
+_UNITS: dict[int, str] = {RESUNIT.INCH: "inch", RESUNIT.CENTIMETER: "cm"}
+
+
+def suits_openslide(tiff: TiffFile) -> bool:
+    """Whether this is a plain pyramid. OpenSlide would take a tiled label for one of its levels."""
+    first = tiff.pages.first
+    return (
+        first.is_tiled
+        and first.photometric in _RGB
+        and first.dtype == np.uint8
+        and first.planarconfig == PLANARCONFIG.CONTIG
+        and not (tiff.is_ome or first.subifds)
+        and not any(_NOT_TISSUE.match(page.aspage().description) for page in tiff.pages[1:])
+    )
+
+
+def read_tiff(tiff: TiffFile) -> Scan:
+    """Read the largest image that is no label, at its first focal plane."""
+    images = [each for each in tiff.series if not _is_label(each)]
+    if not images:
+        raise UnreadableSlideError("The file holds only a label or an overview of the slide.")
+    image = max(images, key=lambda each: each.keyframe.imagewidth * each.keyframe.imagelength)
+    first = image.keyframe
+    ome = describe_ome(tiff.ome_metadata, first.imagewidth, first.imagelength)
+    planes = [_planes(level, ome) for level in image.levels if not _is_label(level)]
+    for page in (page for level in planes for page in level):
+        check_tile_size(page)
+        check_whole(page)
+    orientation = first.tags.valueof("Orientation", 1)
+    levels = [upright(level, orientation) for level in read_levels(planes)]
+    unit = (tiff.imagej_metadata or {}).get("unit") or _UNITS.get(first.resolutionunit, "")
+    return Scan(levels, ome.spacing or spacing_of(first.resolution, unit), first.iccprofile)
+
+
+def _is_label(image: TiffPageSeries) -> bool:
+    page = image.keyframe
+    # The first page's description is of the whole file.
+    names = [image.name, page.description if page is not page.parent.pages.first else ""]
+    return any(_NOT_TISSUE.match(name) for name in names)
+
+
+def _planes(level: TiffPageSeries, ome: OmeImage) -> list[TiffPage]:
+    """One page of colour, or three that hold red, green and blue."""
+    first = level.keyframe
+    if first.dtype not in (np.uint8, np.uint16):
+        raise NotBrightfieldError(f"it holds intensities of type {first.dtype}, not colours")
+    if first.photometric in _SAMPLES:
+        if first.samplesperpixel < _SAMPLES[first.photometric] + len(first.extrasamples):
+            raise UnreadableSlideError("The TIFF is damaged: it lacks a colour. Copy it again.")
+        return [_page(level, 0)]
+    sizes = dict(zip(level.axes, level.shape, strict=True))
+    channels = sizes.get("C") or math.prod(n for axis, n in sizes.items() if axis not in "YXZT")
+    if channels != 3 or first.dtype != np.uint8 or not ome.may_be_rgb:
+        raise NotBrightfieldError(
+            "it has one grey channel"
+            if channels == 1
+            else f"its {channels} channels are not red, green and blue"
+        )
+    if first.samplesperpixel == 3:
+        return [_page(level, 0)]
+    later = level.axes.partition("C")[2] if "C" in sizes else ""
+    stride = math.prod(sizes[axis] for axis in later if axis not in "YX")
+    return [_page(level, channel * stride) for channel in range(3)]
+
+
+def _page(level: TiffPageSeries, index: int) -> TiffPage:
+    if (page := level[index]) is None:
+        raise UnreadableSlideError("Part of the image is in another file. Save it as one file.")
+    return page.aspage()

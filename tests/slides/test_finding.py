@@ -1,0 +1,46 @@
+import numpy as np
+
+from histoprog.slides.finding import find_slides
+from histoprog.slides.fingerprint import fingerprint
+from slide_files import write_dicom_series
+
+PIXELS = np.full((256, 256, 3), 200, np.uint8)
+
+
+def touch(folder, *names):
+    for name in names:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).touch()
+
+
+def found(folder):
+    return [path.relative_to(folder).as_posix() for path in find_slides(folder)]
+
+
+def test_slides_are_listed_and_their_parts_labels_and_hidden_files_are_not(tmp_path):
+    slides = ["a.SVS", "b.ome.tiff", "deep/er/c.png", "v.vms", "x.mrxs"]
+    touch(tmp_path, *slides, "._a.SVS", ".cache/d.svs", "notes.txt", "a.xml", "a_label.jpg")
+    touch(tmp_path, "x/Data0000.dat", "x/preview.jpg", "v(0,0).jpg", "v_map.jpg")
+    (tmp_path / "v.vms").write_text("ImageFile=v(0,0).jpg\nMapFile=v_map.jpg\n")
+    assert found(tmp_path) == slides
+
+
+def test_each_dicom_series_is_listed_once_by_its_finest_level(tmp_path):
+    write_dicom_series(tmp_path, PIXELS, 1, "a{}.dcm")
+    write_dicom_series(tmp_path, PIXELS, 1, "1.2.3.{}")
+    assert found(tmp_path) == ["1.2.3.0", "a0.dcm"]
+
+
+def test_links_are_followed_but_list_nothing_twice(tmp_path):
+    touch(tmp_path, "study/a.svs", "elsewhere/b.svs")
+    for name, target in {"more": "../elsewhere", "loop": ".", "copy.svs": "a.svs"}.items():
+        (tmp_path / "study" / name).symlink_to(target)
+    assert found(tmp_path / "study") == ["a.svs", "more/b.svs"]
+
+
+def test_a_dicom_series_has_one_fingerprint_whichever_file_is_named(tmp_path):
+    one, other = (write_dicom_series(tmp_path, PIXELS, 1, name) for name in ("a{}", "b{}"))
+    prints = {fingerprint(path) for path in one}
+    assert len(prints) == 1
+    assert fingerprint(other[0]) not in prints
+    assert fingerprint(one[0].rename(tmp_path / "z.dcm")) in prints
