@@ -7,6 +7,7 @@ process REPORT {
     output:
     path 'report.html', emit: page
     path 'figures', emit: figures
+    path 'paper', emit: paper
     path 'summary.txt', emit: summary
 
     script:
@@ -16,7 +17,7 @@ process REPORT {
 
     stub:
     """
-    mkdir figures
+    mkdir figures paper
     touch report.html summary.txt
     """
 }

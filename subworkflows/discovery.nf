@@ -4,7 +4,7 @@ include { ATLAS } from '../modules/atlas'
 include { REGIONS } from '../modules/regions'
 include { MAPS } from '../modules/maps'
 include { PROFILE } from '../modules/profile'
-include { jobsOf ; batchesOf ; foldsOf ; sourcesOf ; orNothing ; allOf ; finalFold } from './jobs'
+include { jobsOf ; batchesOf ; foldsOf ; sourcesOf ; givenFor ; orNothing ; allOf ; finalFold } from './jobs'
 include { bySlide } from './outdir'
 
 workflow DISCOVERY {
@@ -21,16 +21,18 @@ workflow DISCOVERY {
 
     ATLAS(jobsOf(folds, 'atlas'), samples)
     REGIONS(jobsOf(folds, 'regions'), patches)
-    MAPS(jobsOf(batches, 'maps').join(sourcesOf(batches)).join(measured), allOf(REGIONS.out))
-    PROFILE(jobsOf(batches, 'profile').join(tiles).join(orNothing(MAPS.out.scores, batches, ['maps'])), allOf(ATLAS.out), allOf(REGIONS.out))
+    atlases = ATLAS.out.mix(givenFor(plan, 'atlas', 'atlas.h5'))
+    regions = REGIONS.out.mix(givenFor(plan, 'regions', 'regions'))
+    MAPS(jobsOf(batches, 'maps').join(sourcesOf(batches)).join(measured), allOf(regions))
+    PROFILE(jobsOf(batches, 'profile').join(tiles).join(orNothing(MAPS.out.scores, batches, ['maps'])), allOf(atlases), allOf(regions))
 
     emit:
-    atlases = ATLAS.out
-    regions = REGIONS.out
+    atlases
+    regions
     profiles = PROFILE.out.collect()
     mapped = MAPS.out.counts.toList()
-    parts = REGIONS.out.map { _fold, folder -> folder }.mix(finalFold(ATLAS.out), MAPS.out.maps, MAPS.out.counts, MAPS.out.extremes)
-    results = finalFold(ATLAS.out).map { atlas -> ['atlas/atlas.h5': atlas] }.mix(
+    parts = regions.map { _fold, folder -> folder }.mix(finalFold(atlases), MAPS.out.maps, MAPS.out.counts, MAPS.out.extremes)
+    results = finalFold(atlases).map { atlas -> ['atlas/atlas.h5': atlas] }.mix(
         MAPS.out.maps.combine(plan).map { folder, planned -> bySlide(folder, folder.list(), 'maps/', planned) }
     )
 }

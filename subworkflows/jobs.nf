@@ -21,9 +21,16 @@ def sourcesOf(batches) {
     return batches.map { batch -> [batch.id, batch.files] }
 }
 
+// What `--model` or `--atlas` holds in place of a stage's output, as [fold, path].
+def givenFor(plan, stage, name) {
+    return plan.flatMap { planned ->
+        planned.folds.findAll { fold -> stage in fold.given }.collect { fold -> [fold.id, planned.given.resolve(name)] }
+    }
+}
+
 // Give an empty output to the batches or folds that run none of the stages, so that joins keep them.
 def orNothing(outputs, items, stages) {
-    return items.filter { item -> stages.disjoint(item.jobs.keySet()) }.map { item -> [item.id, []] }.mix(outputs)
+    return items.filter { item -> stages.disjoint(item.jobs.keySet() + (item.given ?: [])) }.map { item -> [item.id, []] }.mix(outputs)
 }
 
 def allOf(outputs) {

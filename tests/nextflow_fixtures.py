@@ -15,8 +15,14 @@ from histoprog.planning.digests import source_digests
 from histoprog.simulate.regions import RegionTruth, simulate_regions
 from stages import QUICK, Run, plan, read_csv
 
-PARAMETERS = {"arms": "clusters,dover", "encoder": "resnet18", "tile_mpp": 0.7, "folds": 2}
-PARAMETERS |= {"region_steps": 20, "umap_tiles": 100}
+PARAMETERS = {"arms": "clusters,dover,mil", "encoder": "resnet18", "tile_mpp": 0.7, "folds": 2}
+PARAMETERS |= {
+    "covariates": "age",
+    "mil_width": 16,
+    "mil_epochs": 2,
+    "region_steps": 20,
+    "umap_tiles": 100,
+}
 
 
 def main(out):
@@ -25,10 +31,13 @@ def main(out):
     rows = rows[rows.slide_id.str.endswith(("A", "B"))].copy()
     truth = RegionTruth.read(out / "cohort/truth/truth.json").patients
     rows["label"] = ["high" if truth[patient].grade > 0 else "low" for patient in rows.patient_id]
+    rows["age"] = 50 + rows.patient_id.str[1:].astype(int) * 7 % 23
     sheet = write_sheet(out / "cohort/samplesheet.csv", rows)
+    write_sheet(out / "cohort/new.csv", rows[rows.cohort == "external"][:2].drop(columns="cohort"))
     run = Run(out, sheet, **PARAMETERS).measure().learn().describe()
     (out / "sources.txt").write_text("".join(f"{sheet.parent / p}\n" for p in run.batch.paths))
     Request(parameters=QUICK | PARAMETERS, source=source_digests()).write(out / "jobs/plan.json")
+    (out / "jobs/train.json").write_text(run.plan.folds[-1].networks[0])
     (out / "jobs/refit.json").write_text(run.plan.refits[0])
 
     np.save(out / "made_elsewhere.npy", np.ones((7, 3)))

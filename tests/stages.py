@@ -4,6 +4,7 @@ import contextlib
 import json
 import shutil
 from pathlib import Path
+from unittest import mock
 
 import pandas as pd
 from typer.testing import CliRunner
@@ -18,8 +19,9 @@ QUICK = {"permutations": 19, "bootstraps": 200, "umap_tiles": 0, "batch_slides":
 
 
 def plan(sheet, clinical=None, **parameters) -> Plan:
+    given = parameters.get("model") or parameters.get("atlas")
     request = Request(parameters=QUICK | parameters, source=source_digests())
-    return plan_study(read_study(request, sheet, clinical))
+    return plan_study(read_study(request, sheet, clinical, given and Path(given)))
 
 
 def read_csv(path):
@@ -35,6 +37,22 @@ class Run:
         assert not self.plan.problems, self.plan.problems
         (self.batch,) = self.plan.batches
         (self.folder / "jobs").mkdir(parents=True, exist_ok=True)
+        if given := parameters.get("model") or parameters.get("atlas"):
+            self._take(Path(given))
+
+    def _take(self, given):
+        for fold in self.plan.folds:
+            links = {
+                "atlas": (f"atlases/{fold.id}.h5", "atlas.h5"),
+                "regions": (f"regions/{fold.id}", "regions"),
+                "fit": (f"models/{fold.id}", ""),
+            }
+            for stage in links.keys() & fold.given:
+                self._link(links[stage][0], given / links[stage][1])
+
+    def _link(self, name, source):
+        (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (self.folder / name).symlink_to(source)
 
     def call(self, stage, jobs, arguments="", name=None):
         if stage in jobs:
@@ -74,7 +92,7 @@ class Run:
                 (self.folder / name).symlink_to(other.folder / name)
         return self
 
-    def learn(self, threads=1):
+    def learn(self, threads=1, refits=True):
         batch, cohort = self.batch.jobs, self.plan.jobs
         for fold in self.plan.folds:
             out = f"--out atlases/{fold.id}.h5 --threads {threads}"
@@ -84,16 +102,30 @@ class Run:
         self.call("maps", batch, f"--slides sources --masks masks {tiles} --threads {threads}")
         self.call("profile", batch, f"{tiles} --out profiles/1.h5")
         for fold in self.plan.folds:
-            learned = f"--atlas atlases/{fold.id}.h5 " if "atlas" in fold.jobs else ""
+            has_atlas = "atlas" in [*fold.jobs, *fold.given]
+            learned = f"--atlas atlases/{fold.id}.h5 " if has_atlas else ""
             learned += f"--regions regions/{fold.id}" if "regions" in fold.jobs else ""
             self.call("fit", fold.jobs, f"--profiles profiles {learned} --out models/{fold.id}")
             out = f"--out predictions/{fold.id}.json"
             self.call("score", fold.jobs, f"--profiles profiles --model models/{fold.id} {out}")
-        for number, job in enumerate(self.plan.refits):
+            self._attend(fold)
+        self.call("freeze", cohort, "--tally tally.json --out models/final/model.json")
+        for number, job in enumerate(self.plan.refits if refits else []):
             out = f"--out refits/{number}.json"
             self.call("refit", {"refit": job}, f"--profiles profiles --atlases atlases {out}")
         self.call("evaluate", cohort, "--predictions predictions --refits refits")
         return self
+
+    def _attend(self, fold):
+        if "attend" in fold.jobs:
+            features, own = f"--features attended/{fold.id}/features", f"attended/{fold.id}"
+            self._link(f"{own}/features/1", self.folder / "features")
+            self._link(f"{own}/models/1", self.folder / "models" / fold.id)
+            for job in fold.networks:
+                self.call("train", {"train": job}, f"{features} --out models/{fold.id}")
+            self.call("attend", fold.jobs, f"{features} --models {own}/models --out {own}")
+            self._link(f"predictions/{fold.id}.mil.json", self.folder / own / "predictions.json")
+            self._link(f"attention/{fold.id}", self.folder / own / "attention")
 
     def describe(self):
         cohort, final = self.plan.jobs, "--atlas atlases/final.h5"
@@ -102,6 +134,9 @@ class Run:
         self.call("umap", cohort, f"{final} --samples samples")
         pictures = "--features features --masks masks --crops crops"
         self.call("illustrate", self.batch.jobs, f"{final} {pictures}")
+        self.call(
+            "heatmaps", self.batch.jobs, "--features features --masks masks --attention attention"
+        )
         if (self.folder / "mapped.json").exists():
             (self.folder / "mapped").mkdir()
             shutil.copy(self.folder / "mapped.json", self.folder / "mapped")
@@ -111,12 +146,21 @@ class Run:
         self.call("report", cohort, "--parts parts")
         return self
 
+    def conclude(self):
+        """Only the report's words, which is many times quicker than `describe`."""
+        self.call("census", self.plan.jobs, "--atlas atlases/final.h5 --profiles profiles")
+        self._gather_parts()
+        with mock.patch("histoprog.report.page.draw_figures", return_value=[]):
+            self.call("report", self.plan.jobs, "--parts parts")
+        return self
+
     def _gather_parts(self):
         renamed = {"atlases/final.h5": "atlas.h5"}
         renamed |= {f"regions/{fold.id}": "regions" for fold in self.plan.folds}
         sources = [*self.folder.glob("*.json"), *self.folder.glob("*.h5")]
         sources += [
-            self.folder / name for name in ("tiled/overlays", "cluster_maps", "maps", *renamed)
+            self.folder / name
+            for name in ("tiled/overlays", "cluster_maps", "heatmaps", "maps", *renamed)
         ]
         for number, source in enumerate(filter(Path.exists, sources)):
             name = renamed.get(str(source.relative_to(self.folder)), source.name)

@@ -87,7 +87,10 @@ def test_a_patient_with_many_large_slides_gives_no_more_than_the_cap(tmp_path):
     tiles, owners = {"a": 900, "b": 900, "c": 20}, {"a": 0, "b": 0, "c": 1}
     settings = SampleSettings(atlas_tiles_per_patient=50)
     header = SamplesHeader(
-        settings=settings, origins=dict.fromkeys(tiles, Origin(width=1)), tiles=tiles
+        settings=settings,
+        origins=dict.fromkeys(tiles, Origin(width=1)),
+        tiles=tiles,
+        fingerprints={key: key for key in tiles},
     )
     rows = ((key, np.full((min(n, 50), 1), owners[key])) for key, n in tiles.items())
     write_samples(tmp_path / "1.h5", header, rows)

@@ -124,6 +124,10 @@ def test_an_unreadable_table_names_the_cause(read, text, word):
         read(text)
 
 
+def test_a_clinical_table_is_refused_if_neither_table_has_an_outcome(read):
+    assert 'no "time"' in read("slide,patient_id\na.svs,P1", "patient_id,os\nP1,4").problems[0]
+
+
 def test_events_coded_one_and_two_are_read_once_declared(read):
     sheet = read(HEADER + "a.svs,P,5,1,X\nb.svs,Q,6,2,X", event_value="2")
     assert survival(sheet) == {"P": (5, False), "Q": (6, True)}
@@ -153,7 +157,6 @@ def test_the_clinical_table_joins_by_patient_and_counts_those_who_do_not(read):
         ("patient_id,time,event\nP1,99,1", '"time" of patient P1'),
         ("patient_id,label\nP1,Z", '"label" of patient P1'),
         ("patient_id,time,event\n1,12.5,1", "Write them alike"),
-        ("patient_id,os\nP1,4", 'no "time"'),
     ],
 )
 def test_a_clinical_table_that_disagrees_is_refused(read, clinical, word):

@@ -10,7 +10,7 @@ from sklearn import metrics
 
 from cohorts import CENTRES, HARMFUL, OF_A, OF_B, PROTECTIVE, feature_cohort, write_sheet
 from histoprog.artefacts.atlas import Atlas
-from histoprog.artefacts.jobs import EvaluateJob
+from histoprog.artefacts.jobs import EvaluateJob, ScoreJob
 from histoprog.artefacts.model import FrozenArm
 from histoprog.artefacts.predictions import Predictions
 from histoprog.artefacts.profiles import Profiles
@@ -39,14 +39,14 @@ def rows(home):
     return [*rows[:3], rows[3] | shared, rows[4] | shared, *rows[5:]]
 
 
-def study(home, name, rows, threads=1, **parameters):
+def study(home, name, rows, threads=1, refits=False, **parameters):
     sheet = write_sheet(home / f"{name}.csv", rows)
-    return Run(home / name, sheet, **parameters).measure(threads).learn(threads)
+    return Run(home / name, sheet, **parameters).measure(threads).learn(threads, refits)
 
 
 @pytest.fixture(scope="module")
 def run(home, rows):
-    return study(home, "planted", rows).describe()
+    return study(home, "planted", rows, refits=True).describe()
 
 
 @pytest.mark.parametrize("arm", ARMS)
@@ -123,7 +123,7 @@ def test_a_time_of_zero_is_evaluated_and_a_missing_outcome_is_only_scored(run):
 def test_held_out_outcomes_do_not_touch_their_own_predictions(run, home, rows):
     def inverted(row):
         hidden = row["time"] is not None and (row["fold"] == "0" or row["cohort"] == "abroad")
-        return row | {"time": 500 - row["time"], "event": 1, "label": "A"} if hidden else row
+        return row | {"time": 130 - row["time"], "event": 1, "label": "A"} if hidden else row
 
     before, after = (
         run.table("predictions"),
@@ -144,7 +144,7 @@ def test_an_external_cohort_changes_no_model(run, home, rows):
 
 
 def test_row_order_and_threads_change_nothing(run, home, rows):
-    other = study(home, "reversed", rows[::-1], threads=2)
+    other = study(home, "reversed", rows[::-1], threads=2, refits=True)
     for name in ("predictions", "metrics", "comparisons", "controls"):
         pd.testing.assert_frame_equal(other.table(name), run.table(name), check_exact=True)
 
@@ -156,12 +156,17 @@ def test_adding_ten_to_one_folds_model_changes_no_result(run):
     stored["survival"]["log_hazard"]["intercepts"][0] += 10
     stored["survival"]["cutoff"] += 10
     shifted = list(
-        score_arm(FrozenArm(**stored), "0", job.specimens, Profiles(run.folder / "profiles"))
+        score_arm(
+            FrozenArm(**stored),
+            ScoreJob(fold="0", specimens=job.specimens, arms=ARMS),
+            Profiles(run.folder / "profiles"),
+        )
     )
     assert min(row.score for row in shifted if row.task == "survival") > 3
     replaced = folds[1].model_copy(
         update={"rows": shifted + [r for r in folds[1].rows if r.arm == "mean"]}
     )
+    job = job.model_copy(update={"horizons": []})
     assert evaluate(job, [*folds[:1:-1], replaced, folds[0]], []) == evaluate(job, folds, [])
 
 
@@ -174,16 +179,17 @@ def test_the_frozen_model_names_no_patient(run):
 def test_embeddings_of_another_origin_are_not_scored(run):
     stored = run.json("models/final/arms/mean.json")
     stored["origin"]["encoder"] = "another"
-    specimens = EvaluateJob.read(run.folder / "jobs/evaluate.json").specimens
+    job = ScoreJob.read(run.folder / "jobs/score.json")
     with pytest.raises(ValueError, match="trained on 12 numbers a tile from another"):
-        list(score_arm(FrozenArm(**stored), "final", specimens, Profiles(run.folder / "profiles")))
+        list(score_arm(FrozenArm(**stored), job, Profiles(run.folder / "profiles")))
 
 
 def test_shuffled_outcomes_give_chance_and_the_report_says_so(tmp_path):
     rows = pd.DataFrame(feature_cohort(tmp_path, 240))
     outcomes = ["time", "event", "label"]
     rows[outcomes] = rows[outcomes].sample(frac=1, random_state=0).to_numpy()
-    null = study(tmp_path, "null", rows, atlas_tiles=1500).describe()
+    null = study(tmp_path, "null", rows, refits=True, atlas_tiles=1500, folds=3).conclude()
+    null.call("effects", null.plan.jobs, "--atlas atlases/final.h5 --profiles profiles")
     for arm in ARMS:
         assert null.metric(arm, "c_index").value == pytest.approx(0.5, abs=0.08)
         assert null.metric(arm, "auc").value == pytest.approx(0.5, abs=0.1)
@@ -194,7 +200,7 @@ def test_shuffled_outcomes_give_chance_and_the_report_says_so(tmp_path):
 
 def test_too_few_events_still_give_an_atlas_and_a_report(home, rows):
     few = [row | {"event": int(n < 2), "time": 9, "label": None} for n, row in enumerate(rows[:30])]
-    run = study(home, "few", few).describe()
+    run = study(home, "few", few, refits=True).describe()
     assert "Survival could not be tested." in run.summary
     assert "Too few patients or events" in run.summary
     assert len(run.table("compositions")) == 28
@@ -202,7 +208,7 @@ def test_too_few_events_still_give_an_atlas_and_a_report(home, rows):
 
 def test_a_rare_subtype_is_scored_but_not_judged(home, rows):
     rare = [row | {"label": "C"} if row["slide_id"] in ("P010", "P011") else row for row in rows]
-    run = study(home, "rare", rare, arms="mean", positive_label="A").describe()
+    run = study(home, "rare", rare, arms="mean", positive_label="A").conclude()
     assert 'Subtype "C" is left out' in run.summary
     assert run.metric("mean", "auc").n == 77
     slides = run.table("predictions").query("task == 'subtype'").set_index("slide_id")
@@ -210,7 +216,7 @@ def test_a_rare_subtype_is_scored_but_not_judged(home, rows):
 
 
 def test_without_folds_only_the_external_cohort_is_held_out(home, rows):
-    run = study(home, "unfolded", rows, folds=0).describe()
+    run = study(home, "unfolded", rows, folds=0, permutations=99).conclude()
     assert set(run.table("predictions").cohort) == {"abroad"}
     assert run.summary.startswith('There is a survival signal in the external cohort "abroad".')
 

@@ -18,6 +18,18 @@ class Stored {
         files(folder, '.json').collect { file -> new JsonSlurper().parse(file) }
     }
 
+    // One patient's rows of predictions.csv, by task and arm.
+    static Map scores(table, patient) {
+        def rows = new File(table.toString()).readLines()*.split(',').findAll { row -> row[4] == patient }
+        rows.collectEntries { row -> [[row[1], row[2]], row[6] as double] }
+    }
+
+    static predict(model, slide, covariate, out) {
+        def run = ['bin/histoprog', 'predict', '--model', model, '--covariate', covariate, '--out', out, slide]*.toString().execute()
+        run.waitForProcessOutput(System.out, System.err)
+        new JsonSlurper().parse(new File("${out}/prediction.json"))
+    }
+
     private static python(path, statement) {
         def program = "import sys, h5py; file = h5py.File(sys.argv[1]); ${statement}"
         new JsonSlurper().parseText(['.venv/bin/python', '-c', program, path]*.toString().execute().text)

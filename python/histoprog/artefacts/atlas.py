@@ -24,6 +24,12 @@ class AtlasHeader(Document):
     modularity: float
     agreement: float
     """The share of sampled tiles whose nearest centroid is that of their Leiden cluster."""
+    spread: float
+    """The sampled tiles' mean squared distance to their centroids, along the axes."""
+    reach: float
+    """A tile that lies farther than this from its centroid is far from the atlas."""
+    fingerprints: list[str]
+    """Of the embeddings that it was made from."""
 
 
 @dataclass(frozen=True)

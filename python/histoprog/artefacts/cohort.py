@@ -7,7 +7,10 @@ from histoprog.artefacts.files import Record
 
 Task = Literal["survival", "subtype"]
 DEVELOPMENT = "development"
+EXTERNAL = "external"
 FINAL = "final"
+Traits = dict[str, dict[str, float | str]]
+"""Clinical values by column, and then by patient ID. A missing value is absent."""
 
 
 class Specimen(Record):
@@ -30,6 +33,8 @@ class Outcomes(Record):
     """By patient ID."""
     subtype: dict[str, str] = {}
     """By slide ID."""
+    strata: dict[str, str] = {}
+    """By patient ID. Survival is only ever compared within a stratum."""
 
     @property
     def tasks(self) -> list[Task]:
@@ -40,11 +45,12 @@ class Outcomes(Record):
         """End everyone's follow-up at the horizon."""
         ended = FollowUp(time=horizon, event=False)
         survival = {p: f if f.time <= horizon else ended for p, f in self.survival.items()}
-        return type(self)(survival=survival, subtype=self.subtype)
+        return self.model_copy(update={"survival": survival})
 
-    def of(self, specimens: Iterable[Specimen]) -> Self:
+    def of(self, specimens: Iterable[Specimen], *, stratified: bool = False) -> Self:
         chosen = list(specimens)
         return type(self)(
+            strata=self.strata if stratified else {},
             survival={
                 s.patient_id: self.survival[s.patient_id]
                 for s in chosen
@@ -54,6 +60,11 @@ class Outcomes(Record):
                 s.slide_id: self.subtype[s.slide_id] for s in chosen if s.slide_id in self.subtype
             },
         )
+
+
+def unfolded(specimens: list[Specimen]) -> list[Specimen]:
+    """Folds follow the outcomes, so leave them out of jobs that a new outcome should not rerun."""
+    return [specimen.model_copy(update={"fold": FINAL}) for specimen in specimens]
 
 
 def trains(specimen: Specimen, fold: str) -> bool:

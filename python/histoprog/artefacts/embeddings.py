@@ -1,11 +1,13 @@
 """One specimen's tile embeddings, in the layout that CLAM and TRIDENT read."""
 
+import hashlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
 import numpy as np
+from pydantic import JsonValue
 
 from histoprog.artefacts.arrays import Floats, Integers
 from histoprog.artefacts.files import Document, Record, create_hdf5, open_hdf5
@@ -27,12 +29,21 @@ class Origin(Record):
     normalisation: str | None = None
     tiling: TileSettings | None = None
     qc: QcSettings | None = None
+    scale: str | None = None
+    """Of a tile, in the words of the tool that made it."""
+
+    @property
+    def parameters(self) -> dict[str, JsonValue]:
+        """Those that embed a new slide alike. None are known of another tool's embeddings."""
+        if not (self.tiling and self.qc):
+            return {}
+        return {"encoder": self.encoder} | dict(self.tiling) | dict(self.qc)
 
     def __str__(self) -> str:
         text = f"{self.width} numbers a tile from {self.encoder or 'an unnamed encoder'}"
         if self.tiling:
             text += f", {self.tiling.tile_px} px at {self.tiling.tile_mpp:g} µm/px"
-        return text
+        return text + (f", {self.scale}" if self.scale else "")
 
 
 class EmbeddingsHeader(Document):
@@ -97,11 +108,17 @@ class Embeddings:
             found[inside] = block[chosen[inside] % BLOCK_ROWS]
         return found
 
+    def fingerprint(self) -> str:
+        """Tells the same embeddings under another name, or in another kind of file."""
+        with open_hdf5(self.path) as file:
+            first = file["features"][:256].tobytes()
+        return hashlib.sha256(b"%d " % self.tiles + first).hexdigest()
+
     def coords(self) -> Integers:
         with open_hdf5(self.path) as file:
             return np.asarray(file["coords"]) if self.tiles else np.empty((0, 2), int)
 
 
-def embeddings_in(folder: Path) -> Iterator[tuple[str, Embeddings]]:
+def embeddings_in(folder: Path, pattern: str = "*.h5") -> Iterator[tuple[str, Embeddings]]:
     """Yield a batch's embeddings by specimen key, in a fixed order."""
-    return ((path.stem, Embeddings.read(path)) for path in sorted(folder.glob("*.h5")))
+    return ((path.stem, Embeddings.read(path)) for path in sorted(folder.glob(pattern)))

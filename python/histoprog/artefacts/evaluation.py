@@ -1,13 +1,14 @@
 """The numbers that a study reports."""
 
-from typing import Literal
+from typing import Literal, Self
 
 from histoprog.artefacts.cohort import Task
 from histoprog.artefacts.files import Document, Record
-from histoprog.artefacts.predictions import Split
+from histoprog.artefacts.predictions import Split, Unscored
 
 SIGNIFICANT = 0.05
 HEADLINE_METRIC: dict[Task, str] = {"survival": "c_index", "subtype": "auc"}
+NOT_ESTIMABLE = "not estimable"
 
 
 class Metric(Record):
@@ -21,6 +22,42 @@ class Metric(Record):
     ci_low: float | None = None
     ci_high: float | None = None
     n: int
+    note: str = ""
+    """Why the value is NaN."""
+
+
+class SubgroupMetric(Metric):
+    subgroup: str
+
+
+class Calibration(Record):
+    """Patients of like predicted survival, beside their Kaplan–Meier estimate."""
+
+    cohort: str
+    arm: str
+    horizon: float
+    n: int
+    predicted: float
+    observed: float
+    ci_low: float
+    ci_high: float
+
+
+class Adjusted(Record):
+    """One term of a Cox model of the covariates and the held-out image score."""
+
+    cohort: str
+    term: str
+    n: int
+    events: int
+    ratio: float | None = None
+    ci_low: float | None = None
+    ci_high: float | None = None
+    wald_p: float | None = None
+    proportional_hazards_p: float | None = None
+    unadjusted_ratio: float | None = None
+    """Of the image score, in the same patients."""
+    note: str = ""
 
 
 class Comparison(Record):
@@ -35,6 +72,11 @@ class Comparison(Record):
     p: float
     p_holm: float
     n: int
+
+    def reversed(self) -> Self:
+        low, high = (None if limit is None else -limit for limit in (self.ci_high, self.ci_low))
+        swapped = {"arm": self.reference, "reference": self.arm, "difference": -self.difference}
+        return self.model_copy(update=swapped | {"ci_low": low, "ci_high": high})
 
 
 class Control(Record):
@@ -63,6 +105,7 @@ class Refits(Document):
 class KaplanMeier(Record):
     cohort: str
     arm: str
+    subgroup: str = ""
     risk_group: str
     time: list[float]
     survival: list[float]
@@ -84,10 +127,15 @@ class Roc(Record):
 
 class Evaluation(Document):
     metrics: list[Metric] = []
+    subgroups: list[SubgroupMetric] = []
+    calibration: list[Calibration] = []
+    adjusted: list[Adjusted] = []
     comparisons: list[Comparison] = []
     refits: list[Refits] = []
     kaplan_meier: list[KaplanMeier] = []
     roc: list[Roc] = []
+    unscored: list[Unscored] = []
+    far: list[str] = []
     notes: list[str] = []
 
 

@@ -1,10 +1,15 @@
 """What the plan tells each task. Nextflow caches on this text, so a job holds only what it uses."""
 
+from typing import Literal
+
 from pydantic import JsonValue
 
-from histoprog.artefacts.cohort import Outcomes, Specimen, Task
+from histoprog.artefacts.cohort import Outcomes, Specimen, Task, Traits
+from histoprog.artefacts.embeddings import Origin
 from histoprog.artefacts.files import Document, Record
 from histoprog.artefacts.mask import QcSettings
+from histoprog.artefacts.mil import MilSettings
+from histoprog.artefacts.model import ModelCard
 from histoprog.artefacts.regions import RegionSettings
 from histoprog.artefacts.relevance import Network
 from histoprog.artefacts.settings import (
@@ -76,6 +81,14 @@ class CohortJob(Job):
     specimens: list[Specimen]
 
 
+class TallyJob(CohortJob):
+    distinct: bool
+    """Whether two rows with one content would bias the study."""
+    origin: Origin | None
+    trained_on: list[str]
+    """The origin and fingerprints of the model or atlas that was given."""
+
+
 class AtlasJob(CohortJob):
     fold: str
     settings: AtlasSettings
@@ -86,6 +99,7 @@ class UmapJob(CohortJob):
 
 
 class CensusJob(CohortJob):
+    sites: dict[str, str]
     settings: ModelSettings
 
 
@@ -96,6 +110,16 @@ class FitJob(CohortJob):
     tasks: list[Task]
     arms: list[str]
     settings: ModelSettings
+    covariates: Traits = {}
+
+
+class TrainJob(FitJob):
+    mil: MilSettings
+    device: str
+
+
+class FreezeJob(CohortJob):
+    card: ModelCard
 
 
 class RegionsJob(CohortJob):
@@ -117,6 +141,12 @@ class ContrastJob(CohortJob):
 
 class ScoreJob(CohortJob):
     fold: str
+    arms: list[str]
+    covariates: Traits = {}
+
+
+class AttendJob(ScoreJob):
+    device: str
 
 
 class OutcomesJob(CohortJob):
@@ -127,13 +157,22 @@ class OutcomesJob(CohortJob):
 class RefitJob(OutcomesJob):
     task: Task
     arm: str
+    covariates: Traits
+    shared_atlas: bool
+    """Whether every fold uses the final atlas."""
 
 
 class EvaluateJob(OutcomesJob):
     arms: list[str]
+    covariates: Traits
+    sites: dict[str, str]
+    subgroups: dict[str, list[str]]
+    """The patients of each."""
+    horizons: list[float]
 
 
 class ReportJob(EvaluateJob):
     parameters: dict[str, JsonValue]
     notes: list[str]
-    file_names: dict[str, str]
+    time_unit: str | None
+    given: Literal["model", "atlas"] | None

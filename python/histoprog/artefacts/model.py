@@ -1,12 +1,18 @@
-"""The frozen model of one arm. It holds no patient's ID, outcome or path."""
+"""The frozen model. It holds no patient's ID, outcome or path."""
+
+from typing import Literal
 
 import numpy as np
+from pydantic import JsonValue
 
 from histoprog.artefacts.arrays import Floats
 from histoprog.artefacts.cohort import Task
 from histoprog.artefacts.embeddings import Origin
 from histoprog.artefacts.files import Document, Record
+from histoprog.artefacts.mil import MilHeader
 from histoprog.artefacts.settings import ModelSettings
+
+Kind = Literal["number", "category"]
 
 
 class Linear(Record):
@@ -37,14 +43,72 @@ class SubtypeModel(Record):
     """Of each class against the rest; with two classes, of the second alone."""
 
 
+class Coding(Record):
+    """How a covariate becomes columns: itself, or an indicator for each level but the first."""
+
+    name: str
+    levels: list[str] = []
+    means: list[float]
+    """Of the columns among training patients. They stand in for a missing value."""
+
+
+class Outlook(Record):
+    """What a survival score means: survival is `exp(-hazard(time) * exp(slope * score))`."""
+
+    percentiles: list[float]
+    """The 1st to the 99th, of the training patients' scores."""
+    slope: float
+    limit: float
+    """The training follow-up supports no later time."""
+    cumulative_hazard: list[float]
+    """At equal steps from 0 to `limit`, so that it gives away no patient's time."""
+
+    @property
+    def median(self) -> float:
+        return self.percentiles[49]
+
+    def percentile(self, score: float) -> int:
+        below, reached = (np.searchsorted(self.percentiles, score, s) for s in ("left", "right"))
+        return max(1, round(float(below + reached) / 2))
+
+    def survival(self, scores: Floats, time: float) -> Floats:
+        """NaN beyond the limit."""
+        steps = np.linspace(0, self.limit, len(self.cumulative_hazard))
+        hazard = np.interp(time, steps, self.cumulative_hazard, right=np.nan)
+        return np.asarray(np.exp(-hazard * np.exp(np.minimum(self.slope * scores, 600))))
+
+
 class FrozenArm(Document):
     arm: str
     origin: Origin | None
-    atlas: str | None
-    network: str | None
+    atlas: str | None = None
+    network: str | None = None
     """The digests of the model's atlas and region network, where the arm uses them."""
     settings: ModelSettings
     survival: SurvivalModel | None = None
     subtype: SubtypeModel | None = None
+    attention: dict[Task, MilHeader] = {}
+    """In place of those two. The weights lie beside this file, as `<arm>.<task>.safetensors`."""
+    covariates: dict[Task, list[Coding]] = {}
+    """The first of a model's inputs."""
+    outlook: Outlook | None = None
     unfitted: dict[Task, str] = {}
     """Why a task has no model."""
+    notes: list[str] = []
+
+
+class ModelCard(Document):
+    """`model.json`: what a new cohort has to match, and how its slides are to be measured."""
+
+    version: str
+    parameters: dict[str, JsonValue]
+    tasks: list[Task]
+    covariates: dict[str, Kind]
+    time_unit: str | None
+    median_follow_up: float | None
+    horizons: list[float]
+    """This and the median are rounded to two digits, unless the user chose them."""
+    origin: Origin | None = None
+    fewest_tiles: int = 1
+    fingerprints: list[str] = []
+    """Hashes of the training slides' content, which tell a slide that is not new."""

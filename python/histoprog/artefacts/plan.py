@@ -30,7 +30,12 @@ class Batch(Record):
 class Fold(Record):
     id: str
     training: list[str]
+    """The fold is dropped if none of these specimens can be used."""
     jobs: Jobs
+    networks: list[str] = []
+    """A job for each attention arm."""
+    given: list[str] = []
+    """The stages whose outputs come from `--model` or `--atlas` instead."""
 
 
 class Plan(Document):

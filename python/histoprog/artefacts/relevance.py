@@ -35,6 +35,10 @@ def read_region_fits(folder: Path) -> dict[str, tuple[RegionFit, Path]]:
     return {fit.fold: (fit, path) for fit, path in sorted(fits, key=lambda pair: pair[0].fold)}
 
 
+def fits_by_fold(folder: Path) -> dict[str, RegionFit]:
+    return {fold: fit for fold, (fit, _) in read_region_fits(folder).items()}
+
+
 class _PatchesHeader(Document):
     origin: Origin
 

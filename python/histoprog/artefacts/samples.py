@@ -17,6 +17,7 @@ class SamplesHeader(Document):
     origins: dict[str, Origin]
     tiles: dict[str, int]
     """How many tiles each specimen has, sampled or not."""
+    fingerprints: dict[str, str]
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,7 @@ class Sample:
     key: str
     origin: Origin
     tiles: int
+    fingerprint: str
 
     def first(self, count: int) -> Floats:
         with open_hdf5(self.path) as file:
@@ -45,5 +47,5 @@ def read_samples(folder: Path) -> dict[str, Sample]:
         with open_hdf5(path) as file:
             header = SamplesHeader.from_hdf5(file)
         for key, tiles in header.tiles.items():
-            samples[key] = Sample(path, key, header.origins[key], tiles)
+            samples[key] = Sample(path, key, header.origins[key], tiles, header.fingerprints[key])
     return samples

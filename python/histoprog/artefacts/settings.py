@@ -1,6 +1,6 @@
 """Each stage's scientific settings. Their defaults live here and nowhere else."""
 
-from typing import Literal
+from typing import Literal, Self
 
 from pydantic import Field
 
@@ -71,13 +71,23 @@ class ModelSettings(ProfileSettings, OutcomeSettings):
     select: Literal["top", "threshold"] = Field(
         "top", description="Take each patient's top and bottom tiles, or split them all at 0.5"
     )
+    assignment: Literal["soft", "hard"] = Field(
+        "soft", description="Whether the arms share a tile among its near clusters"
+    )
     zeros: Literal["adaptive", "fixed"] = Field(
         "adaptive",
-        description="Share given to an absent cluster: 0.5/(n + c/2), or HPL's fixed 1/c²",
+        description="Share of an absent cluster: 0.5/(n + c/2), or HPL's 1/c² with hard counts",
     )
     positive_label: str | None = Field(
         None, description="Subtype that counts as positive; of two, the later in the alphabet"
     )
+
+    @property
+    def soft(self) -> bool:
+        return self.assignment == "soft" and self.zeros == "adaptive"
+
+    def hardened(self) -> Self:
+        return self.model_copy(update={"assignment": "hard"})
 
 
 class EvaluationSettings(ModelSettings):

@@ -16,6 +16,8 @@ class SlideStatus(Document):
     tiles: int = 0
     dropped_tiles: dict[str, int] = {}
     """Tiles on tissue that were dropped, by the same names."""
+    fingerprint: str | None = None
+    """Of the slide's content."""
 
     @property
     def usable(self) -> bool:

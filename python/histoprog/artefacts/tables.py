@@ -1,6 +1,7 @@
 """CSV tables for people."""
 
 import csv
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
@@ -22,4 +23,6 @@ def write_records(path: Path, kind: type[Record], records: Iterable[Record]) -> 
 
 def _cell(value: object) -> object:
     """Keep a spreadsheet from running a user's text as a formula."""
+    if isinstance(value, float) and math.isnan(value):
+        return None
     return f"'{value}" if isinstance(value, str) and value.startswith(_FORMULA_STARTS) else value

@@ -1,9 +1,11 @@
-"""Give tiles to the nearest frozen centroid."""
+"""Give tiles to the nearest frozen centroid, or share them among the near ones."""
 
 import numpy as np
 
-from histoprog.artefacts.arrays import Floats, Integers
+from histoprog.artefacts.arrays import Flags, Floats, Integers
 from histoprog.artefacts.atlas import Atlas
+
+_SOFTNESS = 0.25
 
 
 def project(atlas: Atlas, features: Floats) -> Floats:
@@ -11,7 +13,32 @@ def project(atlas: Atlas, features: Floats) -> Floats:
 
 
 def nearest(centroids: Floats, points: Floats) -> Integers:
-    return np.asarray((np.square(centroids).sum(axis=1) - 2 * points @ centroids.T).argmin(axis=1))
+    return np.asarray(_remoteness(centroids, points).argmin(axis=1))
+
+
+def _remoteness(centroids: Floats, points: Floats) -> Floats:
+    """Squared distances, less a constant for each point."""
+    return np.asarray(np.square(centroids).sum(axis=1) - 2 * points @ centroids.T)
+
+
+def memberships(atlas: Atlas, features: Floats) -> Floats:
+    """Each tile's hard shares of the clusters, a 1 and zeros, and then its soft shares."""
+    remoteness = _remoteness(atlas.centroids, project(atlas, features))
+    hard = np.eye(len(atlas.centroids), dtype=np.float32)[remoteness.argmin(axis=1)]
+    beyond = remoteness - remoteness.min(axis=1, keepdims=True)
+    soft = np.exp(-beyond / max(_SOFTNESS * atlas.header.spread, 1e-20))
+    return np.hstack([hard, soft / soft.sum(axis=1, keepdims=True)])
+
+
+def distances(centre: Floats, axes: Floats, centroids: Floats, features: Floats) -> Floats:
+    """To each tile's centroid, in the whole embedding: the axes alone could miss a new stain."""
+    centred = features - centre
+    own = centroids[nearest(centroids, centred @ axes)]
+    return np.asarray(np.linalg.norm(centred - own @ axes.T, axis=1))
+
+
+def beyond_reach(atlas: Atlas, features: Floats) -> Flags:
+    return distances(atlas.centre, atlas.axes, atlas.centroids, features) > atlas.header.reach
 
 
 def assign(atlas: Atlas, features: Floats) -> Integers:

@@ -1,29 +1,36 @@
 """Each patient's mix of the final clusters, and each cluster's size."""
 
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
 
+from histoprog.artefacts.arrays import Integers
 from histoprog.artefacts.atlas import Atlas
-from histoprog.artefacts.cohort import DEVELOPMENT, Specimen
+from histoprog.artefacts.cohort import DEVELOPMENT
+from histoprog.artefacts.jobs import CensusJob
 from histoprog.artefacts.profiles import Profiles
 from histoprog.artefacts.tables import write_records, write_table
 from histoprog.artefacts.tally import Census, ClusterSize
-from histoprog.atlas.composition import Zeros, centred_log_ratio, replace_zeros
+from histoprog.atlas.composition import hard_counts, log_ratios, soft_counts
+from histoprog.atlas.sites import site_mixes, write_sites
 from histoprog.models.arms import ARMS
 from histoprog.models.description import pooled, units_in
 
 
-def take_census(
-    atlas: Atlas, profiles: Profiles, specimens: list[Specimen], zeros: Zeros, out: Path
-) -> Census:
-    """Write `compositions.csv`, `clr.csv` and `clusters.csv` into `out`."""
-    view = profiles[ARMS["clusters"].view(atlas.digest, None)]
-    units = units_in(view, "survival", specimens)
+def take_census(job: CensusJob, atlas: Atlas, profiles: Profiles, out: Path) -> Census:
+    """Write the tables of compositions, clusters and sites into `out`."""
+    view, settings = profiles[ARMS["clusters"].view(atlas.digest, None)], job.settings
+    units = units_in(view, "survival", job.specimens)
     cohorts = np.array([unit.specimens[0].cohort for unit in units])
-    counts = np.array([profile.total for profile in pooled(view, units)], int)
+    totals = np.array([profile.total for profile in pooled(view, units)])
+    counts = hard_counts(totals)
     columns = ["patient_id", "cohort", "tiles", *(f"cluster_{c}" for c in range(counts.shape[1]))]
-    tables = {"compositions": counts, "clr": centred_log_ratio(replace_zeros(counts, zeros))}
+    tables = {
+        "compositions": counts,
+        "clr": log_ratios(totals, settings.zeros, soft=False),
+        "soft_counts": soft_counts(totals).round(6),
+    }
     for name, values in tables.items():
         rows = zip(units, cohorts, counts.sum(axis=1), values.tolist(), strict=True)
         write_table(
@@ -31,14 +38,28 @@ def take_census(
             columns,
             (dict(zip(columns, [u.patient_id, c, n, *v], strict=True)) for u, c, n, v in rows),
         )
+    counted = (cohorts == DEVELOPMENT) | (DEVELOPMENT not in cohorts)
+    sites = np.array([job.sites.get(unit.patient_id, "") for unit in units])[counted]
+    several = len(set(sites)) > 1
     sizes = [
-        ClusterSize(
-            cluster=cluster,
-            tiles=tiles.sum(),
-            patients=np.count_nonzero(tiles),
-            largest_patient_share=tiles.max() / max(tiles.sum(), 1),
-        )
-        for cluster, tiles in enumerate(counts[cohorts == DEVELOPMENT].T)
+        _size(cluster, tiles, sites.tolist() if several else [])
+        for cluster, tiles in enumerate(counts[counted].T)
     ]
     write_records(out / "clusters.csv", ClusterSize, sizes)
-    return Census(clusters=sizes)
+    mixes = site_mixes(totals[counted], sites, settings) if several else []
+    if mixes:
+        write_sites(out / "sites.csv", mixes)
+    return Census(clusters=sizes, sites=mixes)
+
+
+def _size(cluster: int, tiles: Integers, sites: list[str]) -> ClusterSize:
+    by_site, total = Counter[str](), max(tiles.sum(), 1)
+    for site, own in zip(sites, tiles.tolist(), strict=False):
+        by_site[site] += own
+    return ClusterSize(
+        cluster=cluster,
+        tiles=tiles.sum(),
+        patients=np.count_nonzero(tiles),
+        largest_patient_share=tiles.max() / total,
+        largest_site_share=max(by_site.values()) / total if sites else None,
+    )

@@ -7,6 +7,22 @@ import numpy as np
 from histoprog.artefacts.arrays import Floats, Integers
 
 Zeros = Literal["adaptive", "fixed"]
+_SOFT_FLOOR = 0.05
+
+
+def hard_counts(totals: Floats) -> Integers:
+    """From sums of `memberships`."""
+    return np.rint(np.split(totals, 2, axis=-1)[0]).astype(int)
+
+
+def soft_counts(totals: Floats) -> Floats:
+    return np.split(totals, 2, axis=-1)[1]
+
+
+def log_ratios(totals: Floats, zeros: Zeros, *, soft: bool) -> Floats:
+    return centred_log_ratio(
+        soft_counts(totals) + _SOFT_FLOOR if soft else replace_zeros(hard_counts(totals), zeros)
+    )
 
 
 def replace_zeros(counts: Integers, zeros: Zeros) -> Floats:

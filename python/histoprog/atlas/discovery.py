@@ -1,6 +1,6 @@
 """Find the phenotypes in a sample of tiles, and freeze them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -8,17 +8,23 @@ from histoprog.artefacts.arrays import Floats
 from histoprog.artefacts.atlas import Atlas, AtlasHeader
 from histoprog.artefacts.embeddings import BLOCK_ROWS, Origin
 from histoprog.artefacts.settings import AtlasSettings
-from histoprog.atlas.assignment import nearest
+from histoprog.atlas.assignment import distances, nearest
 from histoprog.atlas.graph import fuzzy_graph
 from histoprog.atlas.leiden import communities
 from histoprog.atlas.neighbours import SEARCHES
 
 _TILES_PER_NEIGHBOUR = 50
 _FEWEST_NEIGHBOURS = 10
+_WITHIN_REACH = 0.99
 
 
 def discover(
-    tiles: Floats, origin: Origin, fold: str, settings: AtlasSettings, threads: int = 1
+    tiles: Floats,
+    origin: Origin,
+    fold: str,
+    settings: AtlasSettings,
+    threads: int = 1,
+    fingerprints: Sequence[str] = (),
 ) -> Atlas:
     centre = tiles.mean(axis=0, dtype=np.float64).astype(np.float32)
     axes = _principal_axes(tiles, centre, settings.atlas_dimensions)
@@ -33,6 +39,9 @@ def discover(
         [points[labels == c].mean(axis=0, dtype=np.float64) for c in range(labels.max() + 1)],
         np.float32,
     )
+    blocks = np.array_split(tiles, 1 + len(tiles) // BLOCK_ROWS)
+    outlying = np.concatenate([distances(centre, axes, centroids, block) for block in blocks])
+    own = nearest(centroids, points)
     header = AtlasHeader(
         fold=fold,
         origin=origin,
@@ -40,7 +49,10 @@ def discover(
         tiles=len(points),
         k=k,
         modularity=modularity,
-        agreement=float(np.mean(nearest(centroids, points) == labels)),
+        agreement=float(np.mean(own == labels)),
+        spread=float(np.square(points - centroids[own]).sum(axis=1).mean()),
+        reach=float(np.quantile(outlying, _WITHIN_REACH)),
+        fingerprints=sorted(fingerprints),
     )
     return Atlas(header, centre, axes, centroids)
 

@@ -3,17 +3,21 @@
 import typer
 
 from histoprog.cli.atlas import atlas
+from histoprog.cli.attend import attend
 from histoprog.cli.census import census
 from histoprog.cli.contrast import contrast
 from histoprog.cli.effects import effects
 from histoprog.cli.embed import embed
 from histoprog.cli.evaluate import evaluate
 from histoprog.cli.fit import fit
+from histoprog.cli.freeze import freeze
+from histoprog.cli.heatmaps import heatmaps
 from histoprog.cli.illustrate import illustrate
 from histoprog.cli.import_features import import_features
 from histoprog.cli.maps import maps
 from histoprog.cli.nuclei import nuclei
 from histoprog.cli.plan import plan, schema
+from histoprog.cli.predict import predict
 from histoprog.cli.profile import profile
 from histoprog.cli.qc import qc
 from histoprog.cli.refit import refit
@@ -26,6 +30,7 @@ from histoprog.cli.segment import segment
 from histoprog.cli.simulate import simulate, simulate_regions
 from histoprog.cli.tally import tally
 from histoprog.cli.tile import tile
+from histoprog.cli.train import train
 from histoprog.cli.umap import umap
 from histoprog.cli.weights import weights
 
@@ -38,6 +43,7 @@ app = typer.Typer(
 
 _PASS_THROUGH = {"allow_extra_args": True, "ignore_unknown_options": True}
 app.command(context_settings=_PASS_THROUGH, add_help_option=False)(run)
+app.command()(predict)
 app.command()(simulate)
 app.command()(simulate_regions)
 app.command()(segment)
@@ -48,7 +54,8 @@ STAGES = (
     *(plan, qc, tile, weights, embed, import_features, tally),
     *(sample, atlas, nuclei, regions, maps, profile),
     *(census, illustrate, umap, contrast),
-    *(fit, score, refit, effects, evaluate, report),
+    *(fit, train, freeze, score, attend, heatmaps),
+    *(refit, effects, evaluate, report),
 )
 for stage in STAGES:
     app.command(rich_help_panel="Stages, which the pipeline calls")(stage)

@@ -15,9 +15,11 @@ def atlas(
     from histoprog.atlas.sampling import draw_tiles
 
     task, offered = AtlasJob.model_validate_json(job.read()), read_samples(samples)
-    origin = next(offered[s.key].origin for s in task.specimens if s.key in offered)
+    own = [offered[s.key] for s in task.specimens if s.key in offered]
     tiles = draw_tiles(offered, task.specimens, task.settings.atlas_tiles, task.settings)
     with working("Clustering"):
-        found = discover(tiles, origin, task.fold, task.settings, threads)
+        found = discover(
+            tiles, own[0].origin, task.fold, task.settings, threads, [s.fingerprint for s in own]
+        )
     found.write(out)
     typer.echo(f"{len(found.centroids)} clusters in {len(tiles)} tiles, at k = {found.header.k}")

@@ -11,10 +11,5 @@ def census(job: JobText, atlas: AtlasFile, profiles: ProfileFiles, out: Out = Pa
     from histoprog.atlas.census import take_census
 
     task = CensusJob.model_validate_json(job.read())
-    take_census(
-        Atlas.read(atlas),
-        Profiles(profiles),
-        task.specimens,
-        task.settings.zeros,
-        out / "tables",
-    ).write(out / "census.json")
+    counted = take_census(task, Atlas.read(atlas), Profiles(profiles), out / "tables")
+    counted.write(out / "census.json")

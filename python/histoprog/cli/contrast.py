@@ -19,13 +19,12 @@ def contrast(
     from histoprog.artefacts.cohort import FINAL
     from histoprog.artefacts.jobs import ContrastJob
     from histoprog.artefacts.profiles import Profiles
-    from histoprog.artefacts.relevance import MappedSlides, read_region_fits
+    from histoprog.artefacts.relevance import MappedSlides, fits_by_fold
     from histoprog.dover import contrast as study
     from histoprog.dover.tables import write_tables
 
     task = ContrastJob.model_validate_json(job.read())
-    fits = {fold: fit for fold, (fit, _) in read_region_fits(regions).items()}
-    atlas = read_atlases(atlases).get(FINAL)
+    fits, atlas = fits_by_fold(regions), read_atlases(atlases).get(FINAL)
     with working("Comparing"):
         found, tests = study.contrast(study.HeldOut(task, Profiles(profiles), fits, atlas))
     found.write(out / "contrast.json")

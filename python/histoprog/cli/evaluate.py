@@ -24,4 +24,4 @@ def evaluate(
     with working("Evaluating"):
         found = study.evaluate(task, folds, [Refits.read(path) for path in refits.glob("*.json")])
     found.write(out / "evaluation.json")
-    write_tables(out / "tables", study.gather(folds, task.arms), found)
+    write_tables(out / "tables", study.gather(folds, task.arms), found, task.specimens)

@@ -14,7 +14,7 @@ def fit(
     regions: Annotated[Path | None, typer.Option(help="The fold's output of `regions`")] = None,
     out: Out = Path("model"),
 ) -> None:
-    """Tune and freeze every arm on one fold's training patients."""
+    """Tune and freeze the regression arms on one fold's training patients."""
     from histoprog.artefacts.atlas import Atlas
     from histoprog.artefacts.jobs import FitJob
     from histoprog.artefacts.profiles import Profiles
@@ -24,6 +24,7 @@ def fit(
     task, described = FitJob.model_validate_json(job.read()), Profiles(profiles)
     clusters = Atlas.read(atlas) if atlas else None
     learned = RegionFit.read(regions / "regions.json") if regions else None
+    out.mkdir(parents=True, exist_ok=True)
     for arm in progress(task.arms, "Fitting"):
         fit_arm(arm, task, described, clusters, learned).write(out / "arms" / f"{arm}.json")
     if clusters:

@@ -18,7 +18,8 @@ def plan(
     from histoprog.planning.schedule import plan_study
     from histoprog.planning.study import read_study
 
-    plan_study(read_study(Request.model_validate_json(request.read()), sheet, clinical)).write(out)
+    asked = Request.model_validate_json(request.read())
+    plan_study(read_study(asked, sheet, clinical, given)).write(out)
 
 
 def schema() -> None:

@@ -20,13 +20,13 @@ def profile(
     from histoprog.artefacts.embeddings import embeddings_in
     from histoprog.artefacts.jobs import ProfileJob
     from histoprog.artefacts.profiles import View, write_profiles
-    from histoprog.artefacts.relevance import read_region_fits
-    from histoprog.models.arms import ARMS
+    from histoprog.artefacts.relevance import fits_by_fold
+    from histoprog.models.arms import ARMS, FAR_TILES
     from histoprog.models.profiling import profile_specimen, viewpoints
 
     task = ProfileJob.model_validate_json(job.read())
-    fits = {fold: fit for fold, (fit, _) in read_region_fits(regions).items()}
-    wanted = viewpoints([ARMS[name] for name in task.arms], read_atlases(atlases), fits)
+    arms = [*(ARMS[name] for name in task.arms), FAR_TILES]
+    wanted = viewpoints(arms, read_atlases(atlases), fits_by_fold(regions))
     views: dict[str, View] = {each.name: {} for each in wanted}
     for grid, folder in {"embeddings": features, "nuclei": nuclei}.items():
         own = [each for each in wanted if each.arm.grid == grid]

@@ -8,14 +8,17 @@ def qc(job: JobText, slides: Sources, out: Out = Path("masks"), threads: Threads
     """Find the tissue and artefacts of a batch of slides."""
     from histoprog.artefacts.jobs import QcJob, Source
     from histoprog.artefacts.pictures import write_picture
+    from histoprog.slides.fingerprint import fingerprint
     from histoprog.slides.qc import inspect_slide
 
     task = QcJob.model_validate_json(job.read())
 
     def inspect(numbered: tuple[int, Source]) -> None:
         number, source = numbered
-        found = inspect_slide(staged(slides, number), source.mpp, task.settings)
-        found.status.write(out / f"{source.key}.json")
+        path = staged(slides, number)
+        found = inspect_slide(path, source.mpp, task.settings)
+        content = {"fingerprint": fingerprint(path)} if found.mask else {}
+        found.status.model_copy(update=content).write(out / f"{source.key}.json")
         if found.mask is not None and found.overview is not None:
             found.mask.write(out / f"{source.key}.h5")
             write_picture(out / f"{source.key}.jpg", found.overview)

@@ -16,6 +16,7 @@ def sample(job: JobText, features: Features, out: Out = Path("sample.h5")) -> No
         settings=settings,
         origins={key: embeddings.header.origin for key, embeddings in batch.items()},
         tiles={key: embeddings.tiles for key, embeddings in batch.items()},
+        fingerprints={key: embeddings.fingerprint() for key, embeddings in batch.items()},
     )
     rows = ((key, sample_specimen(key, batch[key], settings)) for key in batch)
     write_samples(out, header, progress(rows, "Sampling", len(batch)))

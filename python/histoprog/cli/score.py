@@ -12,17 +12,17 @@ def score(
     profiles: ProfileFiles,
     out: Out = Path("predictions.json"),
 ) -> None:
-    """Apply one fold's frozen model. It is given no outcomes."""
+    """Apply one fold's frozen regressions. It is given no outcomes."""
+    from histoprog.artefacts.atlas import Atlas
     from histoprog.artefacts.jobs import ScoreJob
     from histoprog.artefacts.model import FrozenArm
-    from histoprog.artefacts.predictions import Predictions
     from histoprog.artefacts.profiles import Profiles
-    from histoprog.models.scoring import score_arm
+    from histoprog.models.ledger import collect
+    from histoprog.models.scoring import far_specimens, score_arm
 
     task, described = ScoreJob.model_validate_json(job.read()), Profiles(profiles)
-    arms = [FrozenArm.read(path) for path in sorted(model.glob("arms/*.json"))]
-    Predictions(
-        fold=task.fold,
-        rows=[row for arm in arms for row in score_arm(arm, task.fold, task.specimens, described)],
-        unfitted={arm.arm: arm.unfitted for arm in arms},
-    ).write(out)
+    arms = [FrozenArm.read(model / "arms" / f"{name}.json") for name in task.arms]
+    entries = (entry for arm in arms for entry in score_arm(arm, task, described))
+    atlas = model / "atlas.h5"
+    far = far_specimens(described, Atlas.read(atlas).digest) if atlas.exists() else ()
+    collect(task, arms, entries, far).write(out)

@@ -17,16 +17,17 @@ def tally(
     out: Out = Path(),
 ) -> None:
     """Account for every slide, in slides.csv and tally.json."""
-    from histoprog.artefacts.jobs import CohortJob
+    from histoprog.artefacts.jobs import TallyJob
     from histoprog.artefacts.samples import read_samples
     from histoprog.artefacts.status import SlideStatus
     from histoprog.artefacts.tally import NucleiCounts
     from histoprog.cohort.tally import tally_slides, write_slides_table
 
-    specimens = CohortJob.model_validate_json(job.read()).specimens
+    task = TallyJob.model_validate_json(job.read())
     found = {path.stem: SlideStatus.read(path) for path in statuses.glob("*/*.json")}
-    origins = {key: s.origin for key, s in read_samples(samples).items()} if samples else {}
     counts = (NucleiCounts.read(path).tiles for path in nuclei.glob("*.json"))
-    counted = tally_slides(specimens, found, origins, dict(ChainMap(*counts)))
+    counted = tally_slides(
+        task, found, read_samples(samples) if samples else {}, dict(ChainMap(*counts))
+    )
     counted.write(out / "tally.json")
-    write_slides_table(out / "slides.csv", specimens, counted)
+    write_slides_table(out / "slides.csv", task.specimens, counted)

@@ -17,7 +17,7 @@ def parse_rows(
     """Return the rows that are valid, and all that is wrong with the others."""
     context = {
         "event_value": event_value,
-        "unsure_marks": {column: _unsure_marks(table, column) for column in NUMBERS},
+        "unsure_marks": {column: unsure_marks(table, column) for column in NUMBERS},
     }
     rows, problems = [], table.problems + _coding_problems(table, event_value)
     for line in table.lines:
@@ -34,7 +34,7 @@ def _values(table: Table, column: str) -> list[str]:
     return [text for text in texts if not is_missing(column, text)]
 
 
-def _unsure_marks(table: Table, column: str) -> set[str]:
+def unsure_marks(table: Table, column: str) -> set[str]:
     """The marks that could separate thousands, since no cell shows that they mark decimals."""
     decimal = re.compile(r"0([.,])\d+|\d+([.,])(?:\d{1,2}|\d{4,})")
     proofs = filter(None, map(decimal.fullmatch, _values(table, column)))

@@ -19,7 +19,9 @@ from histoprog.cohort.table import Line
 
 FEATURE_SUFFIXES = (".h5", ".hdf5", ".pt", ".npy")
 _MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "<na>", "-", "--", "'--", "–", "—", ".", "?"}
-_MISSING |= {"unknown", "not reported", "[not available]", "[unknown]"}
+_MISSING |= {"unknown", "not reported", "[not available]", "[unknown]", "[discrepancy]"}
+_MISSING |= {"[not applicable]", "[not evaluated]"}
+DAYS_IN = {"days": 1, "weeks": 7, "months": 365.25 / 12, "years": 365.25}
 _VERBATIM = {"slide_id", "patient_id", "cohort"}
 _EVENTS = dict.fromkeys(("1", "true", "yes", "dead", "deceased", "1:deceased"), True)
 _EVENTS |= dict.fromkeys(("0", "false", "no", "alive", "living", "0:living", "censored"), False)
@@ -36,7 +38,11 @@ def event_code(text: str) -> str:
 
 
 def _number(text: str, info: ValidationInfo) -> float:
-    unsure = (info.context or {})["unsure_marks"][info.field_name]
+    return parse_number(text, (info.context or {})["unsure_marks"][info.field_name])
+
+
+def parse_number(text: str, unsure: set[str]) -> float:
+    """`unsure` holds the marks that could separate thousands in this column."""
     if grouped := re.fullmatch(r"[1-9]\d{0,2}([.,])\d{3}", text):
         mark = grouped[1]
         if mark in unsure:
@@ -73,6 +79,7 @@ class PatientRow(BaseModel):
     cohort: str | None = None
     fold: str | None = None
     time: Number = None
+    time_unit: str | None = None
     event: bool | None = None
     label: str | None = None
 
@@ -99,6 +106,14 @@ class PatientRow(BaseModel):
         if time < 0:
             raise ValueError(f"is {time:g}, but a time cannot be negative. Correct or empty it.")
         return time
+
+    @field_validator("time_unit")
+    @classmethod
+    def _known_unit(cls, text: str) -> str:
+        unit = next((unit for unit in DAYS_IN if unit.startswith(text.casefold())), None)
+        if unit is None:
+            raise ValueError(f'is "{text}". Use {", ".join(DAYS_IN)}.')
+        return unit
 
     @field_validator("event", mode="before")
     @classmethod

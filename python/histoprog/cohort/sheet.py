@@ -5,14 +5,14 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 
-from histoprog.artefacts.cohort import DEVELOPMENT, FollowUp, Outcomes
+from histoprog.artefacts.cohort import DEVELOPMENT, EXTERNAL, FollowUp, Outcomes
 from histoprog.cohort.parsing import parse_rows
 from histoprog.cohort.rows import PatientRow, SheetRow
 from histoprog.cohort.table import Table
 
 SHEET_ANCHORS = ("slide", "features")
 CLINICAL_ANCHORS = ("patient_id",)
-_PER_PATIENT = ("cohort", "fold", "time", "event")
+_PER_PATIENT = ("cohort", "fold", "time", "time_unit", "event")
 
 
 @dataclass
@@ -35,7 +35,10 @@ class Sheet:
         )
 
 
-def read_sheet(table: Table, clinical: Table | None, event_value: str | None) -> Sheet:
+def read_sheet(
+    table: Table, clinical: Table | None, event_value: str | None, *, learning: bool = True
+) -> Sheet:
+    """Without `learning`, as under a frozen model, everyone is external."""
     sheet = Sheet(*parse_rows(table, SheetRow, event_value))
     if not table.lines and not table.problems:
         sheet.problems.append(f"{table.name} has no rows. Add one for each slide.")
@@ -46,8 +49,15 @@ def read_sheet(table: Table, clinical: Table | None, event_value: str | None) ->
     if has_outcomes:
         sheet.problems += _repeats(sheet.rows, "file", lambda row: posixpath.normpath(row.path))
     _identify_patients(sheet, table, required=has_outcomes)
+    if clinical and learning and not {"time", "event", "label"} & columns:
+        sheet.problems.append(
+            f'{clinical.name} has no "time", "event" or "label" column. Rename those to use.'
+        )
     _share_within_patients(sheet, _join(sheet, clinical, event_value) if clinical else [])
-    if sheet.rows and not sheet.problems and all(r.cohort != DEVELOPMENT for r in sheet.rows):
+    development = [row for row in sheet.rows if row.cohort == DEVELOPMENT]
+    for row in () if learning else development:
+        row.cohort = EXTERNAL
+    if learning and sheet.rows and not sheet.problems and not development:
         sheet.problems.append(
             f'{table.name}: no "cohort" is {DEVELOPMENT}, so there is nobody to learn from. '
             f"Write {DEVELOPMENT}, or nothing, for the patients to train on."
@@ -110,10 +120,6 @@ def _join(sheet: Sheet, clinical: Table, event_value: str | None) -> list[Patien
     lines = [line for line in clinical.lines if line.cells.get("patient_id") in patients]
     rows, problems = parse_rows(replace(clinical, lines=lines), PatientRow, event_value)
     sheet.problems += problems
-    if not {"time", "event", "label", "cohort", "fold"} & set(clinical.columns):
-        sheet.problems.append(
-            f'{clinical.name} has no "time", "event" or "label" column. Rename those to use.'
-        )
     if patients and not lines:
         sheet.problems.append(
             f'{clinical.name}: no "patient_id" ({some(sorted(listed), 3)}) is one of the '

@@ -35,7 +35,7 @@ def read_table(path: Path, name: str, anchors: tuple[str, ...]) -> Table:
         raise TableError(f'{name} is not UTF-8 text. Save it as "CSV UTF-8".') from None
     for delimiter in ",;\t":
         for number, row in enumerate(_rows(text, delimiter, name, strict=False)):
-            if set(anchors) & set(map(_column_name, row)):
+            if set(anchors) & set(map(column_name, row)):
                 return _below(number, _rows(text, delimiter, name, strict=True), name, delimiter)
     wanted = " or ".join(f'"{anchor}"' for anchor in anchors)
     raise TableError(
@@ -58,12 +58,12 @@ def _rows(text: str, delimiter: str, name: str, *, strict: bool) -> list[list[st
     return rows
 
 
-def _column_name(cell: str) -> str:
-    return re.sub(r"[\s_-]+", "_", cell.casefold())
+def column_name(cell: str) -> str:
+    return re.sub(r"[\s_-]+", "_", cell.strip().casefold())
 
 
 def _below(header: int, rows: list[list[str]], name: str, delimiter: str) -> Table:
-    columns = [_column_name(cell) for cell in rows[header]]
+    columns = [column_name(cell) for cell in rows[header]]
     problems = [
         f'{name}: {count} columns are named "{column}". Keep one.'
         for column, count in Counter(columns).items()

@@ -6,31 +6,42 @@ from pathlib import Path
 
 from histoprog.artefacts.cohort import DEVELOPMENT, Specimen
 from histoprog.artefacts.embeddings import Origin
+from histoprog.artefacts.jobs import TallyJob
 from histoprog.artefacts.mask import ARTEFACTS
+from histoprog.artefacts.samples import Sample
 from histoprog.artefacts.status import SlideStatus
 from histoprog.artefacts.tables import write_table
 from histoprog.artefacts.tally import Tally
+from histoprog.cohort.sheet import some
 
 _COLUMNS = ["slide_id", "patient_id", "status", "reason", "mpp", "tiles", "cohort", "tissue_mm2"]
 _REASONS = [artefact.reason for artefact in ARTEFACTS]
 
 
 def tally_slides(
-    specimens: list[Specimen],
+    job: TallyJob,
     statuses: dict[str, SlideStatus],
-    origins: dict[str, Origin],
+    samples: dict[str, Sample],
     nuclei_tiles: dict[str, int],
 ) -> Tally:
-    keys = [specimen.key for specimen in specimens]
+    keys = [specimen.key for specimen in job.specimens]
     statuses = {key: _explained(statuses[key], nuclei_tiles.get(key)) for key in keys}
-    usable = {key for key in keys if statuses[key].usable or nuclei_tiles.get(key)}
+    usable = [s for s in job.specimens if statuses[s.key].usable or nuclei_tiles.get(s.key)]
+    origins = {key: samples[key].origin for key in keys if key in samples}
+    prints = {s.key: _fingerprints(statuses[s.key], samples.get(s.key)) for s in usable}
     return Tally(
         statuses=statuses,
         nuclei_tiles={key: nuclei_tiles[key] for key in keys if key in nuclei_tiles},
-        unusable=[key for key in keys if key not in usable],
+        unusable=[key for key in keys if key not in prints],
         unembedded=[key for key in keys if key not in origins],
-        problems=list(_problems([s for s in specimens if s.key in usable], origins)),
+        origin=next(iter(origins.values()), None),
+        fingerprints=prints,
+        problems=[*_problems(job, usable, origins), *_repeats(job, usable, prints)],
     )
+
+
+def _fingerprints(status: SlideStatus, sample: Sample | None) -> list[str]:
+    return list(filter(None, [status.fingerprint, sample.fingerprint if sample else None]))
 
 
 def _explained(status: SlideStatus, nuclei_tiles: int | None) -> SlideStatus:
@@ -46,19 +57,44 @@ def _explained(status: SlideStatus, nuclei_tiles: int | None) -> SlideStatus:
     return status.model_copy(update={"reason": "; ".join(text for text in lacks if lacks[text])})
 
 
-def _problems(usable: list[Specimen], origins: dict[str, Origin]) -> Iterator[str]:
-    if not any(specimen.cohort == DEVELOPMENT for specimen in usable):
-        yield "No development slide is usable. slides.csv gives the reason for each."
+def _problems(job: TallyJob, usable: list[Specimen], origins: dict[str, Origin]) -> Iterator[str]:
+    learning = any(specimen.cohort == DEVELOPMENT for specimen in job.specimens)
+    if not any(specimen.cohort == DEVELOPMENT or not learning for specimen in usable):
+        kind = "development slide" if learning else "slide"
+        yield f"No {kind} is usable. slides.csv gives the reason for each."
     slides = defaultdict(list)
     for specimen in usable:
         if specimen.key in origins:
             slides[origins[specimen.key]].append(specimen.slide_id)
-    if len(slides) > 1:
-        differing = [f for f in Origin.model_fields if len({getattr(o, f) for o in slides}) > 1]
-        kinds = "; ".join(f"{len(ids)} like {ids[0]} have {kind}" for kind, ids in slides.items())
+    every = {*slides, *filter(None, [job.origin])}
+    if len(every) > 1:
+        differing = [f for f in Origin.model_fields if len({getattr(o, f) for o in every}) > 1]
+        kinds = [f"{len(ids)} like {ids[0]} have {kind}" for kind, ids in slides.items()]
+        kinds += [f"the model or atlas was made from {job.origin}"] if job.origin else []
         yield (
-            f"The slides' embeddings differ in {', '.join(differing)}: {kinds}. "
+            f"The slides' embeddings differ in {', '.join(differing)}: {'; '.join(kinds)}. "
             "They cannot be compared, so embed all slides in one way."
+        )
+
+
+def _repeats(job: TallyJob, usable: list[Specimen], prints: dict[str, list[str]]) -> Iterator[str]:
+    trained_on = set(job.trained_on)
+    if known := [s.slide_id for s in usable if trained_on.intersection(prints[s.key])]:
+        yield (
+            f"The model was trained on the very content of these slides: {some(known)}. "
+            "Their scores would flatter it, so remove their patients from the sheet."
+        )
+    first: dict[str, Specimen] = {}
+    pairs = {
+        f"{earlier.slide_id} and {specimen.slide_id}"
+        for specimen in usable
+        for earlier in (first.setdefault(each, specimen) for each in prints[specimen.key])
+        if earlier.patient_id != specimen.patient_id
+    }
+    if job.distinct and pairs:
+        yield (
+            f"Different patients' slides have the same content: {some(sorted(pairs))}. "
+            "One could be trained on and the other held out, so remove the copies from the sheet."
         )
 
 

@@ -37,9 +37,16 @@ class Unit:
 class Survival:
     time: Floats
     event: Flags
+    strata: NDArray[np.str_] | None = None
 
     def __getitem__(self, rows: Flags | Integers) -> Self:
-        return type(self)(self.time[rows], self.event[rows])
+        strata = None if self.strata is None else self.strata[rows]
+        return type(self)(self.time[rows], self.event[rows], strata)
+
+    def by_stratum(self) -> list[Integers]:
+        if self.strata is None:
+            return [np.arange(len(self.time))]
+        return [np.flatnonzero(self.strata == stratum) for stratum in np.unique(self.strata)]
 
 
 @dataclass(frozen=True)
@@ -73,7 +80,9 @@ def with_truth(task: Task, rows: Iterable[Row], outcomes: Outcomes) -> tuple[lis
         known = [row for row in rows if row.patient_id in outcomes.survival]
         follow_ups = [outcomes.survival[row.patient_id] for row in known]
         return known, Survival(
-            np.array([f.time for f in follow_ups]), np.array([f.event for f in follow_ups], bool)
+            np.array([f.time for f in follow_ups]),
+            np.array([f.event for f in follow_ups], bool),
+            np.array([outcomes.strata[r.patient_id] for r in known]) if outcomes.strata else None,
         )
     known = [row for row in rows if row.slide_id in outcomes.subtype]
     labels = np.array([outcomes.subtype[str(row.slide_id)] for row in known], str)

@@ -18,6 +18,7 @@ from histoprog.artefacts.relevance import (
     PhenotypeShare,
     RegionFit,
 )
+from histoprog.atlas.composition import hard_counts
 from histoprog.atlas.layout import two_dimensions
 from histoprog.cohort.units import Survival, with_truth
 from histoprog.models.arms import ARMS
@@ -122,6 +123,6 @@ def _layout(job: ContrastJob, hot: View, cold: View) -> tuple[list[float], list[
 def _phenotypes(held_out: HeldOut) -> Iterator[PhenotypeShare]:
     hot, every = held_out.view("clusters-hot"), held_out.view("clusters")
     if hot:
-        counts = (np.sum([view[key].total for key in hot], axis=0) for view in (every, hot))
+        counts = (np.sum([hard_counts(v[key].total) for key in hot], axis=0) for v in (every, hot))
         for cluster, (tiles, relevant) in enumerate(zip(*counts, strict=True)):
             yield PhenotypeShare(cluster=cluster, tiles=int(tiles), relevant_tiles=int(relevant))

@@ -15,6 +15,8 @@ from histoprog.artefacts.embeddings import BLOCK_ROWS, Block, Embeddings, Embedd
 from histoprog.artefacts.files import open_hdf5
 from histoprog.artefacts.status import SlideStatus
 
+_SIZES = ("patch_size_level0", "patch_size", "target_magnification")
+
 
 class _BadFeaturesError(Exception):
     """The message is for users."""
@@ -28,6 +30,7 @@ class _Found:
     header: EmbeddingsHeader | None = None
     encoder: str | None = None
     side: int | None = None
+    scale: str | None = None
 
 
 def import_features(path: Path, mpp: float | None, out: Path) -> SlideStatus:
@@ -71,8 +74,12 @@ def _open_hdf5(path: Path) -> Iterator[_Found]:
                 found.header = EmbeddingsHeader.from_hdf5(file)
             if "encoder" in found.features.attrs:
                 found.encoder = str(np.asarray(found.features.attrs["encoder"]).astype(str))
-            if found.coords is not None and "patch_size_level0" in found.coords.attrs:
-                found.side = round(float(np.ravel(found.coords.attrs["patch_size_level0"])[0]))
+            told = {} if found.coords is None else found.coords.attrs
+            size = {name: float(np.ravel(told[name])[0]) for name in _SIZES if name in told}
+            if "patch_size_level0" in size:
+                found.side = round(size["patch_size_level0"])
+            if {"patch_size", "target_magnification"} <= size.keys():
+                found.scale = f"{size['patch_size']:g} px at {size['target_magnification']:g}x"
         yield found
 
 
@@ -109,7 +116,7 @@ def _check(found: _Found) -> None:
 
 
 def _header(found: _Found, mpp: float | None) -> EmbeddingsHeader:
-    origin = Origin(width=found.features.shape[1], encoder=found.encoder)
+    origin = Origin(width=found.features.shape[1], encoder=found.encoder, scale=found.scale)
     header = found.header or EmbeddingsHeader(origin=origin, side=found.side)
     return header.model_copy(update={"slide_mpp": mpp or header.slide_mpp})
 

@@ -1,4 +1,4 @@
-"""Each arm against the primary one, and each choice of tiles against all tiles."""
+"""Each arm against the primary one, and each against the simpler arm that it has to beat."""
 
 from collections.abc import Iterator
 
@@ -23,7 +23,7 @@ def compare_arms(
 ) -> Iterator[Comparison]:
     """All of one cohort and task are one family for Holm's correction."""
     others = [name for name in arms if name != primary]
-    wanted = [(name, primary) for name in others] + [(n, ARMS[n].all_tiles) for n in others]
+    wanted = [(name, primary) for name in others] + [(n, ARMS[n].rival) for n in others]
     pairs = [_in_common(arms[a], arms[b], outcomes) for a, b in dict.fromkeys(wanted) if b in arms]
     found = [
         _compare(arm, reference, settings)

@@ -1,7 +1,7 @@
 """Refit a model in every fold, and judge it on the patients held out."""
 
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,26 +26,31 @@ class CrossValidation:
     x: dict[str, Floats]
     """Every row as each fold describes it, by that fold's own atlas."""
     seed: int
+    covariates: dict[str, Floats] = field(default_factory=dict)
+    """The same, as each fold codes them. A row with NaN cannot be scored."""
 
     def run(self, truth: Truth) -> dict[str, float]:
         """Return the held-out statistics, in each of which larger means more signal."""
-        models = {}
-        for fold, x in self.x.items():
-            training = self.folds != fold
+        models, inputs = {}, {}
+        for fold, described in self.x.items():
+            clinical = self.covariates.get(fold, described[:, :0])
+            inputs[fold] = x = np.hstack([clinical, described])
+            training, free = (self.folds != fold) & ~np.isnan(x).any(axis=1), clinical.shape[1]
             with suppress(TooLittleDataError):
-                models[fold] = fit_task(self.arm, x[training], truth[training], self.seed)
+                models[fold] = fit_task(self.arm, x[training], truth[training], self.seed, free)
         classes = shared_classes(m.classes for m in models.values() if isinstance(m, SubtypeModel))
         scores = np.zeros((len(self.folds), len(classes) or 1))
         high = np.zeros(len(self.folds), bool)
+        judged = np.zeros(len(self.folds), bool)
         for fold, model in models.items():
-            rows = self.folds == fold
+            rows = (self.folds == fold) & ~np.isnan(inputs[fold]).any(axis=1)
+            judged |= rows
             if isinstance(model, SurvivalModel):
-                scores[rows] = model.log_hazard(self.x[fold][rows])
+                scores[rows] = model.log_hazard(inputs[fold][rows])
                 high[rows] = scores[rows, 0] > model.cutoff
             elif classes:
                 columns = [model.classes.index(label) for label in classes]
-                scores[rows] = probabilities(model, self.x[fold][rows])[:, columns]
-        judged = np.isin(self.folds, list(models))
+                scores[rows] = probabilities(model, inputs[fold][rows])[:, columns]
         if not isinstance(truth, Survival):
             judged &= np.isin(truth.label, classes)
         if not judged.any():

@@ -15,11 +15,12 @@ from histoprog.artefacts.profiles import Profiles
 from histoprog.artefacts.settings import ModelSettings
 from histoprog.cohort.units import Subtypes, Survival, with_truth
 from histoprog.evaluation.ratios import Wald, hazard_ratio, odds_ratio
+from histoprog.evaluation.resampling import resample
 from histoprog.models.arms import ARMS
 from histoprog.models.cox import PartialLikelihood, fit_cox
 from histoprog.models.description import describe, pooled, units_in
+from histoprog.models.ledger import positive_class
 from histoprog.models.logistic import fit_logistic, solve
-from histoprog.models.scoring import positive_class
 from histoprog.models.tuning import TooLittleDataError, standardise
 from histoprog.seeding import generator
 
@@ -33,7 +34,7 @@ def cluster_effects(job: OutcomesJob, profiles: Profiles, atlas: Atlas) -> Effec
     for task in job.outcomes.tasks:
         units, truth = with_truth(task, units_in(view, task, job.specimens), job.outcomes)
         if units:
-            x = describe(arm, pooled(view, units), job.settings)
+            x = describe(arm, pooled(view, units), job.settings.hardened())
             with suppress(TooLittleDataError):
                 if isinstance(truth, Survival):
                     rows += hazard_ratios(x, truth, job.settings.seed)
@@ -74,8 +75,7 @@ def _resampled(fit: Callable[[Integers], Floats], patient: Integers, seed: int) 
     """Return each cluster's ratio and its bootstrap interval over patients."""
     rng, rows = generator(seed, "effects"), np.arange(len(patient))
     owner = np.unique(patient, return_inverse=True)[1]
-    n = owner.max() + 1
-    draws = [fit(rows.repeat(w[owner])) for w in rng.multinomial(n, np.full(n, 1 / n), _REFITS)]
+    draws = [fit(rows.repeat(w[owner])) for w in resample(owner.max() + 1, _REFITS, rng)]
     return np.asarray(np.exp([fit(rows), *np.quantile(draws, [0.025, 0.975], axis=0)]).T)
 
 

@@ -3,7 +3,9 @@
 Pairs never span folds, since the scores of two models are not on one scale.
 """
 
-from dataclasses import dataclass
+from copy import copy
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -20,7 +22,8 @@ class Block:
     column: int
     upper: Integers
     lower: Integers
-    comparable: Flags
+    comparable: Flags | Floats
+    """How much each pair counts."""
 
     def wins(self, above: Floats, below: Floats) -> Floats:
         """1 for a comparable pair in order and ½ for a tie, each side by its own scores."""
@@ -57,6 +60,23 @@ class Pairs:
                 own, rest = rows[truth.label[rows] == label], rows[truth.label[rows] != label]
                 every = np.ones((len(own), len(rest)), bool)
                 self.blocks.append(Block(fold, column, own, rest, every))
+        if isinstance(truth, Survival) and truth.strata is not None:
+            self.blocks = self.within(truth.strata).blocks
+
+    def within(self, groups: ArrayLike) -> Self:
+        """Keep the pairs whose rows are of one group."""
+        group = np.unique(np.asarray(groups), return_inverse=True)[1]
+        return self._times([group[b.upper, None] == group[b.lower] for b in self.blocks])
+
+    def reweighted(self, upper: Floats, lower: Floats) -> Self:
+        """Count a pair by the product of its two rows' weights."""
+        upper, lower = upper.astype(np.float32), lower.astype(np.float32)
+        return self._times([np.outer(upper[b.upper], lower[b.lower]) for b in self.blocks])
+
+    def _times(self, factors: list[Floats]) -> Self:
+        pairs, each = copy(self), zip(self.blocks, factors, strict=True)
+        pairs.blocks = [replace(b, comparable=b.comparable * factor) for b, factor in each]
+        return pairs
 
     def value(self, scores: Floats) -> float:
         return float(self.weighted(scores, self._ones())[0])

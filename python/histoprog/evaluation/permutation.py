@@ -33,7 +33,7 @@ def sequential_p(observed: float, null: list[float]) -> float:
 
 
 def exchangeable(folds: NDArray[np.str_], truth: Truth) -> list[Integers]:
-    """Group patients who may swap outcomes: those of one fold with equally many rows.
+    """Group patients who may swap outcomes: those of one fold and stratum with equally many rows.
 
     Swapping within folds keeps the balance of events that the folds were made to have.
     """
@@ -41,9 +41,10 @@ def exchangeable(folds: NDArray[np.str_], truth: Truth) -> list[Integers]:
     rows = defaultdict(list)
     for row, owner in enumerate(patient.tolist()):
         rows[owner].append(row)
+    strata = truth.strata if isinstance(truth, Survival) and truth.strata is not None else folds
     groups = defaultdict(list)
     for own in rows.values():
-        groups[folds[own[0]], len(own)].append(own)
+        groups[folds[own[0]], strata[own[0]], len(own)].append(own)
     return [np.array(group) for group in groups.values()]
 
 

@@ -1,4 +1,4 @@
-"""Unpenalised hazard and odds ratios of one variable, with Wald tests."""
+"""Unpenalised hazard and odds ratios, with Wald tests."""
 
 import warnings
 from typing import NamedTuple
@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 from lifelines import CoxPHFitter
-from lifelines.exceptions import ConvergenceError, ConvergenceWarning
+from lifelines.exceptions import ConvergenceError
 from scipy.special import ndtr, ndtri
 from statsmodels.discrete.discrete_model import Logit
 
@@ -23,17 +23,34 @@ class Wald(NamedTuple):
 
 def hazard_ratio(x: Floats, outcome: Survival) -> Wald | None:
     """Return None where the likelihood has no maximum."""
-    at_risk = outcome.time >= outcome.time[outcome.event, None]
-    lead = x[outcome.event, None] - x
-    if not ((lead > 0) & at_risk).any() or not ((lead < 0) & at_risk).any():
+    if not (_outlived_by_more(x, outcome) and _outlived_by_more(-x, outcome)):
         return None
-    table = pd.DataFrame({"x": x, "time": outcome.time, "event": outcome.event})
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+    fit = fit_unpenalised(x[:, None], outcome)
+    return wald(fit[0].params_.iloc[0], fit[0].standard_errors_.iloc[0]) if fit else None
+
+
+def _outlived_by_more(x: Floats, outcome: Survival) -> bool:
+    """Whether anyone died while someone with a larger `x` was still at risk."""
+    for rows in outcome.by_stratum():
+        rows = rows[np.argsort(outcome.time[rows])]
+        time, died = outcome.time[rows], outcome.event[rows]
+        largest_left = np.maximum.accumulate(x[rows][::-1])[::-1]
+        if (largest_left[np.searchsorted(time, time[died])] > x[rows][died]).any():
+            return True
+    return False
+
+
+def fit_unpenalised(x: Floats, outcome: Survival) -> tuple[CoxPHFitter, pd.DataFrame] | None:
+    """Return the fit and its table, whose first columns are those of `x`, or None if it fails."""
+    table = pd.DataFrame(x).add_prefix("x").assign(time=outcome.time, event=outcome.event)
+    if outcome.strata is not None:
+        table["stratum"] = outcome.strata
+    model = CoxPHFitter(strata=None if outcome.strata is None else ["stratum"])
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
         try:
-            fit = CoxPHFitter().fit(table, "time", "event", fit_options={"precision": 1e-9})
-        except ConvergenceError:
+            return model.fit(table, "time", "event", fit_options={"precision": 1e-9}), table
+        except (ConvergenceError, np.linalg.LinAlgError):
             return None
-    return _wald(fit.params_["x"], fit.standard_errors_["x"])
 
 
 def odds_ratio(x: Floats, positive: Flags, patient: Integers) -> Wald | None:
@@ -43,10 +60,10 @@ def odds_ratio(x: Floats, positive: Flags, patient: Integers) -> Wald | None:
     fit = Logit(positive * 1.0, np.column_stack([np.ones(len(x)), x])).fit(
         disp=False, maxiter=200, cov_type="cluster", cov_kwds={"groups": patient}
     )
-    return _wald(fit.params[1], fit.bse[1])
+    return wald(fit.params[1], fit.bse[1])
 
 
-def _wald(coefficient: float, error: float) -> Wald | None:
+def wald(coefficient: float, error: float) -> Wald | None:
     limits = coefficient + ndtri(0.975) * error * np.array([0, -1, 1])
     if not (np.abs(limits) < 100).all():
         return None

@@ -1,7 +1,6 @@
 """Refit one arm on altered data: shuffled outcomes, and specimens of equal size."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,69 +8,69 @@ from numpy.typing import NDArray
 from histoprog.artefacts.evaluation import HEADLINE_METRIC, Control, Refits
 from histoprog.artefacts.jobs import RefitJob
 from histoprog.artefacts.profiles import Profile, View
+from histoprog.atlas.composition import centred_log_ratio, hard_counts, replace_zeros
 from histoprog.cohort.units import Truth, with_truth
 from histoprog.evaluation.crossvalidation import CrossValidation
 from histoprog.evaluation.permutation import permutation_test
 from histoprog.models.arms import ARMS
-from histoprog.models.description import describe, pooled, units_in
+from histoprog.models.covariates import encode, learn_codings
+from histoprog.models.description import describe_units, pooled, units_for
 from histoprog.seeding import generator
 
 _SMALLEST_LEFT_OUT = 0.1
 
 
-@dataclass(frozen=True)
-class _Rows:
-    job: RefitJob
-    folds: NDArray[np.str_]
-    profiles: dict[str, list[Profile]]
-    """Every row, as each fold sees it."""
-    truth: Truth
-
-    def validation(self) -> CrossValidation:
-        arm, settings = ARMS[self.job.arm], self.job.settings
-        x = {fold: describe(arm, rows, settings) for fold, rows in self.profiles.items()}
-        return CrossValidation(arm, self.folds, x, settings.seed)
-
-
 def refit(job: RefitJob, views: dict[str, View], rounds: Iterable[int]) -> Refits:
     """`views` holds the arm's profiles for each fold that could make them."""
-    anyone = next(iter(views.values()), {})
-    units, truth = with_truth(job.task, units_in(anyone, job.task, job.specimens), job.outcomes)
-    folds = sorted({unit.fold for unit in units} & set(views))
-    if len(folds) < 2:
+    arm, settings, anyone = ARMS[job.arm], job.settings, next(iter(views.values()), {})
+    units = units_for(arm, anyone, job.task, job.specimens)
+    units, truth = with_truth(job.task, units, job.outcomes)
+    views = {fold: views[fold] for fold in sorted({unit.fold for unit in units} & set(views))}
+    if len(views) < 2:
         return Refits(task=job.task, arm=job.arm)
-    profiles = {fold: pooled(views[fold], units) for fold in folds}
-    rows = _Rows(job, np.array([unit.fold for unit in units]), profiles, truth)
-    rng = generator(job.settings.seed, "shuffle", job.task)
-    test = permutation_test(rows.validation().run, truth, rows.folds, rounds, rng)
+    folds, patients = np.array([u.fold for u in units]), np.array([u.patient_id for u in units])
+    x = {fold: describe_units(arm, view, units, settings) for fold, view in views.items()}
+    clinical = {}
+    for fold in views:
+        codings = learn_codings(
+            job.covariates, patients[folds != fold].tolist(), truth[folds != fold]
+        )
+        clinical[fold] = encode(codings, job.covariates, patients.tolist())
+    validation = CrossValidation(arm, folds, x, settings.seed, clinical)
+    rng = generator(settings.seed, "shuffle", job.task)
+    test = permutation_test(validation.run, truth, folds, rounds, rng)
+    controls = []
+    if arm.needs_atlas and not arm.covariates:
+        profiles = {fold: pooled(view, units) for fold, view in views.items()}
+        controls = list(_controls(job, folds, profiles, truth))
     return Refits(
         task=job.task,
         arm=job.arm,
         observed=test.observed,
         null=test.null,
         p=test.p,
-        controls=list(_controls(rows)),
+        controls=controls,
     )
 
 
-def _controls(rows: _Rows) -> Iterator[Control]:
+def _controls(
+    job: RefitJob, folds: NDArray[np.str_], profiles: dict[str, list[Profile]], truth: Truth
+) -> Iterator[Control]:
     """Log-ratios carry a specimen's size, so see what size alone gives, and what is left."""
-    job, metric = rows.job, HEADLINE_METRIC[rows.job.task]
-    if not ARMS[job.arm].needs_atlas:
-        return
-    tiles = np.array([profile.tiles for profile in next(iter(rows.profiles.values()))])
-    sizes = dict.fromkeys(rows.profiles, np.log(tiles)[:, None])
-    alone = CrossValidation(ARMS["mean"], rows.folds, sizes, job.settings.seed)
+    metric, seed = HEADLINE_METRIC[job.task], job.settings.seed
+    tiles = np.array([profile.tiles for profile in next(iter(profiles.values()))])
+    sizes = dict.fromkeys(profiles, np.log(tiles)[:, None])
+    alone = CrossValidation(ARMS["mean"], folds, sizes, seed)
     size = int(np.quantile(tiles, _SMALLEST_LEFT_OUT, method="lower"))
-    kept, rng = np.flatnonzero(tiles >= size), generator(job.settings.seed, "equal", job.task)
-    thinned = {
-        fold: [_thinned(profiles[row], size, rng) for row in kept]
-        for fold, profiles in rows.profiles.items()
-    }
-    equal = _Rows(job, rows.folds[kept], thinned, rows.truth[kept])
+    kept, rng = np.flatnonzero(tiles >= size), generator(seed, "equal", job.task)
+    thinned = {}
+    for fold, own in profiles.items():
+        counts = [rng.multivariate_hypergeometric(hard_counts(own[r].total), size) for r in kept]
+        thinned[fold] = centred_log_ratio(replace_zeros(np.array(counts), job.settings.zeros))
+    equal = CrossValidation(ARMS[job.arm], folds[kept], thinned, seed)
     trials = {
-        "tile_count_alone": (alone.run(rows.truth), len(tiles), None),
-        "equal_tile_counts": (equal.validation().run(equal.truth), len(kept), size),
+        "tile_count_alone": (alone.run(truth), len(tiles), None),
+        "equal_tile_counts": (equal.run(truth[kept]), len(kept), size),
     }
     for control, (found, n, each) in trials.items():
         if found:
@@ -84,8 +83,3 @@ def _controls(rows: _Rows) -> Iterator[Control]:
                 n=n,
                 tiles=each,
             )
-
-
-def _thinned(profile: Profile, size: int, rng: np.random.Generator) -> Profile:
-    counts = rng.multivariate_hypergeometric(profile.total.astype(int), size)
-    return replace(profile, tiles=size, passed=size, total=counts.astype(float))

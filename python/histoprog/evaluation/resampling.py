@@ -14,15 +14,16 @@ _TAILS = np.array([0.025, 0.975])
 _ROUNDS_AT_ONCE = 500
 
 
+def resample(patients: int, rounds: int, rng: np.random.Generator) -> Integers:
+    """How often each round draws each patient."""
+    return rng.multinomial(patients, np.full(patients, 1 / patients), size=rounds)
+
+
 def bootstrap(
     statistic: Statistic, patient: Integers, rounds: int, rng: np.random.Generator
 ) -> Floats:
     n = int(patient.max()) + 1
-
-    def draws(chunk: Integers) -> Integers:
-        return rng.multinomial(n, np.full(n, 1 / n), size=len(chunk))
-
-    return _in_chunks(statistic, draws, rounds, patient)
+    return _in_chunks(statistic, lambda chunk: resample(n, len(chunk), rng), rounds, patient)
 
 
 def jackknife(statistic: Statistic, patient: Integers) -> Floats:

@@ -30,7 +30,7 @@ def risk_group_metrics(scored: Scored, outcome: Survival) -> Iterator[Metric]:
         yield scored.metric("hazard_ratio", wald.ratio, interval=(wald.ci_low, wald.ci_high))
 
 
-def kaplan_meier(scored: Scored, outcome: Survival) -> Iterator[KaplanMeier]:
+def kaplan_meier(scored: Scored, outcome: Survival, subgroup: str = "") -> Iterator[KaplanMeier]:
     for name, members in (("low", ~_high(scored)), ("high", _high(scored))):
         if members.any():
             curve = KaplanMeierFitter().fit(outcome.time[members], outcome.event[members])
@@ -38,6 +38,7 @@ def kaplan_meier(scored: Scored, outcome: Survival) -> Iterator[KaplanMeier]:
             yield KaplanMeier(
                 cohort=scored.rows[0].cohort,
                 arm=scored.rows[0].arm,
+                subgroup=subgroup,
                 risk_group=name,
                 time=curve.timeline.tolist(),
                 survival=curve.survival_function_.iloc[:, 0].tolist(),

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Self
 
 import numpy as np
@@ -11,10 +11,13 @@ from numpy.typing import NDArray
 
 from histoprog.artefacts.arrays import Floats, Integers
 from histoprog.artefacts.cohort import Outcomes, Task
-from histoprog.artefacts.evaluation import Metric
+from histoprog.artefacts.evaluation import NOT_ESTIMABLE, Metric
 from histoprog.artefacts.predictions import Prediction
+from histoprog.artefacts.settings import EvaluationSettings
 from histoprog.cohort.units import Truth, patient_numbers, with_truth
 from histoprog.evaluation.pairs import Pairs
+from histoprog.evaluation.resampling import Interval, Statistic, bootstrap, percentile_interval
+from histoprog.seeding import generator
 
 
 def shared_classes(each_fold: Iterable[Iterable[str]]) -> list[str]:
@@ -62,12 +65,35 @@ class Scored:
     def pairs(self) -> Pairs:
         return Pairs(self.truth, self.folds, self.classes)
 
+    def only(self, patients: set[str]) -> Self:
+        kept = [row for row, each in enumerate(self.rows) if each.patient_id in patients]
+        rows = [self.rows[row] for row in kept]
+        return type(self)(rows, self.truth[np.array(kept, int)], self.classes)
+
+    def concordance(self, name: str, pairs: Pairs, settings: EvaluationSettings) -> Metric:
+        """The share of these pairs that are in order, with an interval if they were held out."""
+        value = pairs.value(self.scores)
+        if np.isnan(value):
+            return self.not_estimable(name, "no pair can be compared")
+        interval = self.interval(partial(pairs.weighted, self.scores), settings)
+        return self.metric(name, value, pairs.by_fold(self.scores), interval)
+
+    def interval(self, statistic: Statistic, settings: EvaluationSettings) -> Interval:
+        first = self.rows[0]
+        if first.split != "held_out":
+            return None, None
+        rng = generator(settings.seed, "bootstrap", first.cohort, first.task)
+        return percentile_interval(bootstrap(statistic, self.patient, settings.bootstraps, rng))
+
+    def not_estimable(self, name: str, reason: str) -> Metric:
+        return self.metric(name, np.nan).model_copy(update={"note": f"{NOT_ESTIMABLE}: {reason}"})
+
     def metric(
         self,
         name: str,
         value: float,
         by_fold: Floats | None = None,
-        interval: tuple[float | None, float | None] = (None, None),
+        interval: Interval = (None, None),
     ) -> Metric:
         first = self.rows[0]
         return Metric(

@@ -1,37 +1,36 @@
 """The one evaluator: it reads predictions and outcomes, and judges every arm alike."""
 
-from collections import Counter, defaultdict
 from collections.abc import Iterator
-from functools import partial
 from itertools import groupby
 
-import numpy as np
-
-from histoprog.artefacts.cohort import DEVELOPMENT, FINAL, Task
+from histoprog.artefacts.cohort import DEVELOPMENT, FINAL
 from histoprog.artefacts.evaluation import HEADLINE_METRIC, Evaluation, Metric, Refits
 from histoprog.artefacts.jobs import EvaluateJob
 from histoprog.artefacts.predictions import Prediction, Predictions
 from histoprog.artefacts.settings import EvaluationSettings
 from histoprog.cohort.units import Survival, Truth
+from histoprog.evaluation.adjusted import adjusted_ratios
 from histoprog.evaluation.classification import call_metrics, roc_curves
 from histoprog.evaluation.comparisons import compare_arms
+from histoprog.evaluation.horizons import Horizon
 from histoprog.evaluation.pairs import Pairs
 from histoprog.evaluation.permutation import permutation_test
-from histoprog.evaluation.resampling import Interval, bootstrap, percentile_interval
 from histoprog.evaluation.risk_groups import kaplan_meier, risk_group_metrics
 from histoprog.evaluation.scored import Scored, group_predictions
+from histoprog.evaluation.shortfalls import shortfalls
+from histoprog.evaluation.subsets import confounding_metrics, subgroup_curves, subgroup_metrics
 from histoprog.models.arms import primary_arm
-from histoprog.models.logistic import FEWEST_PER_CLASS
 from histoprog.seeding import generator
 
 
 def gather(folds: list[Predictions], arms: list[str]) -> list[Prediction]:
     """Put all rows in a fixed order. Training figures come from the folds, if there are any."""
+    cross_validated = any(fold.fold != FINAL for fold in folds)
     rows = [
         row
         for fold in folds
         for row in fold.rows
-        if row.split == "held_out" or fold.fold != FINAL or len(folds) == 1
+        if row.split == "held_out" or fold.fold != FINAL or not cross_validated
     ]
     return sorted(
         rows,
@@ -47,39 +46,48 @@ def evaluate(job: EvaluateJob, folds: list[Predictions], refits: list[Refits]) -
     groups = group_predictions(rows, job.outcomes)
     refits = sorted(refits, key=lambda r: (r.task != "survival", job.arms.index(r.arm)))
     found = Evaluation(
-        metrics=[metric for scored in groups for metric in _metrics(scored, refits, settings)],
         refits=refits,
-        notes=[*_unfitted(folds), *_unscored(rows), *_rare_subtypes(job, rows, groups)],
+        unscored=sorted(
+            (row for fold in folds for row in fold.unscored),
+            key=lambda u: (u.cohort, u.task, job.arms.index(u.arm), u.patient_id, u.slide_id or ""),
+        ),
+        far=sorted(key for fold in folds for key in fold.far),
     )
+    found.notes.extend(shortfalls(job, folds, rows, groups, found))
+    outlooks = {(f.fold, arm): outlook for f in folds for arm, outlook in f.outlooks.items()}
     held_out = [scored for scored in groups if scored.rows[0].split == "held_out"]
+    for scored in groups:
+        found.metrics.extend(_metrics(scored, refits, job))
     for scored in held_out:
+        found.subgroups.extend(subgroup_metrics(scored, job))
         if isinstance(scored.truth, Survival):
             found.kaplan_meier.extend(kaplan_meier(scored, scored.truth))
+            for horizon in job.horizons:
+                judged = Horizon(scored, scored.truth, outlooks, horizon)
+                found.metrics.extend(judged.metrics(settings))
+                found.calibration.extend(judged.calibration())
         else:
             found.roc.extend(roc_curves(scored, scored.truth, settings.positive_label))
     for (_, task), family in groupby(held_out, lambda s: (s.rows[0].cohort, s.task)):
         arms = {scored.rows[0].arm: scored for scored in family}
         primary = primary_arm(job.arms, task)
         found.comparisons.extend(compare_arms(arms, primary, job.outcomes, settings))
+        if task == "survival" and job.covariates:
+            found.adjusted.extend(adjusted_ratios(arms, job.covariates))
+        if primary in arms:
+            found.kaplan_meier.extend(subgroup_curves(arms[primary], job.subgroups))
     return found
 
 
-def _metrics(
-    scored: Scored, refits: list[Refits], settings: EvaluationSettings
-) -> Iterator[Metric]:
-    first, pairs = scored.rows[0], scored.pairs
-    held_out, value = first.split == "held_out", pairs.value(scored.scores)
-    if np.isnan(value):
+def _metrics(scored: Scored, refits: list[Refits], job: EvaluateJob) -> Iterator[Metric]:
+    settings, held_out = job.settings, scored.rows[0].split == "held_out"
+    headline = scored.concordance(HEADLINE_METRIC[scored.task], scored.pairs, settings)
+    if headline.note:
         return
-    rng = generator(settings.seed, "bootstrap", first.cohort, first.task)
-    statistic = partial(pairs.weighted, scored.scores)
-    interval: Interval = (None, None)
-    if held_out:
-        draws = bootstrap(statistic, scored.patient, settings.bootstraps, rng)
-        interval = percentile_interval(draws)
-    yield scored.metric(HEADLINE_METRIC[first.task], value, pairs.by_fold(scored.scores), interval)
+    yield headline
     if held_out:
         yield from _p_values(scored, refits, settings)
+        yield from confounding_metrics(scored, job)
     if not isinstance(scored.truth, Survival):
         yield from call_metrics(scored, scored.truth, settings.positive_label)
     elif held_out:
@@ -104,45 +112,3 @@ def _p_values(
     rounds = range(settings.permutations)
     test = permutation_test(statistics, scored.truth, scored.folds, rounds, rng)
     yield scored.metric(f"{name}_p_conditional" if internal else f"{name}_p", test.p[name])
-
-
-def _unfitted(folds: list[Predictions]) -> Iterator[str]:
-    reasons: dict[tuple[Task, str], dict[str, str]] = defaultdict(dict)
-    for fold in sorted(folds, key=lambda fold: fold.fold):
-        for arm, tasks in fold.unfitted.items():
-            for task, reason in tasks.items():
-                reasons[task, arm][fold.fold] = reason
-    arms = defaultdict(list)
-    for (task, arm), by_fold in sorted(reasons.items()):
-        where = "" if len(by_fold) == len(folds) else f" in these folds: {', '.join(by_fold)}"
-        arms[task, where, list(by_fold.values())[-1]].append(arm)
-    for (task, where, reason), names in arms.items():
-        yield f"There is no {task} model for {', '.join(names)}{where}. {reason}"
-
-
-def _unscored(rows: list[Prediction]) -> Iterator[str]:
-    """Name the arms that fall short of another on the same cohort."""
-    patients: dict[str, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
-    for row in rows:
-        if row.split == "held_out" and row.task == "survival":
-            patients[row.cohort][row.arm].add(row.patient_id)
-    fitted = dict.fromkeys(row.arm for row in rows if row.task == "survival")
-    for cohort, arms in patients.items():
-        anyone = set.union(*arms.values())
-        if short := [f"{a} ({len(anyone - arms[a])})" for a in fitted if anyone - arms[a]]:
-            yield (
-                f"Patients of the {cohort} cohort whom an arm could not score, for want of "
-                f"an eligible tile or a model: {', '.join(short)}."
-            )
-
-
-def _rare_subtypes(job: EvaluateJob, rows: list[Prediction], groups: list[Scored]) -> Iterator[str]:
-    judged = {(r.cohort, r.slide_id) for scored in groups for r in scored.rows}
-    scored_slides = {(r.cohort, r.slide_id) for r in rows if r.slide_id in job.outcomes.subtype}
-    left_out = Counter((c, job.outcomes.subtype[str(s)]) for c, s in scored_slides - judged)
-    for (cohort, label), slides in sorted(left_out.items()):
-        yield (
-            f'Subtype "{label}" is left out of the subtype results for the {cohort} cohort '
-            f"({slides} of its slides): a class needs {FEWEST_PER_CLASS} training patients "
-            "in every fold."
-        )

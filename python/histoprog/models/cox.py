@@ -19,7 +19,10 @@ PENALTIES = (30, 10, 3, 1, 0.3, 0.1, 0.03, 0.01, 0.003)
 
 
 class PartialLikelihood:
-    def __init__(self, x: Floats, outcome: Survival) -> None:
+    """No penalty falls on the first `free` columns."""
+
+    def __init__(self, x: Floats, outcome: Survival, free: int = 0) -> None:
+        self.penalised = np.arange(x.shape[1]) >= free
         order = np.argsort(outcome.time, kind="stable")
         time = outcome.time[order]
         self.x = x[order]
@@ -47,9 +50,10 @@ class PartialLikelihood:
 
         def objective(weights: Floats) -> tuple[float, Floats]:
             loss, gradient = self(weights)
+            shrunk = weights * self.penalised
             return (
-                loss / len(self.x) + penalty / 2 * float(weights @ weights),
-                gradient / len(self.x) + penalty * weights,
+                loss / len(self.x) + penalty / 2 * float(shrunk @ shrunk),
+                gradient / len(self.x) + penalty * shrunk,
             )
 
         first = np.zeros(self.x.shape[1]) if start is None else start
@@ -63,9 +67,10 @@ Solver = Callable[[PartialLikelihood, float, Floats | None], Floats]
 """Finds the weights at a penalty, from a starting point."""
 
 
-def fit_cox(x: Floats, outcome: Survival, seed: int) -> SurvivalModel:
+def fit_cox(x: Floats, outcome: Survival, seed: int, free: int = 0) -> SurvivalModel:
     rough, fine = (partial(PartialLikelihood.maximise, within=gap) for gap in (1e-3, 1e-5))
-    return fit_penalised(x, outcome, seed, lambda _: PENALTIES, rough, fine)
+    penalties = PENALTIES if free < x.shape[1] else (0,)
+    return fit_penalised(x, outcome, seed, lambda _: penalties, rough, fine, free)
 
 
 def fit_penalised(
@@ -75,6 +80,7 @@ def fit_penalised(
     penalties: Callable[[PartialLikelihood], Sequence[float]],
     solve_inner: Solver,
     solve: Solver,
+    free: int = 0,
 ) -> SurvivalModel:
     patients, events = len(outcome.time), int(outcome.event.sum())
     if patients < FEWEST_PATIENTS or events < FEWEST_EVENTS:
@@ -83,9 +89,9 @@ def fit_penalised(
             f"where {FEWEST_PATIENTS} with {FEWEST_EVENTS} are needed."
         )
     standard, centre, scale = standardise(x)
-    whole = PartialLikelihood(standard, outcome)
+    whole = PartialLikelihood(standard, outcome, free)
     inner = deal(outcome.event, INNER_FOLDS, generator(seed, "inner"))
-    parts = [PartialLikelihood(standard[inner != k], outcome[inner != k]) for k in set(inner)]
+    parts = [PartialLikelihood(standard[inner != k], outcome[inner != k], free) for k in set(inner)]
     fitted: list[Floats | None] = [None] * len(parts)
 
     def left_out_loss(penalty: float) -> float:

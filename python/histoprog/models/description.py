@@ -8,13 +8,18 @@ from histoprog.artefacts.arrays import Floats
 from histoprog.artefacts.cohort import Specimen, Task
 from histoprog.artefacts.profiles import Profile, View, pool
 from histoprog.artefacts.settings import ModelSettings
-from histoprog.atlas.composition import centred_log_ratio, replace_zeros
+from histoprog.atlas.composition import log_ratios
 from histoprog.cohort.units import Unit, units_of
 from histoprog.models.arms import Arm
 
 
 def units_in(view: View, task: Task, specimens: Iterable[Specimen]) -> list[Unit]:
     return units_of(task, (specimen for specimen in specimens if specimen.key in view))
+
+
+def units_for(arm: Arm, view: View, task: Task, specimens: Iterable[Specimen]) -> list[Unit]:
+    """Those that the arm has something to go on for."""
+    return units_in(view, task, specimens) if arm.grid else units_of(task, specimens)
 
 
 def pooled(view: View, units: list[Unit]) -> list[Profile]:
@@ -24,6 +29,10 @@ def pooled(view: View, units: list[Unit]) -> list[Profile]:
 def top_rows(profile: Profile) -> Floats:
     """The first tiles of the ranking: at most a third of all, so that hot and cold differ."""
     return profile.best_rows[: max(1, profile.tiles // 3)]
+
+
+def describe_units(arm: Arm, view: View, units: list[Unit], settings: ModelSettings) -> Floats:
+    return describe(arm, pooled(view, units), settings) if arm.grid else np.empty((len(units), 0))
 
 
 def describe(arm: Arm, profiles: list[Profile], settings: ModelSettings) -> Floats:
@@ -37,5 +46,5 @@ def describe(arm: Arm, profiles: list[Profile], settings: ModelSettings) -> Floa
     ]
     totals = np.array([total for total, _ in chosen])
     if arm.needs_atlas:
-        return centred_log_ratio(replace_zeros(totals.astype(int), settings.zeros))
+        return log_ratios(totals, settings.zeros, soft=settings.soft)
     return np.asarray(totals / np.array([[tiles] for _, tiles in chosen]))

@@ -1,4 +1,6 @@
-"""Freeze an arm from training patients."""
+"""Freeze a regression arm from training patients."""
+
+from typing import Any
 
 import numpy as np
 
@@ -6,59 +8,81 @@ from histoprog.artefacts.arrays import Floats
 from histoprog.artefacts.atlas import Atlas
 from histoprog.artefacts.cohort import Task
 from histoprog.artefacts.jobs import FitJob
-from histoprog.artefacts.model import FrozenArm, SubtypeModel, SurvivalModel
+from histoprog.artefacts.model import Coding, FrozenArm, SubtypeModel, SurvivalModel
 from histoprog.artefacts.profiles import Profiles, View
 from histoprog.artefacts.relevance import RegionFit
-from histoprog.cohort.units import Survival, Truth, with_truth
+from histoprog.cohort.units import Survival, Truth, Unit, with_truth
 from histoprog.models.arms import ARMS, Arm
+from histoprog.models.covariates import encode, learn_codings
 from histoprog.models.cox import fit_cox
-from histoprog.models.description import describe, pooled, units_in
+from histoprog.models.description import describe_units, pooled, units_for
 from histoprog.models.lasso import fit_lasso_cox
 from histoprog.models.logistic import fit_logistic
+from histoprog.models.outlook import fit_outlook
 from histoprog.models.profiling import viewpoint
 from histoprog.models.tuning import TooLittleDataError
 
+NOBODY = "Too few patients: none has both an outcome and a usable tile."
 _FEWEST_TO_CHOOSE_FROM = 3
-_COX = {"ridge": fit_cox, "lasso": fit_lasso_cox}
 
 
-def fit_task(arm: Arm, x: Floats, truth: Truth, seed: int) -> SurvivalModel | SubtypeModel:
-    if isinstance(truth, Survival):
-        return _COX[arm.cox](x, truth, seed)
-    return fit_logistic(x, truth, seed, sparse=arm.logistic == "lasso")
+def fit_task(
+    arm: Arm, x: Floats, truth: Truth, seed: int, free: int = 0
+) -> SurvivalModel | SubtypeModel:
+    """The first `free` columns are covariates."""
+    if not x.shape[1]:
+        raise TooLittleDataError("No covariate varies among the training patients.")
+    if not isinstance(truth, Survival):
+        return fit_logistic(x, truth, seed, sparse=arm.logistic == "lasso", free=free)
+    return fit_lasso_cox(x, truth, seed) if arm.cox == "lasso" else fit_cox(x, truth, seed, free)
 
 
 def fit_arm(
     name: str, job: FitJob, profiles: Profiles, atlas: Atlas | None, regions: RegionFit | None
 ) -> FrozenArm:
-    arm = ARMS[name]
+    arm, settings = ARMS[name], job.settings
     seen = viewpoint(arm, atlas, regions)
     view = profiles[seen.name] if seen else {}
-    models, unfitted = {}, dict[Task, str]()
+    covariates = job.covariates if arm.covariates else {}
+    fitted: dict[str, Any] = {}
+    codings, unfitted, notes = dict[Task, list[Coding]](), dict[Task, str](), []
     for task in (task for task in job.tasks if task in arm.tasks):
+        units, truth = with_truth(task, units_for(arm, view, task, job.specimens), job.outcomes)
+        patients = [unit.patient_id for unit in units]
         try:
-            if arm.network and regions and regions.unfitted:
-                raise TooLittleDataError(regions.unfitted)
-            models[task] = _fit(arm, task, job, view)
+            _check(arm, view, units, regions)
+            codings[task] = learn_codings(covariates, patients, truth)
+            clinical = encode(codings[task], covariates, patients)
+            x = np.hstack([clinical, describe_units(arm, view, units, settings)])
+            fitted[task] = model = fit_task(arm, x, truth, settings.seed, clinical.shape[1])
         except TooLittleDataError as error:
             unfitted[task] = str(error)
+            continue
+        if isinstance(model, SurvivalModel) and isinstance(truth, Survival):
+            fitted["outlook"] = fit_outlook(model.log_hazard(x)[:, 0], truth, settings.horizon)
+        notes += [
+            f'"{dropped}" is dropped from the {task} model, since it is '
+            + ("the subtype itself" if (task, dropped) == ("subtype", "label") else "constant")
+            for dropped in sorted(covariates.keys() - {coding.name for coding in codings[task]})
+        ]
     return FrozenArm(
         arm=name,
         origin=next((view[s.key].origin for s in job.specimens if s.key in view), None),
         atlas=seen.atlas.digest if seen and seen.atlas else None,
         network=seen.network if seen else None,
-        settings=job.settings,
+        settings=settings,
+        covariates=codings if arm.covariates else {},
         unfitted=unfitted,
-        **models,
+        notes=notes,
+        **fitted,
     )
 
 
-def _fit(arm: Arm, task: Task, job: FitJob, view: View) -> SurvivalModel | SubtypeModel:
-    units, truth = with_truth(task, units_in(view, task, job.specimens), job.outcomes)
+def _check(arm: Arm, view: View, units: list[Unit], regions: RegionFit | None) -> None:
+    if arm.network and regions and regions.unfitted:
+        raise TooLittleDataError(regions.unfitted)
     if not units:
-        raise TooLittleDataError("Too few patients: none has both an outcome and a usable tile.")
-    rows = pooled(view, units)
-    if arm.network and np.median([row.tiles for row in rows]) < _FEWEST_TO_CHOOSE_FROM:
+        raise TooLittleDataError(NOBODY)
+    if arm.network and np.median([p.tiles for p in pooled(view, units)]) < _FEWEST_TO_CHOOSE_FROM:
         remedy = " Pass a smaller --tile_mpp." if arm.grid == "embeddings" else ""
         raise TooLittleDataError(f"Most patients have too few tiles to tell hot from cold.{remedy}")
-    return fit_task(arm, describe(arm, rows, job.settings), truth, job.settings.seed)

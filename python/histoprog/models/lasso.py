@@ -1,5 +1,7 @@
 """LASSO Cox regression that keeps at most one feature for every ten events."""
 
+from typing import Protocol
+
 import numpy as np
 from scipy.optimize import Bounds, minimize
 
@@ -14,16 +16,24 @@ _BISECTIONS = 8
 _PATH_LENGTH = 8
 
 
-def lasso(likelihood: PartialLikelihood, penalty: float, start: Floats | None = None) -> Floats:
+class Likelihood(Protocol):
+    x: Floats
+
+    def __call__(self, weights: Floats) -> tuple[float, Floats]:
+        """Return the negative logarithm and its gradient."""
+
+
+def lasso(likelihood: Likelihood, penalty: float | Floats, start: Floats | None = None) -> Floats:
     """Minimise the mean negative log-likelihood plus `penalty` times the absolute weights.
 
     Each weight is split into a positive and a negative part, whose bounds give exact zeros.
     """
     n, p = likelihood.x.shape
+    costs = np.tile(np.broadcast_to(penalty, p), 2)
 
     def objective(parts: Floats) -> tuple[float, Floats]:
         loss, gradient = likelihood(parts[:p] - parts[p:])
-        return loss / n + penalty * parts.sum(), np.concatenate([gradient, -gradient]) / n + penalty
+        return loss / n + float(costs @ parts), np.concatenate([gradient, -gradient]) / n + costs
 
     first = np.zeros(2 * p) if start is None else np.maximum(np.concatenate([start, -start]), 0)
     options = {"gtol": 1e-5, "ftol": 0}

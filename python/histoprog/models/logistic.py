@@ -1,13 +1,17 @@
 """Penalised logistic regression, of each class against the rest."""
 
+from dataclasses import dataclass
+
 import numpy as np
 import sklearn
+from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 
 from histoprog.artefacts.arrays import Flags, Floats
 from histoprog.artefacts.model import Linear, SubtypeModel
 from histoprog.cohort.folds import deal
 from histoprog.cohort.units import Subtypes
+from histoprog.models.lasso import lasso
 from histoprog.models.tuning import INNER_FOLDS, TooLittleDataError, best_penalty, standardise
 from histoprog.seeding import generator
 
@@ -32,10 +36,24 @@ def contrasts(classes: list[str], truth: Subtypes) -> Flags:
     return np.asarray(truth.label[:, None] == np.array(classes[len(classes) == 2 :]))
 
 
-def solve(x: Floats, positive: Flags, penalty: float, *, sparse: bool) -> Floats:
-    """Return the weights, and then the intercept."""
+@dataclass
+class _Likelihood:
+    x: Floats
+    positive: Flags
+
+    def __call__(self, weights: Floats) -> tuple[float, Floats]:
+        log_odds = self.x @ weights
+        loss = np.logaddexp(0, np.where(self.positive, -log_odds, log_odds)).sum()
+        return float(loss), (expit(log_odds) - self.positive) @ self.x
+
+
+def solve(x: Floats, positive: Flags, penalty: float, *, sparse: bool, free: int = 0) -> Floats:
+    """Return the weights, and then the intercept. An L1 penalty can spare the first columns."""
     if positive.all() or not positive.any():
         return np.zeros(x.shape[1] + 1)
+    if free:
+        penalties = np.append(penalty * (np.arange(x.shape[1]) >= free), 0)
+        return lasso(_Likelihood(np.column_stack([x, np.ones(len(x))]), positive), penalties)
     # liblinear penalises the intercept too, unless its column is made large.
     model = LogisticRegression(
         C=1 / (penalty * len(x)),
@@ -51,7 +69,9 @@ def solve(x: Floats, positive: Flags, penalty: float, *, sparse: bool) -> Floats
     return np.append(model.coef_, model.intercept_)
 
 
-def fit_logistic(x: Floats, truth: Subtypes, seed: int, *, sparse: bool) -> SubtypeModel:
+def fit_logistic(
+    x: Floats, truth: Subtypes, seed: int, *, sparse: bool, free: int = 0
+) -> SubtypeModel:
     classes = modelled_classes(truth)
     if len(classes) < 2:
         raise TooLittleDataError(
@@ -68,13 +88,15 @@ def fit_logistic(x: Floats, truth: Subtypes, seed: int, *, sparse: bool) -> Subt
         loss = 0.0
         for out in (inner == k for k in range(INNER_FOLDS)):
             for positive in columns:
-                fit = solve(standard[~out], positive[~out], penalty, sparse=sparse)
+                fit = solve(standard[~out], positive[~out], penalty, sparse=sparse, free=free)
                 log_odds = standard[out] @ fit[:-1] + fit[-1]
                 loss += np.logaddexp(0, np.where(positive[out], -log_odds, log_odds)).sum()
         return loss
 
-    penalty = best_penalty(_PENALTIES[sparse], left_out_loss)
-    fits = np.array([solve(standard, positive, penalty, sparse=sparse) for positive in columns])
+    penalty = best_penalty(_PENALTIES[sparse] if free < x.shape[1] else (0,), left_out_loss)
+    fits = np.array(
+        [solve(standard, positive, penalty, sparse=sparse, free=free) for positive in columns]
+    )
     log_odds = Linear(
         centre=centre.tolist(),
         scale=scale.tolist(),

@@ -13,7 +13,7 @@ from histoprog.artefacts.embeddings import BLOCK_ROWS, Embeddings
 from histoprog.artefacts.profiles import Profile, pool
 from histoprog.artefacts.relevance import RELEVANT, RegionFit, read_tile_scores
 from histoprog.artefacts.settings import ProfileSettings
-from histoprog.atlas.assignment import assign
+from histoprog.atlas.assignment import beyond_reach, memberships
 from histoprog.models.arms import Arm
 from histoprog.seeding import generator
 
@@ -73,7 +73,7 @@ def _ranking(
     if view.arm.tiles == "random":
         # All stay below the threshold, so that only the first few are ever taken.
         return generator(settings.seed, "random tiles", key).uniform(0, RELEVANT, tiles)
-    if view.network is None:
+    if view.network is None or view.arm.grid is None:
         return None
     relevance = read_tile_scores(scores, view.network, view.arm.grid)
     if relevance is None:
@@ -82,12 +82,14 @@ def _ranking(
 
 
 def _rows(views: list[Viewpoint], block: Floats) -> Iterator[tuple[Viewpoint, Floats]]:
-    """A tile's row is its features, or a 1 in its cluster's column."""
+    """A tile's row is its features, or its shares of the clusters, or whether it is far."""
     members: dict[str, Floats] = {}
     for view in views:
+        if view.atlas and view.arm.described_by == "distance":
+            yield view, beyond_reach(view.atlas, block)[:, None].astype(np.float32)
+            continue
         if view.atlas and view.atlas.digest not in members:
-            one_each = np.eye(len(view.atlas.centroids), dtype=np.float32)
-            members[view.atlas.digest] = one_each[assign(view.atlas, block)]
+            members[view.atlas.digest] = memberships(view.atlas, block)
         yield view, members[view.atlas.digest] if view.atlas else block
 
 

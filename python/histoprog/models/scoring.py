@@ -1,18 +1,22 @@
-"""Apply a frozen arm. Nothing here can see an outcome."""
+"""Apply a frozen regression arm. Nothing here can see an outcome."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
 from histoprog.artefacts.arrays import Floats
-from histoprog.artefacts.cohort import Specimen, Task, trains
+from histoprog.artefacts.cohort import Task
+from histoprog.artefacts.jobs import ScoreJob
 from histoprog.artefacts.model import FrozenArm, SubtypeModel, SurvivalModel
-from histoprog.artefacts.predictions import Prediction
-from histoprog.artefacts.profiles import Profiles
-from histoprog.cohort.units import units_of
-from histoprog.models.arms import ARMS
-from histoprog.models.description import describe, pooled
+from histoprog.artefacts.predictions import Prediction, Unscored
+from histoprog.artefacts.profiles import Profiles, View
+from histoprog.cohort.units import Unit
+from histoprog.models.arms import ARMS, FAR_TILES
+from histoprog.models.covariates import encode, unseen_level
+from histoprog.models.description import describe_units, units_for
+from histoprog.models.ledger import Ledger
+
+_MOST_FAR_TILES = 0.5
 
 
 def probabilities(model: SubtypeModel, x: Floats) -> Floats:
@@ -24,51 +28,38 @@ def probabilities(model: SubtypeModel, x: Floats) -> Floats:
     return np.asarray(chances / chances.sum(axis=1, keepdims=True))
 
 
-def positive_class(classes: list[str], declared: str | None) -> str | None:
-    if declared is None and len(classes) == 2:
-        return classes[1]
-    return declared if declared in classes else None
+def inputs(frozen: FrozenArm, task: Task, job: ScoreJob, view: View, units: list[Unit]) -> Floats:
+    patients = [unit.patient_id for unit in units]
+    clinical = encode(frozen.covariates.get(task, []), job.covariates, patients)
+    return np.hstack([clinical, describe_units(ARMS[frozen.arm], view, units, frozen.settings)])
 
 
 def score_arm(
-    frozen: FrozenArm, fold: str, specimens: list[Specimen], profiles: Profiles
-) -> Iterator[Prediction]:
+    frozen: FrozenArm, job: ScoreJob, profiles: Profiles
+) -> Iterator[Prediction | Unscored]:
     """Score those whom the fold held out, and its training patients for comparison."""
-    if not frozen.survival and not frozen.subtype:
-        return
-    arm = ARMS[frozen.arm]
+    arm, ledger = ARMS[frozen.arm], Ledger(frozen, job)
     view = profiles[arm.view(frozen.atlas, frozen.network)]
-    shown = [s for s in specimens if s.key in view and (s.fold == fold or trains(s, fold))]
-    if foreign := {view[s.key].origin for s in shown} - {frozen.origin}:
-        raise ValueError(f"The model was trained on {frozen.origin}, not on {foreign.pop()}.")
     models: dict[Task, SurvivalModel | SubtypeModel | None]
     models = {"survival": frozen.survival, "subtype": frozen.subtype}
     for task, model in models.items():
-        if model is None or not shown:
+        if model is None:
             continue
-        units = units_of(task, shown)
-        x = describe(arm, pooled(view, units), frozen.settings)
-        for unit, said in zip(units, _verdicts(model, x, frozen), strict=True):
-            yield Prediction(
-                cohort=unit.specimens[0].cohort,
-                split="train" if trains(unit.specimens[0], fold) else "held_out",
-                task=task,
-                arm=frozen.arm,
-                fold=fold,
-                patient_id=unit.patient_id,
-                slide_id=unit.slide_id,
-                **said,
-            )
+        ledger.check(view[s.key].origin for s in ledger.shown if s.key in view)
+        units, codings = units_for(arm, view, task, ledger.shown), frozen.covariates.get(task, [])
+        refused = {u.patient_id: unseen_level(codings, job.covariates, u.patient_id) for u in units}
+        units = [unit for unit in units if not refused[unit.patient_id]]
+        yield from ledger.unscored(task, units, refused)
+        if not units:
+            continue
+        x = inputs(frozen, task, job, view, units)
+        if isinstance(model, SurvivalModel):
+            yield from ledger.risks(units, model.log_hazard(x)[:, 0], model.cutoff)
+        else:
+            yield from ledger.subtypes(units, probabilities(model, x), model.classes)
 
 
-def _verdicts(
-    model: SurvivalModel | SubtypeModel, x: Floats, frozen: FrozenArm
-) -> Iterator[dict[str, Any]]:
-    if isinstance(model, SurvivalModel):
-        for score in model.log_hazard(x)[:, 0].tolist():
-            yield {"score": score, "risk_group": "high" if score > model.cutoff else "low"}
-        return
-    positive = positive_class(model.classes, frozen.settings.positive_label)
-    for row in probabilities(model, x).tolist():
-        chances = dict(zip(model.classes, row, strict=True))
-        yield {"score": chances[positive] if positive else None, "probabilities": chances}
+def far_specimens(profiles: Profiles, atlas: str) -> set[str]:
+    """The keys of those most of whose tiles are unlike nearly all that made the atlas."""
+    view = profiles[FAR_TILES.view(atlas, None)]
+    return {key for key, seen in view.items() if seen.total[0] > _MOST_FAR_TILES * seen.tiles}

@@ -22,6 +22,8 @@ def standardise(x: Floats) -> tuple[Floats, Floats, Floats]:
 
 def best_penalty(strongest_first: Sequence[float], loss: Callable[[float], float]) -> float:
     """Relax the penalty until the inner folds' loss rises; ties go to the stronger one."""
+    if len(strongest_first) == 1:
+        return strongest_first[0]
     best, lowest = strongest_first[0], np.inf
     for penalty in strongest_first:
         tried = loss(penalty)

@@ -1,35 +1,43 @@
 """The pipeline's parameters: every stage's settings, and those that shape the run."""
 
 import difflib
+import math
 from typing import Literal, TypeVar
 
 from pydantic import ConfigDict, Field, JsonValue, ValidationError, field_validator
 
 from histoprog.artefacts.files import Record
 from histoprog.artefacts.mask import QcSettings
+from histoprog.artefacts.mil import MilSettings
 from histoprog.artefacts.regions import RegionSettings
 from histoprog.artefacts.settings import (
     AtlasSettings,
     EncoderSettings,
     EvaluationSettings,
+    ModelSettings,
     TileSettings,
     UmapSettings,
 )
+from histoprog.cohort.columns import ColumnSettings
 from histoprog.encoders.table import ENCODERS
 from histoprog.models.arms import ARMS, GROUPS
 
 Settings = TypeVar("Settings", bound=Record)
-LOCATIONS = ("input", "clinical", "outdir", "model", "atlas", "weights", "container")
-LOCATIONS += ("queue", "gpu_queue", "account")
 
 
 class RunSettings(Record):
     input: str | None = Field(None, description="Samplesheet, one row per slide (required)")
     clinical: str | None = Field(None, description="Table of outcomes, joined by patient_id")
     outdir: str = Field("results", description="Folder for the results")
-    event_value: str | None = Field(None, description="What the event column holds for an event")
     arms: str = Field("clusters,mean", description="Arms to run; the first is the primary analysis")
     folds: int = Field(5, ge=0, le=20, description="Cross-validation folds; 0 skips it")
+    fold_by: Literal["patient", "site"] = Field("patient", description="What a fold keeps whole")
+    covariates: str = Field("", description="Clinical columns to adjust for, such as age,stage")
+    subgroups: str = Field("", description="Patients to report apart: stage, stage=I|II or age<65")
+    strata: str = Field("", description="Columns within whose groups survival is compared")
+    horizons: str = Field(
+        "", description="Times for Uno's C, AUC, Brier score and calibration, such as 12,36,60"
+    )
     model: str | None = Field(None, description="Apply this frozen model, and refit nothing")
     atlas: str | None = Field(None, description="Reuse only these clusters, and refit the arms")
     until: Literal["qc", "features", "atlas"] | None = Field(
@@ -52,12 +60,14 @@ class Deployment(Record):
 class Parameters(
     Deployment,
     RegionSettings,
+    MilSettings,
     EvaluationSettings,
     UmapSettings,
     AtlasSettings,
     EncoderSettings,
     TileSettings,
     QcSettings,
+    ColumnSettings,
     RunSettings,
 ):
     model_config = ConfigDict(coerce_numbers_to_str=True, allow_inf_nan=False)
@@ -65,6 +75,21 @@ class Parameters(
     @property
     def arm_names(self) -> list[str]:
         return self.arms.split(",")
+
+    @property
+    def regressions(self) -> list[str]:
+        return [name for name in self.arm_names if not ARMS[name].attention]
+
+    @property
+    def uses_covariates(self) -> bool:
+        return bool(self.covariates) and (
+            self.model is None or any(ARMS[name].covariates for name in self.arm_names)
+        )
+
+    @property
+    def chosen_horizons(self) -> list[float]:
+        listed = sorted({float(time) for time in self.horizons.split(",") if time})
+        return listed or list(filter(None, [self.horizon]))
 
     def only(self, kind: type[Settings]) -> Settings:
         return kind(**{name: getattr(self, name) for name in kind.model_fields})
@@ -77,8 +102,21 @@ class Parameters(
         if unknown := [name for name in names if name not in ARMS]:
             choices = ", ".join([*ARMS, *GROUPS])
             raise ValueError(f'there is no arm "{unknown[0]}". Choose from {choices}')
-        rivals = [ARMS[name].all_tiles or name for name in names]
+        rivals = [ARMS[name].rival or name for name in names]
         return ",".join(dict.fromkeys(names + rivals))
+
+    @field_validator("covariates", "strata", "horizons")
+    @classmethod
+    def _tidy_list(cls, listed: str) -> str:
+        return ",".join(dict.fromkeys(filter(None, map(str.strip, listed.split(",")))))
+
+    @field_validator("horizons")
+    @classmethod
+    def _times(cls, horizons: str) -> str:
+        for time in filter(None, horizons.split(",")):
+            if not time.replace(".", "", 1).isdecimal() or not 0 < float(time) < math.inf:
+                raise ValueError("give times above 0, with commas between them")
+        return horizons
 
     @field_validator("encoder")
     @classmethod
@@ -95,6 +133,14 @@ class Parameters(
         return folds
 
 
+LOCATIONS = {"input", "clinical", "outdir", "model", "atlas", *Deployment.model_fields}
+FROZEN = {"arms", "covariates", "encoder"}.union(
+    *(kind.model_fields for kind in (QcSettings, TileSettings, AtlasSettings)),
+    *(kind.model_fields for kind in (ModelSettings, MilSettings, RegionSettings)),
+)
+"""The parameters that a model is stored with."""
+
+
 def read_parameters(given: dict[str, JsonValue]) -> tuple[Parameters, list[str]]:
     """Return the parameters, with defaults in place of mistakes, and the mistakes."""
     problems, values = [], {}
@@ -108,12 +154,22 @@ def read_parameters(given: dict[str, JsonValue]) -> tuple[Parameters, list[str]]
         elif value is not None:
             values[name] = value
     try:
-        return Parameters.model_validate(values), problems
+        Parameters.model_validate(values)
     except ValidationError as error:
         for mistake in error.errors():
             name, reason = str(mistake["loc"][0]), mistake["msg"].removeprefix("Value error, ")
             problems.append(f"--{name} is {values.pop(name)}: {reason[0].lower()}{reason[1:]}.")
-    return Parameters.model_validate(values), problems
+    parameters = Parameters.model_validate(values)
+    arms = parameters.arm_names
+    adjusted = [name for name in arms if ARMS[name].covariates]
+    if parameters.model is None and adjusted and not parameters.covariates:
+        problems.append(
+            f"--arms has {adjusted[0]}. Name its columns, as in --covariates age,stage."
+        )
+    if parameters.model is None and parameters.covariates and not adjusted:
+        more = ["clinical", "clusters-clinical"] if "clusters" in arms else ["clinical"]
+        parameters = Parameters.model_validate(values | {"arms": ",".join(arms + more)})
+    return parameters, problems
 
 
 def schema() -> dict[str, JsonValue]:
@@ -121,7 +177,7 @@ def schema() -> dict[str, JsonValue]:
     properties: dict[str, JsonValue] = {}
     for name, entry in Parameters.model_json_schema()["properties"].items():
         entry |= entry.pop("anyOf", [{}])[0]
-        properties[name] = {k: v for k, v in entry.items() if k != "title" and v is not None}
+        properties[name] = {k: v for k, v in entry.items() if k != "title" and v not in (None, "")}
     return {
         "$schema": "https://json-schema.org/draft/2020-12/schema",
         "title": "histoprog parameters",

@@ -1,35 +1,71 @@
 """Which stages a study needs, and what they learn from."""
 
-from histoprog.artefacts.cohort import DEVELOPMENT
+from histoprog.artefacts.cohort import DEVELOPMENT, Specimen
+from histoprog.artefacts.jobs import Job
+from histoprog.artefacts.plan import Jobs
 from histoprog.models.arms import ARMS
+from histoprog.planning.digests import stage_digest
 from histoprog.planning.study import Study
 
 _FEWEST_PATIENTS_WITH_CORES = 20
 
 
-def stages_needed(study: Study) -> set[str]:
+class Stages:
+    def __init__(self, study: Study) -> None:
+        self.rows = study.rows
+        self.needed, self.given = _needed(study), _given(study)
+        self.teaching_kinds = _teaching_kinds(study)
+
+    def text(self, **stages: Job) -> Jobs:
+        """Write out the jobs of the stages that are to run."""
+        named = {stage.replace("_", "-"): job for stage, job in stages.items()}
+        return {
+            stage: job.model_copy(update={"code": stage_digest(stage)}).model_dump_json(
+                ensure_ascii=True
+            )
+            for stage, job in named.items()
+            if stage in self.needed - self.given
+        }
+
+    def teachers(self, specimens: list[Specimen]) -> list[Specimen]:
+        development = (s for s in specimens if s.cohort == DEVELOPMENT)
+        return [s for s in development if self.rows[s.key].kind in self.teaching_kinds]
+
+
+def _needed(study: Study) -> set[str]:
     parameters = study.parameters
     until, arms = parameters.until, [ARMS[name] for name in parameters.arm_names]
-    models = until is None and bool(study.outcomes.tasks)
+    models = until is None and bool(study.tasks)
     embeddings = until != "qc" and (not models or any(arm.grid == "embeddings" for arm in arms))
-    atlas = embeddings and until != "features"
+    learning = study.given.card is None
+    atlas = embeddings and until != "features" and (learning or study.given.has_atlas)
+    attention = models and any(arm.attention for arm in arms)
     regions = models and any(arm.network for arm in arms)
     needed = {
         ("qc", "tile", "import-features", "tally", "report"): True,
         ("embed", "sample"): embeddings,
         ("weights",): embeddings and not all(row.features for row in study.rows.values()),
         ("atlas", "illustrate", "census"): atlas,
-        ("umap",): atlas and parameters.umap_tiles > 0,
+        ("umap",): atlas and learning and parameters.umap_tiles > 0,
         ("nuclei",): regions or (models and any(arm.grid == "nuclei" for arm in arms)),
         ("regions", "maps", "contrast"): regions,
         ("profile",): atlas or models,
-        ("effects",): atlas and models,
-        ("fit", "score", "refit", "evaluate"): models,
+        ("effects",): atlas and models and learning,
+        ("fit", "score", "evaluate"): models,
+        ("refit", "freeze"): models and learning,
+        ("train", "attend", "heatmaps"): attention,
     }
     return {stage for stages, wanted in needed.items() if wanted for stage in stages}
 
 
-def teaching_kinds(study: Study) -> list[str]:
+def _given(study: Study) -> set[str]:
+    """Those whose outputs an earlier study supplies."""
+    if study.given.card:
+        return {"atlas", "regions", "fit", "train"}
+    return {"atlas"} if study.given.has_atlas else set()
+
+
+def _teaching_kinds(study: Study) -> list[str]:
     """Regions are learned from cores alone, unless too few patients have one."""
     rows = [row for row in study.rows.values() if row.cohort == DEVELOPMENT]
     if len({row.patient_id for row in rows if row.kind == "core"}) >= _FEWEST_PATIENTS_WITH_CORES:

@@ -1,55 +1,87 @@
 """Check everything that the user gave, before any slide is read."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path, PurePath
 
-from histoprog.artefacts.cohort import DEVELOPMENT, FINAL, Outcomes, Specimen
+from histoprog.artefacts.cohort import DEVELOPMENT, FINAL, Outcomes, Specimen, Task
 from histoprog.artefacts.plan import Mention, Request
 from histoprog.cohort.folds import assign_folds
+from histoprog.cohort.follow_up import convert_times, default_horizons
 from histoprog.cohort.rows import SheetRow, is_missing
-from histoprog.cohort.sheet import CLINICAL_ANCHORS, SHEET_ANCHORS, read_sheet, some
+from histoprog.cohort.sheet import CLINICAL_ANCHORS, SHEET_ANCHORS, read_sheet
 from histoprog.cohort.table import Table, TableError, read_table
-from histoprog.models.arms import ARMS, GROUPS, primary_arm
+from histoprog.cohort.traits import TraitReader
 from histoprog.planning.batches import key_of
+from histoprog.planning.checks import mismatches, unused_outcomes
+from histoprog.planning.clinical import Clinical, read_clinical
 from histoprog.planning.digests import PACKAGE, source_digests
-from histoprog.planning.parameters import Parameters, read_parameters
+from histoprog.planning.given import Given, read_given
+from histoprog.planning.parameters import Parameters
 
 _FEWEST_TO_CROSS_VALIDATE = 10
-_WIDEST_IN_A_CORE_UM = 200
 
 
 @dataclass
 class Study:
-    parameters: Parameters
+    given: Given
     problems: list[str]
     notes: list[str] = field(default_factory=list)
     mentions: list[Mention] = field(default_factory=list)
     rows: dict[str, SheetRow] = field(default_factory=dict)
     specimens: list[Specimen] = field(default_factory=list)
     outcomes: Outcomes = field(default_factory=Outcomes)
+    clinical: Clinical = field(default_factory=lambda: Clinical({}, {}, {}, {}))
+    time_unit: str | None = None
+
+    @property
+    def parameters(self) -> Parameters:
+        return self.given.parameters
+
+    @property
+    def development(self) -> list[Specimen]:
+        return [specimen for specimen in self.specimens if specimen.cohort == DEVELOPMENT]
+
+    @property
+    def tasks(self) -> list[Task]:
+        return self.given.card.tasks if self.given.card else self.outcomes.tasks
+
+    @property
+    def horizons(self) -> list[float]:
+        card = self.given.card
+        usual = card.horizons if card else default_horizons(self.outcomes.of(self.development))
+        if card and not self.parameters.horizons:
+            return usual
+        return self.parameters.chosen_horizons or usual
 
 
-def read_study(request: Request, sheet_path: Path | None, clinical_path: Path | None) -> Study:
-    study = Study(*read_parameters(request.parameters))
+def read_study(
+    request: Request,
+    sheet_path: Path | None,
+    clinical_path: Path | None,
+    frozen: Path | None = None,
+) -> Study:
+    """`frozen` is the folder of the `--model` or `--atlas`."""
+    given = read_given(request.parameters, frozen)
+    study, parameters = Study(given, list(given.problems)), given.parameters
     if request.source != source_digests():
         study.problems.append(
             f"The installed histoprog ({PACKAGE}) is not the version of this pipeline. "
             "Run `make setup` in the pipeline's folder, or start it with `histoprog run`."
         )
-    parameters = study.parameters
     if sheet_path is None:
         study.problems.append("--input is missing. Give the samplesheet; --help lists the rest.")
     table = _table(study, sheet_path, parameters.input, SHEET_ANCHORS)
     clinical = _table(study, clinical_path, parameters.clinical, CLINICAL_ANCHORS)
     if table is None:
         return study
-    sheet = read_sheet(table, clinical, parameters.event_value)
-    study.problems += sheet.problems
-    study.notes += sheet.notes
+    sheet = read_sheet(table, clinical, parameters.event_value, learning=parameters.model is None)
+    study.time_unit, unit_problems = convert_times(sheet.rows, given.card)
+    reader = TraitReader(list(filter(None, [table, clinical])), sheet.rows)
+    study.clinical = read_clinical(reader, parameters, given.card)
+    study.problems += sheet.problems + unit_problems + list(dict.fromkeys(reader.problems))
     study.mentions = _mentions(table)
-    horizon = parameters.horizon
-    study.outcomes = sheet.outcomes.until(horizon) if horizon else sheet.outcomes
+    outcomes = sheet.outcomes.model_copy(update={"strata": study.clinical.strata})
+    study.outcomes = outcomes.until(parameters.horizon) if parameters.horizon else outcomes
     study.rows = {key_of(row.slide_id): row for row in sheet.rows}
     study.specimens = [
         Specimen(
@@ -57,12 +89,13 @@ def read_study(request: Request, sheet_path: Path | None, clinical_path: Path | 
         )
         for key, row in study.rows.items()
     ]
+    study.notes += [*sheet.notes, *unused_outcomes(given, sheet.rows, study.outcomes)]
     folds = _folds(study)
     study.specimens = [
         s.model_copy(update={"fold": folds.get(s.patient_id, FINAL)}) for s in study.specimens
     ]
-    _check_outcomes(study)
-    study.problems += _arm_problems(study)
+    if not study.problems:
+        study.problems += mismatches(given, sheet.rows, study.outcomes)
     return study
 
 
@@ -88,7 +121,7 @@ def _mentions(table: Table) -> list[Mention]:
 
 
 def _folds(study: Study) -> dict[str, str]:
-    development = [s for s in study.specimens if s.cohort == DEVELOPMENT]
+    development = study.development
     outcomes, parameters = study.outcomes.of(development), study.parameters
     if not parameters.folds or not outcomes.tasks:
         return {}
@@ -101,56 +134,20 @@ def _folds(study: Study) -> dict[str, str]:
         ]
         if not 2 <= len(set(given.values())) <= 20:
             study.problems.append('The "fold" column must name 2 to 20 folds. Correct or empty it.')
+        if parameters.fold_by == "site":
+            study.problems.append('--fold_by is site, but there is a "fold" column. Use one.')
         return given
     patients = len({specimen.patient_id for specimen in development})
     if patients < _FEWEST_TO_CROSS_VALIDATE:
         study.notes.append(f"Too few development patients to cross-validate: {patients}.")
         return {}
-    return assign_folds(development, outcomes, parameters.folds, parameters.seed)
-
-
-def _arm_problems(study: Study) -> Iterator[str]:
-    parameters, rows = study.parameters, study.rows.values()
-    names = [name for name in parameters.arm_names if name in GROUPS["dover"]]
-    if not names or study.problems:
-        return
-    if not study.outcomes.survival:
-        yield f'--arms has {names[0]}, which needs "time" and "event". Add them, or drop the arm.'
-    if imported := [row for row in rows if row.features]:
-        yield (
-            f'{imported[0].where}: "features" is given, but {names[0]} reads the slides '
-            'themselves. Give only "slide" in every row, or drop the arm.'
-        )
-    embedded = [name for name in names if ARMS[name].grid == "embeddings"]
-    if (
-        embedded
-        and parameters.tile_um > _WIDEST_IN_A_CORE_UM
-        and any(r.kind == "core" for r in rows)
-    ):
-        yield (
-            f"Tiles of {parameters.tile_um:.0f} µm are too few in a core for {embedded[0]} to "
-            "tell hot from cold. Pass a smaller --tile_mpp, such as 0.5."
-        )
-
-
-def _check_outcomes(study: Study) -> None:
-    outcomes, positive = study.outcomes, study.parameters.positive_label
-    labels = sorted(set(outcomes.subtype.values()))
-    if positive is not None and positive not in labels and not study.problems:
-        study.problems.append(
-            f'--positive_label is {positive}, but "label" holds {some(labels) or "nothing"}. '
-            "Give one of the labels."
-        )
-    if outcomes.subtype and not primary_arm(study.parameters.arm_names, "subtype"):
-        study.notes.append("The labels are not used, since no arm in --arms predicts subtype.")
-    lacking = {
-        "survival": {s.patient_id for s in study.specimens} - set(outcomes.survival),
-        "subtype": {s.slide_id for s in study.specimens} - set(outcomes.subtype),
-    }
-    who = {"survival": "Patients without a time and an event", "subtype": "Slides without a label"}
-    study.notes += [
-        f"{who[task]} ({len(lacking[task])}) are scored, but neither trained on nor evaluated: "
-        f"{some(sorted(lacking[task]))}."
-        for task in outcomes.tasks
-        if lacking[task]
-    ]
+    sites = study.clinical.sites if parameters.fold_by == "site" else {}
+    if parameters.fold_by == "site" and not study.problems:
+        known = len({sites.get(specimen.patient_id) for specimen in development})
+        if known < 2:
+            study.problems.append(
+                "--fold_by is site, but that needs two development sites or more."
+            )
+        elif known < parameters.folds:
+            study.notes.append(f"There are only {known} sites, and so {known} folds.")
+    return assign_folds(development, outcomes, parameters.folds, parameters.seed, sites)

@@ -5,9 +5,11 @@ from matplotlib.figure import Figure as Drawing
 from matplotlib.patheffects import withStroke
 
 from histoprog.artefacts.atlas import Umap
-from histoprog.artefacts.tally import ClusterSize
+from histoprog.artefacts.tally import ClusterSize, SiteMix
 from histoprog.report.figure import Figure
 from histoprog.report.palette import cluster_colour
+
+_MOST_SITES = 25
 
 
 def umap(layout: Umap) -> Figure:
@@ -34,3 +36,20 @@ def cluster_sizes(sizes: list[ClusterSize]) -> Figure:
     axes.set(xlabel="Cluster", ylabel="Tiles", xticks=clusters[:: 1 + len(clusters) // 40])
     axes.margins(x=0.01)
     return Figure(drawing, [dict(size) for size in sizes])
+
+
+def clusters_by_site(sites: list[SiteMix]) -> Figure:
+    shown = sites[:_MOST_SITES]
+    drawing = Drawing((9, 1 + 0.22 * len(shown)))
+    axes = drawing.subplots()
+    shares = 100 * np.array([site.shares for site in shown])
+    image = axes.imshow(shares, "Blues", aspect="auto", vmin=0, interpolation="none")
+    axes.set_yticks(range(len(shown)), [f"{site.site} (n = {site.patients})" for site in shown])
+    axes.set(xlabel="Cluster", xticks=range(0, shares.shape[1], 1 + shares.shape[1] // 30))
+    drawing.colorbar(image, label="% of tiles", pad=0.01)
+    rows = [
+        {"site": site.site, "cluster": cluster, "share": share}
+        for site in shown
+        for cluster, share in enumerate(site.shares)
+    ]
+    return Figure(drawing, rows)

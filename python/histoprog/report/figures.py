@@ -33,9 +33,17 @@ def draw_figures(findings: Findings) -> Iterator[Placed]:
         yield Placed("umap", (), atlas_figures.umap(findings.umap))
     if findings.clusters:
         yield Placed("cluster_sizes", (), atlas_figures.cluster_sizes(findings.clusters))
-    for subject, groups in groupby(evaluation.kaplan_meier, lambda c: (c.cohort, c.arm)):
-        drawn = outcome_figures.kaplan_meier(list(groups), _title(*subject))
-        yield Placed("kaplan_meier", subject, drawn)
+    if findings.census.sites:
+        yield Placed("sites", (), atlas_figures.clusters_by_site(findings.census.sites))
+    unit = findings.job.time_unit or "the samplesheet's unit"
+    for (*arm, part), groups in groupby(
+        evaluation.kaplan_meier, lambda c: (c.cohort, c.arm, c.subgroup)
+    ):
+        drawn = outcome_figures.kaplan_meier(list(groups), f"{_title(*arm)}\n{part}".strip(), unit)
+        yield Placed("subgroup" if part else "kaplan_meier", (*arm, *filter(None, [part])), drawn)
+    for subject, points in groupby(evaluation.calibration, lambda c: (c.cohort, c.arm)):
+        drawn = outcome_figures.calibration(list(points), _title(*subject))
+        yield Placed("calibration", subject, drawn)
     for subject, folds in groupby(evaluation.roc, lambda c: (c.cohort, c.arm)):
         yield Placed("roc", subject, outcome_figures.roc(list(folds), _title(*subject)))
     for task, metric in HEADLINE_METRIC.items():

@@ -8,12 +8,19 @@ from typing import Self, TypeVar
 from histoprog.artefacts.atlas import Atlas, AtlasHeader, Umap
 from histoprog.artefacts.cohort import DEVELOPMENT, Specimen, Task
 from histoprog.artefacts.crops import Crop, read_crops
-from histoprog.artefacts.evaluation import Effect, Effects, Evaluation, Metric
+from histoprog.artefacts.evaluation import (
+    SIGNIFICANT,
+    Comparison,
+    Effect,
+    Effects,
+    Evaluation,
+    Metric,
+)
 from histoprog.artefacts.files import Document
 from histoprog.artefacts.jobs import ReportJob
 from histoprog.artefacts.tally import Census, ClusterSize, Tally
 from histoprog.atlas.gallery import most_typical
-from histoprog.models.arms import primary_arm
+from histoprog.models.arms import ARMS, primary_arm
 from histoprog.report.region_findings import RegionFindings
 
 Part = TypeVar("Part", bound=Document)
@@ -25,10 +32,11 @@ class Findings:
     tally: Tally
     overlays: dict[str, Path]
     atlas: AtlasHeader | None
-    clusters: list[ClusterSize]
+    census: Census
     umap: Umap | None
     gallery: dict[int, list[Crop]]
     maps: dict[str, Path]
+    heatmaps: dict[str, Path]
     evaluation: Evaluation
     effects: list[Effect]
     regions: RegionFindings
@@ -47,14 +55,40 @@ class Findings:
             tally=Tally.read(next(parts.glob("*/tally.json"))),
             overlays={path.stem: path for path in parts.glob("*/overlays/*.jpg")},
             atlas=next((Atlas.read(path).header for path in parts.glob("*/atlas.h5")), None),
-            clusters=census.clusters if census else [],
+            census=census or Census(clusters=[]),
             umap=part("umap.json", Umap),
             gallery=most_typical(crops, {s.key: s.patient_id for s in job.specimens}),
             maps={path.stem: path for path in parts.glob("*/cluster_maps/*.jpg")},
+            heatmaps={path.stem: path for path in parts.glob("*/heatmaps/*.jpg")},
             evaluation=part("evaluation.json", Evaluation) or Evaluation(),
             effects=effects.rows if effects else [],
             regions=RegionFindings.read(job.specimens, parts),
         )
+
+    @property
+    def clusters(self) -> list[ClusterSize]:
+        return self.census.clusters
+
+    @cached_property
+    def shaped_the_atlas(self) -> int:
+        """How many of the slides went into an atlas that was given."""
+        known = set(self.atlas.fingerprints if self.atlas and self.job.given == "atlas" else ())
+        return sum(bool(known.intersection(own)) for own in self.tally.fingerprints.values())
+
+    @cached_property
+    def _metrics(self) -> dict[tuple[str, ...], Metric]:
+        return {(m.cohort, m.split, m.task, m.arm, m.metric): m for m in self.evaluation.metrics}
+
+    def gain(self, cohort: str, task: Task, arm: str) -> Comparison | None:
+        """The arm less its rival, whichever way round they were compared."""
+        for row in self.evaluation.comparisons:
+            if (row.cohort, row.task, {row.arm, row.reference}) == (
+                cohort,
+                task,
+                {arm, ARMS[arm].rival},
+            ):
+                return row if row.arm == arm else row.reversed()
+        return None
 
     def primary(self, task: Task) -> str:
         return primary_arm(self.job.arms, task) or ""
@@ -72,12 +106,13 @@ class Findings:
     def metric(
         self, cohort: str, task: Task, arm: str, name: str, split: str = "held_out"
     ) -> Metric | None:
-        wanted = (cohort, split, task, arm, name)
-        rows = self.evaluation.metrics
-        return next(
-            (m for m in rows if (m.cohort, m.split, m.task, m.arm, m.metric) == wanted), None
-        )
+        return self._metrics.get((cohort, split, task, arm, name))
+
+    def has_signal(self, headline: Metric) -> bool:
+        names = (f"{headline.metric}_p", f"{headline.metric}_p_conditional")
+        tests = (self.metric(headline.cohort, headline.task, headline.arm, name) for name in names)
+        return any(test.value <= SIGNIFICANT for test in tests if test)
 
     def group_sizes(self, cohort: str, arm: str) -> dict[str, int]:
         curves = (c for c in self.evaluation.kaplan_meier if (c.cohort, c.arm) == (cohort, arm))
-        return {curve.risk_group: curve.at_risk[0] for curve in curves}
+        return {curve.risk_group: curve.at_risk[0] for curve in curves if not curve.subgroup}

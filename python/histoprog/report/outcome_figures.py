@@ -1,18 +1,20 @@
 """Pictures of how well held-out patients were predicted."""
 
+from itertools import cycle, groupby
+
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure as Drawing
 from matplotlib.ticker import MaxNLocator
 
-from histoprog.artefacts.evaluation import SIGNIFICANT, Comparison, KaplanMeier, Roc
+from histoprog.artefacts.evaluation import SIGNIFICANT, Calibration, Comparison, KaplanMeier, Roc
 from histoprog.report.figure import Figure
 from histoprog.report.palette import GREY, HIGH, LOW, SERIES
 
 _GROUP_COLOURS = {"low": LOW, "high": HIGH}
 
 
-def kaplan_meier(curves: list[KaplanMeier], title: str) -> Figure:
+def kaplan_meier(curves: list[KaplanMeier], title: str, unit: str) -> Figure:
     drawing = Drawing((4.8, 4.1))
     axes, table = drawing.subplots(2, sharex=True, height_ratios=[6, 1])
     end = max(curve.time[-1] for curve in curves) or 1
@@ -24,7 +26,7 @@ def kaplan_meier(curves: list[KaplanMeier], title: str) -> Figure:
             at_risk = [*curve.at_risk, 0][np.searchsorted(curve.time, tick)]
             table.text(tick, row, str(at_risk), ha="center", va="center", color=colour)
     axes.set(ylim=(0, 1.02), xlim=(-0.05 * end, 1.04 * end), ylabel="Survival", title=title)
-    axes.set(xticks=ticks, xlabel="Time, in the samplesheet's unit")
+    axes.set(xticks=ticks, xlabel=f"Time, in {unit}")
     axes.tick_params(labelbottom=True)
     axes.legend(loc="best")
     table.set(ylim=(len(curves) - 0.5, -0.5))
@@ -46,6 +48,22 @@ def _draw_curve(axes: Axes, curve: KaplanMeier, colour: str) -> None:
     censored = np.flatnonzero(curve.censored)
     time, survival = np.take(curve.time, censored), np.take(curve.survival, censored)
     axes.plot(time, survival, "|", color=colour, markersize=4, markeredgewidth=0.5)
+
+
+def calibration(points: list[Calibration], title: str) -> Figure:
+    drawing = Drawing((3.2, 3.2))
+    axes = drawing.subplots()
+    axes.plot([0, 1], [0, 1], ":", color=GREY)
+    for (horizon, group), colour in zip(groupby(points, lambda p: p.horizon), cycle(SERIES)):
+        x, y, low, high = np.transpose(
+            [(p.predicted, p.observed, p.ci_low, p.ci_high) for p in group]
+        )
+        axes.vlines(x, low, high, colour, alpha=0.4)
+        axes.plot(x, y, "o-", color=colour, markersize=3, lw=1, label=f"At {horizon:g}")
+    axes.set(xlabel="Predicted survival", ylabel="Observed survival", aspect="equal")
+    axes.set_title(title, size=9, wrap=True)
+    axes.legend(loc="best")
+    return Figure(drawing, [dict(point) for point in points])
 
 
 def roc(curves: list[Roc], title: str) -> Figure:

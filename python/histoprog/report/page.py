@@ -8,15 +8,18 @@ from pathlib import Path
 
 import jinja2
 import matplotlib as mpl
+from markupsafe import Markup
 from PIL import Image
 
 from histoprog.artefacts.files import atomically
+from histoprog.artefacts.tables import write_table
 from histoprog.models.arms import ARMS
 from histoprog.report import flow, wording
 from histoprog.report.figure import STYLE
 from histoprog.report.figures import draw_figures
 from histoprog.report.findings import Findings
 from histoprog.report.palette import cluster_colour
+from histoprog.report.table_one import table_one
 from histoprog.report.verdicts import verdicts
 
 
@@ -29,16 +32,27 @@ def write_report(findings: Findings, out: Path) -> None:
         lstrip_blocks=True,
     )
     templates.filters |= {"picture": _picture, "colour": cluster_colour, "big": "{:,}".format}
+    templates.filters |= {"arm": ARMS.get, "plain": "{:g}".format}
     templates.globals |= {"wording": wording, "flow": flow, "ARMS": ARMS}
     judged = list(verdicts(findings))
+    known = {"study": findings, "version": metadata.version("histoprog")}
+    methods = Markup(templates.get_template("methods.html").render(known)).striptags()
+    described = table_one(findings)
+    write_table(out / "paper" / "table1.csv", list(described[0]), described)
     page = templates.get_template("page.html").render(
-        study=findings,
+        known,
         verdicts=judged,
         figures=_write_figures(findings, out / "figures"),
-        version=metadata.version("histoprog"),
+        methods=methods,
+        table_one=described,
     )
     lines = [f"{v.headline} {v.evidence}" for v in judged] + findings.evaluation.notes
-    for name, text in {"report.html": page, "summary.txt": "\n".join(lines)}.items():
+    texts = {
+        "report.html": page,
+        "summary.txt": "\n".join(lines),
+        "paper/methods.txt": f"{methods}\n",
+    }
+    for name, text in texts.items():
         with atomically(out / name) as draft:
             draft.write_text(text, encoding="utf-8")
 

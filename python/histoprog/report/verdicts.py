@@ -1,21 +1,14 @@
 """The result in plain words. It rests on the primary arm alone."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Literal
+from itertools import product
 
 from histoprog.artefacts.cohort import DEVELOPMENT, Task
-from histoprog.artefacts.evaluation import HEADLINE_METRIC, SIGNIFICANT, Metric
+from histoprog.artefacts.evaluation import HEADLINE_METRIC, SIGNIFICANT, Comparison, Metric
 from histoprog.models.arms import ARMS
+from histoprog.report.doubts import doubts
 from histoprog.report.findings import Findings
-from histoprog.report.wording import METRIC_NAMES, count, interval, p_value
-
-
-@dataclass(frozen=True)
-class Verdict:
-    kind: Literal["signal", "none", "untested"]
-    headline: str
-    evidence: str
+from histoprog.report.wording import METRIC_NAMES, Verdict, count, interval, p_value, where
 
 
 def verdicts(findings: Findings) -> Iterator[Verdict]:
@@ -24,11 +17,20 @@ def verdicts(findings: Findings) -> Iterator[Verdict]:
         yield Verdict("untested", "The study stopped.", problem)
     if findings.tally.problems:
         return
+    if findings.job.given == "model" and not until and not tasks:
+        evidence = "predictions.csv has the scores. No outcomes were given to judge them by."
+        yield Verdict(
+            "untested", "The frozen model was applied.", f"{_progress(findings)} {evidence}"
+        )
+        return
     if until or not tasks:
         cause = f"The run stopped at --until {until}." if until else "No outcomes were given."
         yield Verdict("untested", "No model was fitted.", f"{cause} {_progress(findings)}")
         return
-    yield from _doubts_about_regions(findings)
+    yield from doubts(findings)
+    for task, cohort in product(tasks, findings.cohorts):
+        if gain := findings.gain(cohort, task, "clusters-clinical"):
+            yield _judge_gain(findings, gain)
     for task in filter(findings.primary, tasks):
         name = HEADLINE_METRIC[task]
         found = [findings.metric(c, task, findings.primary(task), name) for c in findings.cohorts]
@@ -52,25 +54,43 @@ def _untested(findings: Findings, task: Task) -> Verdict:
         if fitted
         else "There are too few patients or events for a model."
     )
+    if findings.job.given == "model":
+        cause = "The frozen model scored no two patients whose outcomes can be compared."
     return Verdict("untested", f"{task.capitalize()} could not be tested.", cause)
+
+
+def _judge_gain(findings: Findings, gain: Comparison) -> Verdict:
+    adds = (gain.ci_low or 0) > 0 and gain.p <= SIGNIFICANT
+    covariates = ", ".join(findings.job.covariates)
+    verb = "adds" if adds else "is not shown to add"
+    evidence = (
+        f"With the mix of tissue patterns, the {METRIC_NAMES[gain.metric]} changes by "
+        f"{gain.difference:+.3f} (95% CI {interval(gain.ci_low, gain.ci_high, 3)}; paired "
+        f"p = {p_value(gain.p)}; n = {gain.n:,})"
+    )
+    if alone := findings.metric(gain.cohort, gain.task, gain.reference, gain.metric):
+        evidence += f", from {alone.value:.2f} with the covariates alone"
+    headline = f"For {gain.task}, the image {verb} to {covariates} {where(gain.cohort)}."
+    return Verdict("signal" if adds else "none", headline, f"{evidence}.")
 
 
 def _judge(findings: Findings, metric: Metric) -> Verdict:
     task, name = metric.task, metric.metric
     exact = findings.metric(metric.cohort, task, metric.arm, f"{name}_p")
     p = exact or findings.metric(metric.cohort, task, metric.arm, f"{name}_p_conditional")
-    signal = p is not None and p.value <= SIGNIFICANT
-    internal = metric.cohort == DEVELOPMENT
-    where = "on held-out patients" if internal else f'in the external cohort "{metric.cohort}"'
-    headline = (
-        f"There is a {task} signal {where}." if signal else f"There is no {task} signal {where}."
-    )
+    signal = findings.has_signal(metric)
+    headline = f"There is {'a' if signal else 'no'} {task} signal {where(metric.cohort)}."
     evidence = (
         f"From {ARMS[metric.arm].summary}, the {METRIC_NAMES[name]} is {metric.value:.2f}, "
         f"where chance is 0.50 (95% CI {interval(metric.ci_low, metric.ci_high)}; "
         f"permutation p = {p_value(p)}; "
         f"{count(metric.n, 'patient' if task == 'survival' else 'slide')})."
     )
+    if pooled := findings.metric(metric.cohort, task, metric.arm, f"{name}_unstratified"):
+        strata = findings.job.parameters["strata"]
+        evidence += (
+            f" That is within strata of {strata}; across them it would be {pooled.value:.2f}."
+        )
     if signal and not exact:
         evidence += (
             " The models were not refitted for this p, so it is conditional on them, "
@@ -79,33 +99,3 @@ def _judge(findings: Findings, metric: Metric) -> Verdict:
     if not signal:
         evidence += " An effect too weak for a study of this size is not ruled out."
     return Verdict("signal" if signal else "none", headline, evidence)
-
-
-def _doubts_about_regions(findings: Findings) -> Iterator[Verdict]:
-    fits = findings.regions.fits
-    if noisy := [fit.fold for fit in fits if fit.labeller and not fit.labeller.beats_chance]:
-        yield Verdict(
-            "none",
-            "DOVER's weak labeller is no better than chance.",
-            f"The interval of its AUC reaches 0.5 (folds: {', '.join(noisy)}), so its labels are "
-            "noise there, and so are the maps learned from them.",
-        )
-    if flat := [fit.fold for fit in fits if any(n.constant for n in fit.networks.values())]:
-        yield Verdict(
-            "none",
-            "A region network draws a constant map.",
-            f"It scores all tissue alike (folds: {', '.join(flat)}), so its hot and cold tiles "
-            "are arbitrary.",
-        )
-    losses = [
-        f"{arm} is {-gain:.2f} below {rival} ({row.cohort})"
-        for row in findings.evaluation.comparisons
-        for arm, rival, gain in (
-            (row.arm, row.reference, row.difference),
-            (row.reference, row.arm, -row.difference),
-        )
-        if ARMS[arm].all_tiles == rival and gain < 0
-    ]
-    if losses:
-        evidence = f"In C-index, on the held-out patients that both scored, {'; '.join(losses)}."
-        yield Verdict("none", "DOVER's choice of tiles loses to using all tiles.", evidence)

@@ -1,16 +1,33 @@
-"""How numbers are written."""
+"""How numbers and verdicts are written."""
 
-from histoprog.artefacts.evaluation import Metric
+from dataclasses import dataclass
+from typing import Literal
+
+from histoprog.artefacts.cohort import DEVELOPMENT
+from histoprog.artefacts.evaluation import NOT_ESTIMABLE, Metric
 
 METRIC_NAMES = {"c_index": "C-index", "auc": "AUC"}
 
 
+@dataclass(frozen=True)
+class Verdict:
+    kind: Literal["signal", "none", "untested"]
+    headline: str
+    evidence: str
+
+
+def where(cohort: str) -> str:
+    return "on held-out patients" if cohort == DEVELOPMENT else f'in the external cohort "{cohort}"'
+
+
 def interval(low: float | None, high: float | None, digits: int = 2) -> str:
-    return "not estimable" if low is None else f"{low:.{digits}f} to {high:.{digits}f}"
+    return NOT_ESTIMABLE if low is None else f"{low:.{digits}f} to {high:.{digits}f}"
 
 
-def with_interval(metric: Metric | None, lacking: str = "–") -> str:
-    return f"{metric.value:.2f} ({interval(metric.ci_low, metric.ci_high)})" if metric else lacking
+def with_interval(metric: Metric | None, lacking: str = "–", digits: int = 2) -> str:
+    if metric is None or metric.note:
+        return NOT_ESTIMABLE if metric else lacking
+    return f"{metric.value:.{digits}f} ({interval(metric.ci_low, metric.ci_high, digits)})"
 
 
 def with_sd(metric: Metric | None) -> str:

@@ -1,0 +1,26 @@
+"""The weight that each attention network gave to each of a specimen's tiles."""
+
+from pathlib import Path
+
+from histoprog.artefacts.arrays import Floats
+from histoprog.artefacts.embeddings import Embeddings
+from histoprog.artefacts.files import Document, create_hdf5, open_hdf5
+
+
+class _Header(Document):
+    fold: str
+    names: list[str]
+    """Of the arrays, as `<arm>/<task>`."""
+
+
+def write_attention(path: Path, fold: str, tiles: Embeddings, weights: dict[str, Floats]) -> None:
+    with create_hdf5(path, _Header(fold=fold, names=list(weights))) as file:
+        for name, values in weights.items():
+            file[name] = values
+        if tiles.placed:
+            file["coords"] = tiles.coords()
+
+
+def read_attention(path: Path) -> dict[str, Floats]:
+    with open_hdf5(path) as file:
+        return {name: file[name][:] for name in _Header.from_hdf5(file).names}

@@ -1,0 +1,38 @@
+"""What `histoprog predict` says of one patient."""
+
+from histoprog.artefacts.cohort import Task
+from histoprog.artefacts.files import Document, Record
+from histoprog.artefacts.status import SlideStatus
+
+
+class Driver(Record):
+    cluster: int
+    share: float
+    """Of the tiles."""
+    above_usual: bool
+    effect: float
+    """On the log hazard, or on the log odds of the likeliest subtype."""
+
+
+class Result(Record):
+    arm: str
+    task: Task
+    slide_id: str | None
+    score: float | None
+    percentile: int | None = None
+    """Among the training patients."""
+    risk_group: str | None = None
+    survival: dict[str, float | None] = {}
+    """By time; None beyond the training follow-up."""
+    probabilities: dict[str, float] = {}
+    drivers: list[Driver] = []
+
+
+class PatientReport(Document):
+    slides: dict[str, SlideStatus]
+    time_unit: str | None
+    declined: list[str] = []
+    """The reasons for giving no result."""
+    warnings: list[str] = []
+    results: list[Result] = []
+    maps: list[str] = []

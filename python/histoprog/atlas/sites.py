@@ -1,0 +1,56 @@
+"""How much the mix of clusters says about where a patient came from."""
+
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.linear_model import RidgeClassifierCV
+from sklearn.metrics import roc_auc_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+from histoprog.artefacts.arrays import Floats
+from histoprog.artefacts.settings import ModelSettings
+from histoprog.artefacts.tables import write_table
+from histoprog.artefacts.tally import SiteMix
+from histoprog.atlas.composition import hard_counts, log_ratios
+from histoprog.cohort.folds import deal
+from histoprog.seeding import generator
+
+FEWEST_AT_A_SITE = 10
+_FOLDS = 5
+
+
+def site_mixes(totals: Floats, sites: NDArray[np.str_], settings: ModelSettings) -> list[SiteMix]:
+    """From the largest site down. `totals` holds each patient's summed memberships."""
+    counts = hard_counts(totals)
+    shares = counts / counts.sum(axis=1, keepdims=True)
+    x = log_ratios(totals, settings.zeros, soft=settings.soft)
+    # These folds are dealt within sites, which the study's own may keep whole.
+    folds = deal(sites, _FOLDS, generator(settings.seed, "sites"))
+    mixes = [
+        SiteMix(
+            site=site,
+            patients=np.sum(sites == site),
+            shares=shares[sites == site].mean(axis=0).tolist(),
+            auc=_held_out_auc(x, sites == site, folds),
+        )
+        for site in np.unique(sites)
+    ]
+    return sorted(mixes, key=lambda mix: -mix.patients)
+
+
+def _held_out_auc(x: Floats, own: NDArray[np.bool_], folds: NDArray[np.integer]) -> float | None:
+    if min(own.sum(), (~own).sum()) < FEWEST_AT_A_SITE or x.shape[1] < 2:
+        return None
+    model, aucs = make_pipeline(StandardScaler(), RidgeClassifierCV(np.logspace(0, 4, 5))), []
+    for out in (folds == fold for fold in range(_FOLDS)):
+        scores = model.fit(x[~out], own[~out]).decision_function(x[out])
+        aucs.append(roc_auc_score(own[out], scores))
+    return float(np.mean(aucs))
+
+
+def write_sites(path: Path, mixes: list[SiteMix]) -> None:
+    clusters = [f"cluster_{c}" for c in range(len(mixes[0].shares))]
+    rows = (dict(mix) | dict(zip(clusters, mix.shares, strict=True)) for mix in mixes)
+    write_table(path, ["site", "patients", "auc", *clusters], rows)

@@ -1,0 +1,97 @@
+"""Discrimination and calibration at one time, weighted by the chance of being followed so long."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from lifelines import KaplanMeierFitter
+
+from histoprog.artefacts.arrays import Flags, Floats
+from histoprog.artefacts.evaluation import Calibration, Metric
+from histoprog.artefacts.model import Outlook
+from histoprog.artefacts.settings import EvaluationSettings
+from histoprog.cohort.follow_up import last_supported, still_followed
+from histoprog.cohort.units import Survival
+from histoprog.evaluation.scored import Scored
+
+METRICS = ("uno_c", "auc", "brier", "brier_null", "predicted_survival", "observed_survival")
+_MOST_GROUPS = 5
+_FEWEST_IN_A_GROUP = 20
+
+
+@dataclass(frozen=True)
+class Horizon:
+    scored: Scored
+    outcome: Survival
+    outlooks: dict[tuple[str, str], Outlook]
+    """By fold and arm."""
+    time: float
+
+    @cached_property
+    def predicted(self) -> Floats:
+        scored, survival = self.scored, np.empty(len(self.scored.rows))
+        for fold in np.unique(scored.folds):
+            rows, outlook = scored.folds == fold, self.outlooks[fold, scored.rows[0].arm]
+            survival[rows] = outlook.survival(scored.scores[rows, 0], self.time)
+        return survival
+
+    @cached_property
+    def died(self) -> Flags:
+        return self.outcome.event & (self.outcome.time <= self.time)
+
+    @property
+    def obstacle(self) -> str | None:
+        if np.isnan(self.predicted).any():
+            return "beyond the training follow-up"
+        if self.time > last_supported(self.outcome.time):
+            return "beyond this cohort's follow-up"
+        return None if self.died.any() else "no event by then"
+
+    def metrics(self, settings: EvaluationSettings) -> Iterator[Metric]:
+        scored, outcome = self.scored, self.outcome
+        names = {name: f"{name}@{self.time:g}" for name in METRICS}
+        if obstacle := self.obstacle:
+            yield from (scored.not_estimable(name, obstacle) for name in names.values())
+            return
+        survived = (outcome.time >= self.time) & ~self.died
+        inverse = 1 / still_followed(outcome, np.minimum(outcome.time, self.time))
+        cases, controls = inverse * self.died, inverse * survived
+        for name, pairs in {
+            "uno_c": scored.pairs.reweighted(cases**2, np.ones(len(cases))),
+            "auc": scored.pairs.reweighted(cases, controls),
+        }.items():
+            yield scored.concordance(names[name], pairs, settings)
+        observed, low, high = self._observed(outcome)
+        errors = cases * self.predicted**2 + controls * (1 - self.predicted) ** 2
+        interval = scored.interval(lambda weights: weights @ errors / len(errors), settings)
+        yield scored.metric(names["brier"], errors.mean(), interval=interval)
+        yield scored.metric(names["brier_null"], observed * (1 - observed))
+        yield scored.metric(names["predicted_survival"], self.predicted.mean())
+        yield scored.metric(names["observed_survival"], observed, interval=(low, high))
+
+    def calibration(self) -> Iterator[Calibration]:
+        if self.obstacle:
+            return
+        first, order = self.scored.rows[0], np.argsort(self.predicted, kind="stable")
+        groups = np.clip(len(order) // _FEWEST_IN_A_GROUP, 2, _MOST_GROUPS)
+        for rows in np.array_split(order, groups):
+            observed, low, high = self._observed(self.outcome[rows])
+            # Past a group's last patient the estimate is known only if it has reached 0.
+            if observed == 0 or self.outcome.time[rows].max() >= self.time:
+                yield Calibration(
+                    cohort=first.cohort,
+                    arm=first.arm,
+                    horizon=self.time,
+                    n=len(rows),
+                    predicted=self.predicted[rows].mean(),
+                    observed=observed,
+                    ci_low=low,
+                    ci_high=high,
+                )
+
+    def _observed(self, outcome: Survival) -> tuple[float, float, float]:
+        curve = KaplanMeierFitter().fit(outcome.time, outcome.event)
+        row = np.searchsorted(curve.timeline, self.time, side="right") - 1
+        low, high = curve.confidence_interval_.iloc[row]
+        return curve.survival_function_.iloc[row, 0], low, high

@@ -1,0 +1,115 @@
+"""The attention arms: freeze one from training patients, and apply it."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from histoprog.artefacts.arrays import Flags, Floats
+from histoprog.artefacts.attention import write_attention
+from histoprog.artefacts.cohort import Specimen, Task
+from histoprog.artefacts.embeddings import Embeddings
+from histoprog.artefacts.jobs import AttendJob, TrainJob
+from histoprog.artefacts.model import FrozenArm
+from histoprog.artefacts.predictions import Prediction, Unscored
+from histoprog.cohort.units import Survival, Unit, units_of, with_truth
+from histoprog.mil.model import MilModel
+from histoprog.mil.training import train
+from histoprog.models.arms import ARMS
+from histoprog.models.cox import PartialLikelihood
+from histoprog.models.fitting import NOBODY
+from histoprog.models.ledger import Ledger
+from histoprog.models.outlook import fit_outlook
+from histoprog.models.tuning import TooLittleDataError, standardise
+
+_SLOPE_PENALTY = 0.01
+"""A handful of validation patients can be in perfect order, which would make the slope endless."""
+
+
+def train_arm(
+    name: str, job: TrainJob, files: dict[str, Embeddings], device: str, out: Path
+) -> FrozenArm:
+    """Write each task's weights into `out`. `files` holds each specimen's embeddings, by key."""
+    architecture = ARMS[name].attention
+    assert architecture
+    headers, unfitted, outlook = {}, dict[Task, str](), None
+    for task in job.tasks:
+        units, truth = with_truth(task, _units(task, job.specimens, files), job.outcomes)
+        bags = [[files[specimen.key] for specimen in unit.specimens] for unit in units]
+        try:
+            if not bags:
+                raise TooLittleDataError(NOBODY)
+            model, unseen = train(architecture, list(bags), truth, job.mil, device)
+        except TooLittleDataError as error:
+            unfitted[task] = str(error)
+            continue
+        model.write(out / f"{name}.{task}.safetensors")
+        headers[task] = model.header
+        if isinstance(truth, Survival):
+            scores = np.array([model(bag)[0][0] for bag in bags], float)
+            slope = _slope(scores, truth, unseen)
+            outlook = fit_outlook(scores, truth, job.settings.horizon, slope)
+    return FrozenArm(
+        arm=name,
+        origin=next((files[s.key].header.origin for s in job.specimens if s.key in files), None),
+        settings=job.settings,
+        attention=headers,
+        outlook=outlook,
+        unfitted=unfitted,
+    )
+
+
+def _slope(scores: Floats, outcome: Survival, unseen: Flags) -> float:
+    """The log hazard per unit of risk, among the patients whom the weights were not fitted on."""
+    standard, _, scale = standardise(scores[:, None])
+    (weight,) = PartialLikelihood(standard[unseen], outcome[unseen]).maximise(_SLOPE_PENALTY)
+    return float(max(weight, 0) / scale[0])
+
+
+def _units(task: Task, specimens: list[Specimen], files: dict[str, Embeddings]) -> list[Unit]:
+    return units_of(task, (specimen for specimen in specimens if specimen.key in files))
+
+
+def attend(
+    job: AttendJob,
+    arms: dict[Path, FrozenArm],
+    files: dict[str, Embeddings],
+    device: str,
+    out: Path,
+) -> Iterator[Prediction | Unscored]:
+    """Apply the arms, given by their files, and write the attention of the fold's own specimens."""
+    networks = {
+        (frozen.arm, task): MilModel.read(header, path.with_suffix(f".{task}.safetensors"), device)
+        for path, frozen in arms.items()
+        for task, header in frozen.attention.items()
+    }
+    ledgers = {frozen.arm: Ledger(frozen, job) for frozen in arms.values()}
+    patients = _units("survival", next(iter(ledgers.values())).shown, files)
+    outputs: dict[tuple[str, Task], list[tuple[Unit, Floats]]] = {name: [] for name in networks}
+    for patient in patients:
+        weights: dict[str, dict[str, Floats]] = {s.key: {} for s in patient.specimens}
+        for (arm, task), network in networks.items():
+            for unit in units_of(task, patient.specimens):
+                bag = [files[specimen.key] for specimen in unit.specimens]
+                ledgers[arm].check(each.header.origin for each in bag)
+                said, attention = network(bag)
+                outputs[arm, task].append((unit, said))
+                parts = np.split(attention, np.cumsum([each.tiles for each in bag])[:-1])
+                for specimen, part in zip(unit.specimens, parts, strict=True):
+                    weights[specimen.key][f"{arm}/{task}"] = part
+        for key in weights if networks and patient.fold == job.fold else ():
+            write_attention(out / f"{key}.h5", job.fold, files[key], weights[key])
+    for (arm, task), found in outputs.items():
+        yield from _entries(ledgers[arm], task, found)
+
+
+def _entries(
+    ledger: Ledger, task: Task, found: list[tuple[Unit, Floats]]
+) -> Iterator[Prediction | Unscored]:
+    units, frozen = [unit for unit, _ in found], ledger.frozen
+    outputs = np.array([said for _, said in found], float)
+    yield from ledger.unscored(task, units, {})
+    if task == "survival" and frozen.outlook:
+        yield from ledger.risks(units, outputs.ravel(), frozen.outlook.median)
+    else:
+        yield from ledger.subtypes(units, outputs, frozen.attention[task].classes)

@@ -1,0 +1,60 @@
+"""Clinical covariates as columns, coded and imputed by what the training patients show."""
+
+from collections import Counter
+
+import numpy as np
+
+from histoprog.artefacts.arrays import Floats
+from histoprog.artefacts.cohort import Traits
+from histoprog.artefacts.model import Coding
+from histoprog.cohort.units import Subtypes, Truth
+from histoprog.models.logistic import modelled_classes
+
+
+def learn_codings(covariates: Traits, patients: list[str], truth: Truth) -> list[Coding]:
+    """Leave out a covariate that does not vary. The commonest level is the reference."""
+    if isinstance(truth, Subtypes):
+        modelled = np.isin(truth.label, modelled_classes(truth))
+        patients = [patient for patient, kept in zip(patients, modelled, strict=True) if kept]
+        covariates = {name: values for name, values in covariates.items() if name != "label"}
+    codings = []
+    for name, values in covariates.items():
+        known = [values[patient] for patient in sorted(set(patients)) if patient in values]
+        counts = Counter(known)
+        if len(counts) < 2:
+            continue
+        if isinstance(known[0], str):
+            reference = max(sorted(map(str, counts)), key=counts.__getitem__)
+            others = sorted(set(map(str, counts)) - {reference})
+            shares = [counts[level] / len(known) for level in others]
+            codings.append(Coding(name=name, levels=[reference, *others], means=shares))
+        else:
+            codings.append(Coding(name=name, means=[np.mean(np.array(known, float))]))
+    return codings
+
+
+def unseen_level(codings: list[Coding], covariates: Traits, patient: str) -> str | None:
+    """Say why the patient cannot be scored, if that is so."""
+    for coding in codings:
+        value = covariates[coding.name].get(patient)
+        if np.isnan(_columns(coding, value)).any():
+            return f'"{coding.name}" is {value}, which no training patient had'
+    return None
+
+
+def encode(codings: list[Coding], covariates: Traits, patients: list[str]) -> Floats:
+    """A level that no training patient had gives NaN, and never the reference's zeros."""
+    rows = [
+        [x for coding in codings for x in _columns(coding, covariates[coding.name].get(patient))]
+        for patient in patients
+    ]
+    return np.array(rows, float).reshape(len(rows), sum(len(coding.means) for coding in codings))
+
+
+def _columns(coding: Coding, value: float | str | None) -> list[float]:
+    if value is None:
+        return coding.means
+    if not coding.levels:
+        return [float(value)]
+    matches = [float(level.casefold() == str(value).casefold()) for level in coding.levels]
+    return matches[1:] if any(matches) else [np.nan] * len(coding.means)

@@ -1,0 +1,99 @@
+"""Account for everyone whom a frozen arm is shown: a prediction, or the reason for none."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from histoprog.artefacts.arrays import Floats
+from histoprog.artefacts.cohort import Specimen, Task, trains
+from histoprog.artefacts.embeddings import Origin
+from histoprog.artefacts.jobs import ScoreJob
+from histoprog.artefacts.model import FrozenArm
+from histoprog.artefacts.predictions import Prediction, Predictions, Unscored
+from histoprog.cohort.units import Unit, units_of
+
+
+def positive_class(classes: list[str], declared: str | None) -> str | None:
+    if declared is None and len(classes) == 2:
+        return classes[1]
+    return declared if declared in classes else None
+
+
+def held_out(job: ScoreJob) -> list[Specimen]:
+    return [s for s in job.specimens if s.fold == job.fold and not trains(s, job.fold)]
+
+
+@dataclass(frozen=True)
+class Ledger:
+    frozen: FrozenArm
+    job: ScoreJob
+
+    @cached_property
+    def shown(self) -> list[Specimen]:
+        fold = self.job.fold
+        return [s for s in self.job.specimens if s.fold == fold or trains(s, fold)]
+
+    def check(self, origins: Iterable[Origin]) -> None:
+        if foreign := set(origins) - {self.frozen.origin}:
+            raise ValueError(
+                f"The model was trained on {self.frozen.origin}, not on {foreign.pop()}."
+            )
+
+    def risks(self, units: list[Unit], scores: Floats, cutoff: float) -> Iterator[Prediction]:
+        for unit, score in zip(units, scores.tolist(), strict=True):
+            group = "high" if score > cutoff else "low"
+            yield self._prediction("survival", unit, score=score, risk_group=group)
+
+    def subtypes(
+        self, units: list[Unit], chances: Floats, classes: list[str]
+    ) -> Iterator[Prediction]:
+        positive = positive_class(classes, self.frozen.settings.positive_label)
+        for unit, row in zip(units, chances.tolist(), strict=True):
+            named = dict(zip(classes, row, strict=True))
+            score = named[positive] if positive else None
+            yield self._prediction("subtype", unit, score=score, probabilities=named)
+
+    def unscored(
+        self, task: Task, scored: list[Unit], reasons: Mapping[str, str | None]
+    ) -> Iterator[Unscored]:
+        """`reasons` is by patient. Whoever has none there had no tile."""
+        done = {(unit.patient_id, unit.slide_id) for unit in scored}
+        for unit in units_of(task, held_out(self.job)):
+            if (unit.patient_id, unit.slide_id) not in done:
+                reason = reasons.get(unit.patient_id) or "no tile that this arm can use"
+                yield Unscored(**self._names(task, unit), reason=reason)
+
+    def _prediction(self, task: Task, unit: Unit, **said: Any) -> Prediction:
+        split = "train" if trains(unit.specimens[0], self.job.fold) else "held_out"
+        return Prediction(**self._names(task, unit), split=split, fold=self.job.fold, **said)
+
+    def _names(self, task: Task, unit: Unit) -> dict[str, Any]:
+        return {
+            "cohort": unit.specimens[0].cohort,
+            "task": task,
+            "arm": self.frozen.arm,
+            "patient_id": unit.patient_id,
+            "slide_id": unit.slide_id,
+        }
+
+
+def collect(
+    job: ScoreJob,
+    arms: list[FrozenArm],
+    entries: Iterable[Prediction | Unscored],
+    far: Iterable[str] = (),
+) -> Predictions:
+    entries = list(entries)
+    for arm in arms:
+        no_model = {specimen.patient_id: "the fold has no model" for specimen in job.specimens}
+        entries += (u for t in arm.unfitted for u in Ledger(arm, job).unscored(t, [], no_model))
+    return Predictions(
+        fold=job.fold,
+        rows=[entry for entry in entries if isinstance(entry, Prediction)],
+        unscored=[entry for entry in entries if isinstance(entry, Unscored)],
+        unfitted={arm.arm: arm.unfitted for arm in arms},
+        outlooks={arm.arm: arm.outlook for arm in arms if arm.outlook},
+        far=sorted(set(far) & {specimen.key for specimen in held_out(job)}),
+        notes=sorted({note for arm in arms for note in arm.notes}),
+    )

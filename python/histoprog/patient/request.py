@@ -1,0 +1,69 @@
+"""One patient's files and covariates, as the study of a cohort of one."""
+
+import csv
+from pathlib import Path
+
+from pydantic import JsonValue, ValidationError
+
+from histoprog.artefacts.model import ModelCard
+from histoprog.artefacts.plan import Request
+from histoprog.cohort.rows import FEATURE_SUFFIXES, is_missing
+from histoprog.cohort.table import column_name
+from histoprog.models.arms import ARMS
+from histoprog.planning.digests import source_digests
+from histoprog.planning.study import Study, read_study
+
+
+class BadRequestError(Exception):
+    """The message is for users."""
+
+
+def patient_study(
+    model: Path,
+    files: list[Path],
+    mpp: float | None,
+    covariates: list[str],
+    parameters: dict[str, JsonValue],
+    scratch: Path,
+) -> Study:
+    try:
+        card = ModelCard.read(model / "model.json")
+    except (OSError, ValidationError):
+        raise BadRequestError(
+            f"{model} has no readable model.json. Give the model/ folder of a study's results."
+        ) from None
+    values = _covariates(card, covariates)
+    arms = str(card.parameters["arms"]).split(",")
+    usable = [name for name in arms if covariates or not ARMS[name].covariates]
+    wanted = " ".join(f"--covariate {name}=VALUE" for name in card.covariates)
+    if not usable:
+        raise BadRequestError(f"every arm of the model needs covariates. Pass {wanted}.")
+    with (scratch / "patient.csv").open("w", encoding="utf-8", newline="") as sheet:
+        writer = csv.DictWriter(sheet, ["patient_id", "slide", "features", "mpp", *values])
+        writer.writeheader()
+        for file in files:
+            column = "features" if file.name.lower().endswith(FEATURE_SUFFIXES) else "slide"
+            writer.writerow({"patient_id": "patient", column: file.absolute(), "mpp": mpp} | values)
+    asked = parameters | {"model": str(model), "arms": ",".join(usable), "batch_slides": len(files)}
+    request = Request(parameters=asked | {"input": "the patient"}, source=source_digests())
+    study = read_study(request, scratch / "patient.csv", None, model)
+    if study.problems:
+        raise BadRequestError("\n".join(study.problems))
+    if skipped := [name for name in arms if name not in usable]:
+        study.notes.append(f"To apply {' and '.join(skipped)} too, pass {wanted}.")
+    elif lacking := [name for name, value in values.items() if is_missing(name, value)]:
+        study.notes.append(f"Training means stand in for the missing {', '.join(lacking)}.")
+    return study
+
+
+def _covariates(card: ModelCard, given: list[str]) -> dict[str, str]:
+    values = dict.fromkeys(card.covariates, "")
+    for pair in given:
+        name, equals, value = pair.partition("=")
+        if not equals or column_name(name) not in values:
+            known = ", ".join(values) or "none"
+            raise BadRequestError(
+                f"--covariate is {pair}. Write NAME=VALUE; the model's covariates are {known}."
+            )
+        values[column_name(name)] = value.strip()
+    return values

@@ -1,0 +1,35 @@
+"""One patient's results, for a terminal."""
+
+from collections.abc import Iterator
+
+from histoprog.artefacts.evaluation import NOT_ESTIMABLE
+from histoprog.artefacts.patient import PatientReport, Result
+
+
+def lines(report: PatientReport) -> Iterator[str]:
+    for result in report.results:
+        yield _survival(result, report.time_unit) if result.task == "survival" else _subtype(result)
+        for driver in result.drivers:
+            yield (
+                f"    {driver.effect:+.2f} from {'more' if driver.above_usual else 'less'} than "
+                f"usual of cluster {driver.cluster} ({driver.share:.0%} of the tiles)"
+            )
+    yield from (f"Warning: {warning}" for warning in report.warnings)
+    yield "For research, not for diagnosis."
+
+
+def _survival(result: Result, unit: str | None) -> str:
+    chances = ", ".join(
+        f"{NOT_ESTIMABLE if chance is None else f'{chance:.0%}'} at {time} {unit or ''}".strip()
+        for time, chance in result.survival.items()
+    )
+    return (
+        f"Survival by {result.arm}: {result.risk_group} risk, score {result.score:.3f}, "
+        f"percentile {result.percentile}.\n    Chance of survival: {chances}"
+    )
+
+
+def _subtype(result: Result) -> str:
+    ranked = sorted(result.probabilities.items(), key=lambda pair: -pair[1])
+    chances = ", ".join(f"{label} {chance:.0%}" for label, chance in ranked)
+    return f"Subtype of {result.slide_id} by {result.arm}: {chances}."

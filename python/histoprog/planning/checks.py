@@ -1,0 +1,69 @@
+"""Whether the tables can serve the parameters."""
+
+from collections.abc import Iterator
+
+from histoprog.artefacts.cohort import Outcomes
+from histoprog.cohort.rows import SheetRow
+from histoprog.cohort.sheet import some
+from histoprog.models.arms import ARMS, GROUPS, primary_arm
+from histoprog.planning.given import Given
+
+_WIDEST_IN_A_CORE_UM = 200
+
+
+def mismatches(given: Given, rows: list[SheetRow], outcomes: Outcomes) -> Iterator[str]:
+    parameters, labels = given.parameters, sorted(set(outcomes.subtype.values()))
+    if parameters.positive_label not in (None, *labels) and not given.card:
+        yield (
+            f'--positive_label is {parameters.positive_label}, but "label" holds '
+            f"{some(labels) or 'nothing'}. Give one of the labels."
+        )
+    if parameters.covariates and not (outcomes.tasks or given.card or parameters.until):
+        yield '--covariates needs outcomes. Add "time" and "event", or "label".'
+    slides = [row for row in rows if not row.features]
+    if slides and given.origin and not given.origin.parameters:
+        yield (
+            f'{slides[0].where}: "slide" is given, but the model or atlas was made from another '
+            f'tool\'s embeddings ({given.origin}). Embed the slides with it, and give "features".'
+        )
+    yield from _region_problems(given, rows, outcomes)
+
+
+def _region_problems(given: Given, rows: list[SheetRow], outcomes: Outcomes) -> Iterator[str]:
+    parameters = given.parameters
+    names = [name for name in parameters.arm_names if name in GROUPS["dover"]]
+    if not names:
+        return
+    if not outcomes.survival and not given.card:
+        yield f'--arms has {names[0]}, which needs "time" and "event". Add them, or drop the arm.'
+    if imported := [row for row in rows if row.features]:
+        yield (
+            f'{imported[0].where}: "features" is given, but {names[0]} reads the slides '
+            'themselves. Give only "slide" in every row, or drop the arm.'
+        )
+    embedded = [name for name in names if ARMS[name].grid == "embeddings"]
+    cores = any(row.kind == "core" for row in rows)
+    if embedded and cores and parameters.tile_um > _WIDEST_IN_A_CORE_UM and not given.card:
+        yield (
+            f"Tiles of {parameters.tile_um:.0f} µm are too few in a core for {embedded[0]} to "
+            "tell hot from cold. Pass a smaller --tile_mpp, such as 0.5."
+        )
+
+
+def unused_outcomes(given: Given, rows: list[SheetRow], outcomes: Outcomes) -> Iterator[str]:
+    if outcomes.subtype and not primary_arm(given.parameters.arm_names, "subtype"):
+        yield "The labels are not used, since no arm in --arms predicts subtype."
+    for task in outcomes.tasks:
+        if given.card and task not in given.card.tasks:
+            yield f"The model was not trained for {task}, so those outcomes are not used."
+    lacking = {
+        "survival": {str(row.patient_id) for row in rows} - set(outcomes.survival),
+        "subtype": {row.slide_id for row in rows} - set(outcomes.subtype),
+    }
+    who = {"survival": "Patients without a time and an event", "subtype": "Slides without a label"}
+    for task in outcomes.tasks:
+        if lacking[task]:
+            yield (
+                f"{who[task]} ({len(lacking[task])}) are scored, but neither trained on nor "
+                f"evaluated: {some(sorted(lacking[task]))}."
+            )

@@ -1,0 +1,74 @@
+"""The jobs of the tasks that run once for the whole cohort."""
+
+from importlib import metadata
+
+from histoprog.artefacts import jobs, settings
+from histoprog.artefacts.cohort import DEVELOPMENT, unfolded
+from histoprog.artefacts.model import ModelCard
+from histoprog.artefacts.plan import Jobs
+from histoprog.cohort.follow_up import median_follow_up
+from histoprog.planning.parameters import FROZEN, LOCATIONS
+from histoprog.planning.stages import Stages
+from histoprog.planning.study import Study
+
+
+def cohort_jobs(study: Study, stages: Stages) -> Jobs:
+    parameters, only, card = study.parameters, study.parameters.only, study.given.card
+    everyone, development = unfolded(study.specimens), unfolded(study.development)
+    evaluate = jobs.EvaluateJob(
+        specimens=study.specimens,
+        outcomes=study.outcomes,
+        settings=only(settings.EvaluationSettings),
+        arms=parameters.arm_names,
+        covariates=study.clinical.covariates,
+        sites=study.clinical.sites,
+        subgroups=study.clinical.subgroups,
+        horizons=study.horizons,
+    )
+    return stages.text(
+        weights=jobs.WeightsJob(encoder=parameters.encoder),
+        tally=jobs.TallyJob(
+            specimens=everyone,
+            distinct=bool(study.outcomes.tasks),
+            origin=study.given.origin if "embed" in stages.needed else None,
+            trained_on=card.fingerprints if card else [],
+        ),
+        umap=jobs.UmapJob(specimens=development, settings=only(settings.UmapSettings)),
+        census=jobs.CensusJob(
+            specimens=everyone, sites=study.clinical.sites, settings=only(settings.ModelSettings)
+        ),
+        effects=jobs.OutcomesJob(
+            specimens=development,
+            outcomes=study.outcomes.of(development, stratified=True),
+            settings=evaluate.settings,
+        ),
+        contrast=jobs.ContrastJob(
+            specimens=study.specimens,
+            outcomes=study.outcomes,
+            settings=only(settings.ModelSettings),
+            umap_tiles=parameters.umap_tiles,
+        ),
+        freeze=jobs.FreezeJob(specimens=development, card=_card(study)),
+        evaluate=evaluate,
+        report=jobs.ReportJob(
+            **dict(evaluate),
+            parameters=parameters.model_dump(exclude=LOCATIONS),
+            notes=study.notes,
+            time_unit=study.time_unit,
+            given="model" if card else "atlas" if stages.given else None,
+        ),
+    )
+
+
+def _card(study: Study) -> ModelCard:
+    return ModelCard(
+        version=metadata.version("histoprog"),
+        parameters=study.parameters.model_dump(include=FROZEN),
+        tasks=study.tasks,
+        covariates=study.clinical.kinds,
+        time_unit=study.time_unit,
+        median_follow_up=median_follow_up(
+            [row for row in study.rows.values() if row.cohort == DEVELOPMENT]
+        ),
+        horizons=study.horizons,
+    )

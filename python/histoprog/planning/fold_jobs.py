@@ -1,0 +1,94 @@
+"""The jobs of each fold. None holds an outcome that the fold holds out."""
+
+from collections.abc import Iterator
+from itertools import product
+
+from histoprog.artefacts import jobs, settings
+from histoprog.artefacts.cohort import FINAL, Outcomes, Specimen, Traits, trains, unfolded
+from histoprog.artefacts.mil import MilSettings
+from histoprog.artefacts.plan import Fold
+from histoprog.artefacts.regions import RegionSettings
+from histoprog.models.arms import ARMS
+from histoprog.planning.stages import Stages
+from histoprog.planning.study import Study
+
+_TAUGHT_BY = {"core": "cores", "wsi": "sampled regions"}
+
+
+def folds(study: Study, stages: Stages) -> list[Fold]:
+    held_out = sorted({s.fold for s in study.specimens} - {FINAL})
+    names = [*held_out, FINAL] if "score" in stages.needed else [FINAL]
+    return [
+        _fold(study, stages, FINAL if name == FINAL else f"fold{number}", name)
+        for number, name in enumerate(names, start=1)
+    ]
+
+
+def _fold(study: Study, stages: Stages, identifier: str, name: str) -> Fold:
+    parameters, only = study.parameters, study.parameters.only
+    training = [s for s in study.specimens if trains(s, name)]
+    attention = [arm for arm in parameters.arm_names if ARMS[arm].attention]
+    learned = {
+        "specimens": training,
+        "outcomes": study.outcomes.of(training),
+        "tasks": study.tasks,
+        "settings": only(settings.ModelSettings),
+    }
+    scored = {"fold": name, "specimens": study.specimens}
+    covariates = _covariates(study, training)
+    work: dict[str, jobs.Job] = {
+        "regions": _regions_job(study, stages, name, stages.teachers(training)),
+        "fit": jobs.FitJob(**learned, arms=parameters.regressions, covariates=covariates),
+        "score": jobs.ScoreJob(
+            **scored, arms=parameters.regressions, covariates=study.clinical.covariates
+        ),
+        "attend": jobs.AttendJob(**scored, arms=attention, device=parameters.device),
+    }
+    if name == FINAL or any(ARMS[arm].needs_atlas for arm in parameters.arm_names):
+        chosen = only(settings.AtlasSettings)
+        work["atlas"] = jobs.AtlasJob(fold=name, specimens=unfolded(training), settings=chosen)
+    networks = (
+        jobs.TrainJob(**learned, arms=[arm], mil=only(MilSettings), device=parameters.device)
+        for arm in attention
+    )
+    return Fold(
+        id=identifier,
+        training=[s.key for s in training or study.specimens],
+        jobs=stages.text(**work),
+        networks=[text for job in networks for text in stages.text(train=job).values()],
+        given=sorted(stages.given & stages.needed),
+    )
+
+
+def _regions_job(study: Study, stages: Stages, fold: str, teachers: list[Specimen]) -> jobs.Job:
+    asked = (ARMS[arm].network for arm in study.parameters.arm_names)
+    return jobs.RegionsJob(
+        fold=fold,
+        specimens=teachers,
+        outcomes=Outcomes(survival=study.outcomes.of(teachers).survival),
+        taught_by=" and ".join(_TAUGHT_BY[kind] for kind in stages.teaching_kinds),
+        # The adversarial network draws the maps, so it is trained whichever arm asked for regions.
+        networks=sorted({"adversarial", *filter(None, asked)}),
+        settings=study.parameters.only(RegionSettings),
+        device=study.parameters.device,
+    )
+
+
+def _covariates(study: Study, specimens: list[Specimen]) -> Traits:
+    return study.clinical.covariates_of({specimen.patient_id for specimen in specimens})
+
+
+def refits(study: Study, stages: Stages) -> Iterator[str]:
+    outcomes = study.outcomes.of(study.development, stratified=True)
+    for task, arm in product(outcomes.tasks, study.parameters.arm_names):
+        if task in ARMS[arm].tasks and ARMS[arm].cheap_to_refit:
+            job = jobs.RefitJob(
+                specimens=study.development,
+                outcomes=outcomes,
+                settings=study.parameters.only(settings.EvaluationSettings),
+                task=task,
+                arm=arm,
+                covariates=_covariates(study, study.development) if ARMS[arm].covariates else {},
+                shared_atlas="atlas" in stages.given,
+            )
+            yield from stages.text(refit=job).values()

@@ -1,0 +1,88 @@
+"""The frozen model or atlas of an earlier study, and the parameters that come with it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from pydantic import JsonValue, ValidationError
+
+from histoprog.artefacts.atlas import Atlas
+from histoprog.artefacts.embeddings import Origin
+from histoprog.artefacts.model import FrozenArm, ModelCard
+from histoprog.artefacts.relevance import RegionFit
+from histoprog.planning.parameters import FROZEN, Parameters, read_parameters
+
+
+@dataclass
+class Given:
+    parameters: Parameters
+    problems: list[str] = field(default_factory=list)
+    card: ModelCard | None = None
+    origin: Origin | None = None
+    has_atlas: bool = False
+
+
+def read_given(asked: dict[str, JsonValue], folder: Path | None) -> Given:
+    """Read the parameters. Those that the user left out are taken from what was given."""
+    given = Given(*read_parameters(asked))
+    model, atlas = given.parameters.model, given.parameters.atlas
+    if model is None and atlas is None:
+        return given
+    if model is not None and atlas is not None:
+        given.problems.append("--model holds its own atlas. Give either it or --atlas.")
+        return given
+    flag, name = ("--model", "model.json") if model is not None else ("--atlas", "atlas.h5")
+    if folder is None or not (folder / name).is_file():
+        given.problems.append(
+            f"{flag} is {model or atlas}, but there is no {name} there. "
+            "Give the model/ folder of an earlier study's results."
+        )
+        return given
+    try:
+        stored = _read_model(given, folder) if model is not None else _read_atlas(given, folder)
+    except (OSError, KeyError, ValidationError) as error:
+        cause = str(error).splitlines()[0]
+        given.problems.append(
+            f"{flag} is {model or atlas}, which is not whole ({cause}). Copy it again."
+        )
+        return given
+    given.has_atlas = (folder / "atlas.h5").is_file()
+    chosen = {name: getattr(given.parameters, name) for name in given.parameters.model_fields_set}
+    given.problems += _conflicts(flag, chosen, stored)
+    given.parameters = Parameters.model_validate(stored | chosen)
+    return given
+
+
+def _read_model(given: Given, folder: Path) -> dict[str, JsonValue]:
+    given.card = ModelCard.read(folder / "model.json")
+    given.origin = given.card.origin
+    for name in str(given.card.parameters["arms"]).split(","):
+        arm = FrozenArm.read(folder / "arms" / f"{name}.json")
+        for task in arm.attention:
+            (folder / "arms" / f"{name}.{task}.safetensors").stat()
+        if arm.atlas and Atlas.read(folder / "atlas.h5").digest != arm.atlas:
+            raise KeyError("atlas.h5 is another study's")
+        for network in (
+            RegionFit.read(folder / "regions/regions.json").digests if arm.network else ()
+        ):
+            (folder / "regions" / f"{network}.safetensors").stat()
+    return given.card.parameters
+
+
+def _read_atlas(given: Given, folder: Path) -> dict[str, JsonValue]:
+    header = Atlas.read(folder / "atlas.h5").header
+    given.origin = header.origin
+    return header.settings.model_dump(exclude={"seed"}) | header.origin.parameters
+
+
+def _conflicts(
+    flag: str, chosen: dict[str, JsonValue], stored: dict[str, JsonValue]
+) -> Iterator[str]:
+    for name in sorted(chosen.keys() & stored.keys() & FROZEN):
+        # Fewer arms than the model holds may be applied.
+        fewer = name == "arms" and {*str(chosen[name]).split(",")} <= {
+            *str(stored[name]).split(",")
+        }
+        if chosen[name] != stored[name] and not fewer:
+            made = "without it" if stored[name] is None else f"with {stored[name]}"
+            yield f"--{name} is {chosen[name]}, but the {flag} was made {made}. Leave it out."

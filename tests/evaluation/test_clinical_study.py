@@ -1,0 +1,181 @@
+"""Whole studies with covariates, sites and strata."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from lifelines import CoxPHFitter
+from lifelines.utils import concordance_index
+
+from cohorts import feature_cohort, write_sheet
+from stages import Run, read_csv
+
+QUICK = {"atlas_tiles": 1000, "folds": 3, "horizons": "12"}
+
+
+def study(folder, rows, name="run", refits=False, **parameters):
+    sheet = write_sheet(folder / f"{name}.csv", rows)
+    return Run(folder / name, sheet, **QUICK | parameters).measure().learn(refits=refits)
+
+
+def outcomes(rows, log_hazard, seed=0):
+    rng = np.random.default_rng(seed)
+    death, seen = rng.exponential(24 / np.exp(log_hazard)), rng.uniform(12, 120, len(rows))
+    return rows.assign(time=np.minimum(death, seen), event=(death <= seen) * 1)
+
+
+@pytest.fixture(scope="module")
+def home(tmp_path_factory):
+    return tmp_path_factory.mktemp("clinical")
+
+
+@pytest.fixture(scope="module")
+def rows(home):
+    """The image carries the prognosis. Age and stage make it a little worse."""
+    rows, rng = pd.DataFrame(feature_cohort(home, 120, external=30)), np.random.default_rng(1)
+    rows["age"], rows["stage"] = rng.normal(60, 10, 150).round(), rng.choice(["I", "II"], 150)
+    rows["time"] /= np.exp(0.03 * (rows.age - 60) + 0.5 * (rows.stage == "II"))
+    rows["fold"], rows["rare"] = np.arange(150) % 3, (rows.index == 0) * 1
+    rows.loc[[3, 149], "stage"] = ["IV", "V"]
+    rows.loc[[4, 5], "stage"] = ["[Not Available]", "[Discrepancy]"]
+    rows.loc[6, "age"] = None
+    rows.loc[120:, "time"] *= 4
+    return rows
+
+
+@pytest.fixture(scope="module")
+def run(home, rows):
+    subgroups, horizons = "stage=I,age<60", f"12,{1.05 * rows.time[:120].max():.0f}"
+    more = {"covariates": "Age,stage,rare", "subgroups": subgroups, "horizons": horizons}
+    return study(home, rows, refits=True, arms="clusters", **more).describe()
+
+
+def test_the_headline_is_the_gain_over_the_covariates(run):
+    assert run.summary.startswith("For survival, the image adds to age, stage, rare on held-out")
+    compared = run.table("comparisons").set_index(["cohort", "task", "arm", "reference"])
+    assert compared.ci_low["development", "survival", "clusters-clinical", "clinical"] > 0.05
+    ratios = run.table("hazard_ratios").query("cohort == 'development'").set_index("term")
+    assert ratios.ci_low["clusters score, per SD"] > 2
+
+
+def test_an_image_that_only_shows_the_stage_adds_nothing_to_it(home, rows):
+    share = [np.load(home / path)[:, 0].mean() for path in rows.features[:120]]
+    staged = rows[:120].assign(
+        stage=np.where(share > np.median(share), "late", "early"), label=None
+    )
+    staged = outcomes(staged, 2.0 * (staged.stage == "late"))
+    null = study(home, staged, "null", arms="clusters", covariates="stage").conclude()
+    assert null.metric("clusters", "c_index").ci_low > 0.55
+    assert "the image is not shown to add to stage" in null.summary
+    assert null.table("hazard_ratios").wald_p[0] > 0.05
+
+
+def test_covariates_are_unpenalised_and_imputed_inside_the_fold(run, rows):
+    training = rows[:120].query("fold != 0")
+    known = training.stage.isin(["I", "II"])
+    x = pd.DataFrame({"age": training.age, "late": (training.stage == "II").where(known) * 1.0})
+    x = x.astype(float)
+    fit = CoxPHFitter().fit(x.fillna(x.mean()).join(training[["time", "event"]]), "time", "event")
+    scores = run.table("predictions").query("arm == 'clinical' and task == 'survival'")
+    held_out = rows[:120].query("fold == 0 and stage != 'IV'")
+    expected = fit.predict_log_partial_hazard(
+        held_out.assign(late=(held_out.stage == "II") * 1.0).fillna({"age": x.age.mean()})
+    )
+    found = scores.set_index("patient_id").score[held_out.patient_id]
+    assert found.tolist() == pytest.approx(expected.tolist(), abs=1e-3)
+
+
+def test_a_stage_that_no_training_patient_had_is_not_scored(run):
+    unscored = run.table("unscored").query("task == 'survival' and arm == 'clinical'")
+    assert unscored.patient_id.tolist() == ["P149", "P003"]
+    assert '"stage" is IV, which no training patient had' in unscored.reason.tolist()
+    assert set(run.table("predictions").query("patient_id == 'P003'").arm) == {"clusters"}
+    assert "abroad cohort whom an arm could not score: clinical (1)" in run.summary
+
+
+def test_a_covariate_that_is_constant_in_one_fold_is_dropped_there(run):
+    assert (
+        '"rare" is dropped from the survival model, since it is constant (folds: 0).' in run.summary
+    )
+    assert run.metric("clinical", "c_index").n == 119
+
+
+def test_the_permutation_test_refits_the_very_models_that_were_scored(run):
+    refits = run.json("evaluation.json")["refits"]
+    assert len(refits) == 6
+    for each in refits:
+        name = "c_index" if each["task"] == "survival" else "auc"
+        assert each["observed"][name] == pytest.approx(run.metric(each["arm"], name).value)
+
+
+def test_a_horizon_beyond_the_training_follow_up_is_not_estimable(run, rows):
+    brier = run.table("metrics").query("cohort == 'abroad' and metric.str.startswith('brier@')")
+    early, late = brier[brier.arm == "clusters"].itertuples()
+    assert (rows.time[120:] > float(late.metric[6:])).sum() >= 5
+    assert early.value < run.metric("clusters", "brier_null@12", "abroad").value
+    assert np.isnan(late.value)
+    assert late.note == "not estimable: beyond the training follow-up"
+    assert late.note in (run.folder / "report.html").read_text()
+
+
+def test_a_subgroups_result_is_that_of_its_patients(run, rows):
+    scores = run.table("predictions").query("arm == 'clusters' and task == 'survival'")
+    results = run.table("subgroups").query("cohort == 'abroad' and arm == 'clusters'")
+    for name, rule in {"stage=I": "stage == 'I'", "age<60": "age < 60"}.items():
+        own = rows[120:].query(rule).merge(scores, on="patient_id")
+        found = results.set_index(["subgroup", "metric"]).loc[name, "c_index"]
+        expected = concordance_index(own.time, -own.score, own.event)
+        assert (found.value, found.n) == pytest.approx((expected, len(own)))
+
+
+def test_table_one_and_the_methods_describe_this_study(run, rows):
+    table = read_csv(run.folder / "paper/table1.csv").set_index("Characteristic")
+    abroad, late = table["abroad cohort"], (rows.stage[120:] == "II").sum()
+    assert abroad["stage: II, n (%)"] == f"{late} ({late / 0.3:.0f})"
+    assert abroad["age, median (IQR)"].startswith(f"{rows.age[120:].median():g} (")
+    assert table["development cohort"]["stage: missing, n (%)"] == "2 (2)"
+    methods = (run.folder / "paper/methods.txt").read_text()
+    for words in ("150 patients", "1,000 tiles (at most", "3-fold", "(age, stage, rare)"):
+        assert words in methods
+    assert "Attention" not in methods
+
+
+@pytest.fixture(scope="module")
+def by_site(tmp_path_factory):
+    """Each site has its own stain and its own prognosis, and nothing else matters."""
+    folder = tmp_path_factory.mktemp("sites")
+    rows = pd.DataFrame(feature_cohort(folder, 160)).drop(columns="label")
+    rows["site"] = [f"S{number % 4}" for number in range(160)]
+    for number, path in enumerate(rows.features):
+        np.save(folder / path, np.load(folder / path) + 8 * np.eye(12)[8 + number % 4])
+    return folder, outcomes(rows, rows.index % 4 * 1.0)
+
+
+def test_a_signal_that_is_only_the_sites_is_called_so(by_site):
+    run = study(*by_site, arms="clusters").describe()
+    assert run.metric("clusters", "c_index").ci_low > 0.65
+    assert run.metric("clusters", "c_index_within_site").value == pytest.approx(0.5, abs=0.07)
+    assert run.summary.startswith("The survival signal on held-out patients may be the site's.")
+    assert "stain or scanner" in run.summary
+    assert run.table("sites").auc.min() > 0.95
+    assert run.table("clusters").largest_site_share.min() > 0.9
+
+
+def test_a_signal_that_holds_within_sites_raises_no_doubt(home, rows):
+    sited = rows[:120].drop(columns=["fold", "label"]).assign(site=np.arange(120) % 4)
+    run = study(home, sited, "sited", arms="clusters", fold_by="site").conclude()
+    assert run.summary.startswith("There is a survival signal")
+    assert run.table("sites").auc.mean() == pytest.approx(0.5, abs=0.12)
+    assert (
+        run.table("predictions").merge(sited, on="patient_id").groupby("site").fold.nunique().max()
+        == 1
+    )
+
+
+def test_a_mix_of_cancer_types_does_not_inflate_a_stratified_c_index(by_site):
+    folder, rows = by_site
+    typed = rows.rename(columns={"site": "cancer"})
+    run = study(folder, typed, "typed", arms="mean", strata="cancer", refits=True).conclude()
+    assert run.metric("mean", "c_index").value == pytest.approx(0.5, abs=0.07)
+    assert run.metric("mean", "c_index_unstratified").ci_low > 0.65
+    assert run.metric("mean", "hazard_ratio").ci_low < 1
+    assert run.summary.startswith("There is no survival signal")

@@ -1,0 +1,215 @@
+"""A model of ready-made embeddings, applied by --model, --atlas and `predict`."""
+
+import json
+import shutil
+
+import h5py
+import numpy as np
+import pandas as pd
+import pytest
+from typer.testing import CliRunner
+
+from cohorts import CENTRES, HARMFUL, feature_cohort, write_sheet
+from histoprog.artefacts.atlas import Atlas
+from histoprog.cli.app import app
+from stages import Run, plan
+
+ARMS = ["clusters", "mean", "clinical", "clusters-clinical", "clam", "transmil", "dsmil"]
+SMALL = {"mil_width": 16, "mil_epochs": 4, "atlas_tiles": 1000}
+KEYS = ["task", "arm", "patient_id", "slide_id"]
+
+
+@pytest.fixture(scope="module")
+def home(tmp_path_factory):
+    return tmp_path_factory.mktemp("frozen")
+
+
+@pytest.fixture(scope="module")
+def rows(home):
+    rows = pd.DataFrame(feature_cohort(home, 70, external=20))
+    rows["age"], rows["time_unit"] = 40 + rows.index % 37, "months"
+    shared = ["patient_id", "time", "event", "age"]
+    rows.loc[71, shared] = rows.loc[70, shared]
+    return rows
+
+
+def study(home, name, rows, **parameters):
+    return Run(home / name, write_sheet(home / f"{name}.csv", rows), **parameters).measure()
+
+
+@pytest.fixture(scope="module")
+def trained(home, rows):
+    more = {"arms": ",".join(ARMS), "covariates": "age", "folds": 0, "horizons": "12,5000"}
+    return study(home, "trained", rows, **SMALL, **more).learn()
+
+
+@pytest.fixture(scope="module")
+def model(trained, home):
+    return str(shutil.copytree(trained.folder / "models/final", home / "shared"))
+
+
+@pytest.fixture(scope="module")
+def new(rows):
+    return rows[70:].drop(columns="cohort")
+
+
+@pytest.fixture(scope="module")
+def applied(home, new, model):
+    in_days = new.assign(time=new.time * 30.4375, time_unit="days")
+    return study(home, "applied", in_days, model=model).learn().conclude()
+
+
+def predict(tmp_path, model, *arguments, succeeds=True):
+    command = ["predict", "--model", model, "--out", str(tmp_path), *map(str, arguments)]
+    done = CliRunner().invoke(app, command, catch_exceptions=False)
+    assert (done.exit_code == 0) == succeeds, done.output
+    written = tmp_path / "prediction.json"
+    return done.output, json.loads(written.read_text()) if written.exists() else None
+
+
+def test_a_model_gives_a_new_cohort_what_it_gave_it_as_an_external_one(trained, applied):
+    before, after = (run.table("predictions").drop(columns="cohort") for run in (trained, applied))
+    assert set(after.arm) == set(ARMS)
+    pd.testing.assert_frame_equal(before, after, check_exact=True)
+    for name in ("c_index", "brier@12"):
+        expected = trained.metric("clam", name, "abroad").value
+        assert applied.metric("clam", name, "external").value == pytest.approx(expected)
+
+
+def test_nothing_is_refitted(applied):
+    (fold,) = applied.plan.folds
+    assert (set(fold.jobs), fold.networks, applied.plan.refits) == ({"score", "attend"}, [], [])
+    assert "nothing was refitted" in (applied.folder / "paper/methods.txt").read_text()
+
+
+def test_one_patient_alone_gets_the_scores_of_the_batch_in_every_arm(
+    applied, model, home, tmp_path
+):
+    files = [home / "npy/P070.npy", home / "npy/P071.npy"]
+    _, said = predict(tmp_path, model, *files, "--covariate", "Age=73")
+    batch = applied.table("predictions").query("patient_id == 'P070'").fillna("")
+    assert len(batch) == 3 * len(ARMS)
+    assert {(r["task"], r["arm"], r["slide_id"] or ""): r["score"] for r in said["results"]} == {
+        (r.task, r.arm, r.slide_id): pytest.approx(r.score, abs=1e-12) for r in batch.itertuples()
+    }
+
+
+def test_a_prediction_names_the_planted_pattern_that_drove_it(model, tmp_path):
+    rng = np.random.default_rng(0)
+    np.save(tmp_path / "bad.npy", CENTRES[HARMFUL] + rng.normal(size=(30, 12)))
+    output, said = predict(tmp_path, model, tmp_path / "bad.npy")
+    first, atlas = said["results"][0], Atlas.read(f"{model}/atlas.h5")
+    assert (first["risk_group"], first["percentile"] > 90) == ("high", True)
+    assert first["survival"]["12"] < 0.2
+    assert first["survival"]["5000"] is None
+    driver = atlas.centroids[first["drivers"][0]["cluster"]] + atlas.centre
+    assert (driver @ CENTRES.T).argmax() == HARMFUL
+    assert "not estimable at 5000 months" in output
+    assert "To apply clinical and clusters-clinical too, pass --covariate age=VALUE" in output
+
+
+@pytest.mark.parametrize(
+    ("tiles", "words"),
+    [
+        (CENTRES[:2], "too little tissue"),
+        (np.empty((0, 12)), "holds no tiles"),
+        (np.tile(CENTRES, (5, 1)) + 3, "far from the atlas"),
+        (np.ones((30, 13)), "differ in width"),
+    ],
+)
+def test_predict_declines_with_the_reason(model, tmp_path, tiles, words):
+    np.save(tmp_path / "odd.npy", tiles)
+    output, said = predict(tmp_path, model, tmp_path / "odd.npy", succeeds=False)
+    assert words in output
+    assert (said["results"], len(said["declined"])) == ([], 1)
+
+
+def test_predict_warns_of_a_training_slide_and_refuses_an_unknown_covariate(model, home, tmp_path):
+    assert "trained on P001" in predict(tmp_path, model, home / "npy/P001.npy")[0]
+    wrong = ("--covariate", "sex=F")
+    assert "are age" in predict(tmp_path, model, home / "npy/P080.npy", *wrong, succeeds=False)[0]
+
+
+def write_hdf5(path, features, encoder=None, magnification=None):
+    with h5py.File(path, "w") as file:
+        file["features"], file["coords"] = features, np.zeros((len(features), 2))
+        if encoder:
+            file["features"].attrs["encoder"] = encoder
+        if magnification:
+            file["coords"].attrs.update(patch_size=256, target_magnification=magnification)
+
+
+def problems(run):
+    return " ".join(run.json("tally.json")["problems"])
+
+
+def test_a_training_file_under_another_name_and_format_is_refused(home, rows, new, model):
+    write_hdf5(home / "renamed.h5", np.load(home / "npy/P005.npy"))
+    sheet = new.replace("npy/P080.npy", "renamed.h5")
+    assert "very content of these slides: P080" in problems(study(home, "a", sheet, model=model))
+    assert "P005 and P080" in problems(study(home, "b", rows.replace("npy/P080.npy", "renamed.h5")))
+
+
+@pytest.mark.parametrize("other", [{"encoder": "uni"}, {"magnification": 10}])
+def test_features_of_the_right_width_from_another_encoder_or_scale_are_refused(
+    model, tmp_path, other
+):
+    write_hdf5(tmp_path / "a.h5", np.tile(CENTRES, (5, 1)), **other)
+    run = study(tmp_path, "run", {"features": ["a.h5"]}, model=model, arms="mean")
+    assert "the model or atlas was made from" in problems(run)
+
+
+def test_a_cohort_stained_far_from_the_atlas_is_scored_and_flagged(home, new, model, applied):
+    for name in new.slide_id:
+        np.save(home / f"{name}.pale.npy", np.load(home / f"npy/{name}.npy") + 2)
+    pale = new.assign(features=new.slide_id + ".pale.npy").drop(columns=["time", "event", "label"])
+    run = study(home, "pale", pale, model=model).learn().conclude()
+    assert run.table("predictions")[KEYS].equals(applied.table("predictions")[KEYS])
+    assert set(run.table("predictions").flag) == {"far from the atlas"}
+    assert applied.table("predictions").flag.isna().all()
+    assert run.summary.startswith("The frozen model was applied.")
+    assert "(20 of 20)" in run.summary
+
+
+@pytest.mark.parametrize(
+    ("columns", "parameters", "words"),
+    [
+        ({}, {"tile_mpp": 0.5}, "--tile_mpp is 0.5, but the --model was made with 1.8"),
+        ({}, {"arms": "nuclei-all"}, "--arms is nuclei-all"),
+        ({}, {"atlas": "x"}, "either"),
+        ({"time": 3000, "time_unit": None}, {}, '"time_unit"'),
+        ({"age": "old"}, {}, "no number"),
+        ({"features": None, "slide": lambda rows: rows.slide_id}, {}, "another tool's"),
+    ],
+)
+def test_what_conflicts_with_the_model_is_refused(tmp_path, new, model, columns, parameters, words):
+    sheet = write_sheet(tmp_path / "sheet.csv", new.assign(**columns))
+    assert words in plan(sheet, model=model, **parameters).problems[0]
+
+
+def test_a_model_with_a_file_missing_is_refused(tmp_path, new, model):
+    copy = shutil.copytree(model, tmp_path / "model")
+    (copy / "arms/clam.survival.safetensors").unlink()
+    (problem,) = plan(write_sheet(tmp_path / "sheet.csv", new), model=str(copy)).problems
+    assert "clam.survival.safetensors" in problem
+
+
+def test_the_model_holds_no_id_outcome_or_path(home, rows, model):
+    files = [path for path in (home / "shared").rglob("*") if path.is_file()]
+    assert {path.suffix for path in files} == {".json", ".h5", ".safetensors"}
+    stored = b"".join(path.read_bytes() for path in files)
+    text = b"".join(path.read_bytes() for path in files if path.suffix == ".json")
+    assert not [name for name in [*rows.patient_id, "npy/", home.name] if name.encode() in stored]
+    times = [repr(time) for time in rows.time[:70] if len(repr(time)) > 6]
+    assert not [t for t in times if f" {t},".encode() in text or f" {t}\n".encode() in text]
+
+
+def test_a_given_atlas_keeps_its_clusters_and_the_arms_are_refitted(home, rows, model, trained):
+    flipped = rows[40:].assign(cohort=None, label=rows.label.map({"A": "B", "B": "A"}))
+    run = study(home, "reused", flipped, atlas=model, arms="clusters", folds=2).learn().conclude()
+    for fold in ("fold1", "final"):
+        arm = run.json(f"models/{fold}/arms/clusters.json")
+        assert arm["atlas"] == Atlas.read(f"{model}/atlas.h5").digest
+    assert run.metric("clusters", "auc").value > 0.7
+    assert run.metric("clusters", "auc_p").value == 1 / 20
+    assert run.summary.startswith("The given atlas was made from 30 slides of this study.")
