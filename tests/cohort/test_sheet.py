@@ -1,7 +1,9 @@
 import pytest
 
-from histoprog.cohort.sheet import CLINICAL_ANCHORS, SHEET_ANCHORS, read_sheet
-from histoprog.cohort.table import TableError, read_table
+from histoprog.cohort.columns import ColumnSettings
+from histoprog.cohort.sheet import read_sheet
+from histoprog.cohort.sources import Source, read_tables
+from histoprog.cohort.table import TableError
 
 HEADER = "slide,patient_id,time,event,label\n"
 CLEAN = HEADER + "a.svs,P1,12.5,1,X\nb.svs,P2,3,0,Y\n"
@@ -9,13 +11,16 @@ CLEAN = HEADER + "a.svs,P1,12.5,1,X\nb.svs,P2,3,0,Y\n"
 
 @pytest.fixture
 def read(tmp_path):
-    def table(name, text, anchors):
+    def source(name, text):
         (tmp_path / name).write_bytes(text if isinstance(text, bytes) else text.encode())
-        return read_table(tmp_path / name, name, anchors)
+        return Source(tmp_path / name)
 
-    def read(text, clinical=None, event_value=None):
-        joined = table("clinical.csv", clinical, CLINICAL_ANCHORS) if clinical else None
-        return read_sheet(table("sheet.csv", text, SHEET_ANCHORS), joined, event_value)
+    def read(text, clinical=None, **columns):
+        joined = source("clinical.csv", clinical) if clinical else Source(None)
+        tables = read_tables(source("sheet.csv", text), joined, ColumnSettings(**columns))
+        if tables.problems:
+            raise TableError(*tables.problems)
+        return read_sheet(tables)
 
     return read
 
@@ -99,7 +104,7 @@ def test_a_mistake_is_named_by_row_and_column(read, rows, words):
         ("slide,cohort\na.svs,NA\nb.svs,", "missing value"),
         ("slide,mpp\na.svs,40", "µm per pixel"),
         ("slide,kind\na.svs,tma", '"kind"'),
-        ("slide,annotation\na.svs,a.xml", '"annotation"'),
+        ("features,annotation\na.npy,a.xml", '"annotation"'),
         ("features\na.csv", ".npy"),
         ("slide,Slide\na.svs,b.svs", "2 columns"),
         ("slide\n", "no rows"),

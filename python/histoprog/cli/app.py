@@ -25,6 +25,7 @@ from histoprog.cli.regions import regions
 from histoprog.cli.report import report
 from histoprog.cli.run import nextflow, run
 from histoprog.cli.sample import sample
+from histoprog.cli.samplesheet import samplesheet
 from histoprog.cli.score import score
 from histoprog.cli.segment import segment
 from histoprog.cli.simulate import simulate, simulate_regions
@@ -43,6 +44,7 @@ app = typer.Typer(
 
 _PASS_THROUGH = {"allow_extra_args": True, "ignore_unknown_options": True}
 app.command(context_settings=_PASS_THROUGH, add_help_option=False)(run)
+app.command()(samplesheet)
 app.command()(predict)
 app.command()(simulate)
 app.command()(simulate_regions)

@@ -162,15 +162,15 @@ class SheetRow(PatientRow):
             raise ValueError(f'is "{kind}". Use wsi, or core for one cut-out TMA core.')
         return kind.casefold()
 
-    @field_validator("annotation")
-    @classmethod
-    def _no_annotation(cls, _: str) -> str:
-        raise ValueError("is given, but annotations are not read. Empty it to use the whole slide.")
-
     @model_validator(mode="after")
     def _name_the_slide(self) -> Self:
         if not self.path:
             raise ValueError('"slide" and "features" are both empty. Give a path in one.')
+        if self.annotation and self.features:
+            raise ValueError(
+                '"annotation" chooses tiles of a slide, but "features" are embedded already. '
+                "Empty one of the two."
+            )
         self.slide_id = self.slide_id or PurePosixPath(self.path).stem
         return self
 

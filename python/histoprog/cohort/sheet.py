@@ -8,10 +8,9 @@ from dataclasses import dataclass, field, replace
 from histoprog.artefacts.cohort import DEVELOPMENT, EXTERNAL, FollowUp, Outcomes
 from histoprog.cohort.parsing import parse_rows
 from histoprog.cohort.rows import PatientRow, SheetRow
+from histoprog.cohort.sources import Tables
 from histoprog.cohort.table import Table
 
-SHEET_ANCHORS = ("slide", "features")
-CLINICAL_ANCHORS = ("patient_id",)
 _PER_PATIENT = ("cohort", "fold", "time", "time_unit", "event")
 
 
@@ -22,6 +21,8 @@ class Sheet:
     rows: list[SheetRow]
     problems: list[str]
     notes: list[str] = field(default_factory=list)
+    unjoined: dict[str, list[str]] = field(default_factory=dict)
+    """All the patients that one table has and the other lacks, under a heading for each way."""
 
     @property
     def outcomes(self) -> Outcomes:
@@ -35,10 +36,11 @@ class Sheet:
         )
 
 
-def read_sheet(
-    table: Table, clinical: Table | None, event_value: str | None, *, learning: bool = True
-) -> Sheet:
+def read_sheet(tables: Tables, *, learning: bool = True) -> Sheet:
     """Without `learning`, as under a frozen model, everyone is external."""
+    table, clinical, event_value = tables.sheet, tables.clinical, tables.columns.event_value
+    if table is None:
+        return Sheet([], [])
     sheet = Sheet(*parse_rows(table, SheetRow, event_value))
     if not table.lines and not table.problems:
         sheet.problems.append(f"{table.name} has no rows. Add one for each slide.")
@@ -125,12 +127,12 @@ def _join(sheet: Sheet, clinical: Table, event_value: str | None) -> list[Patien
             f'{clinical.name}: no "patient_id" ({some(sorted(listed), 3)}) is one of the '
             f"samplesheet's ({some(sorted(patients), 3)}). Write them alike."
         )
-    if absent := sorted(patients - listed):
-        sheet.notes.append(f"Patients not in {clinical.name} ({len(absent)}): {some(absent)}.")
-    if unused := sorted(listed - patients - {""}):
-        sheet.notes.append(
-            f"Patients in {clinical.name} without a slide ({len(unused)}): {some(unused)}."
-        )
+    ways = {
+        f"Patients not in {clinical.name}": patients - listed,
+        f"Patients in {clinical.name} without a slide": listed - patients - {""},
+    }
+    sheet.unjoined = {way: sorted(names) for way, names in ways.items() if names}
+    sheet.notes += [f"{way} ({len(ids)}): {some(ids)}." for way, ids in sheet.unjoined.items()]
     return rows
 
 

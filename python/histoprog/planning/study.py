@@ -1,15 +1,17 @@
 """Check everything that the user gave, before any slide is read."""
 
 from dataclasses import dataclass, field
-from pathlib import Path, PurePath
+from pathlib import Path
 
 from histoprog.artefacts.cohort import DEVELOPMENT, FINAL, Outcomes, Specimen, Task
 from histoprog.artefacts.plan import Mention, Request
+from histoprog.cohort.columns import ColumnSettings
 from histoprog.cohort.folds import assign_folds
 from histoprog.cohort.follow_up import convert_times, default_horizons
 from histoprog.cohort.rows import SheetRow, is_missing
-from histoprog.cohort.sheet import CLINICAL_ANCHORS, SHEET_ANCHORS, read_sheet
-from histoprog.cohort.table import Table, TableError, read_table
+from histoprog.cohort.sheet import read_sheet
+from histoprog.cohort.sources import Source, read_tables
+from histoprog.cohort.table import Table
 from histoprog.cohort.traits import TraitReader
 from histoprog.planning.batches import key_of
 from histoprog.planning.checks import mismatches, unused_outcomes
@@ -70,16 +72,20 @@ def read_study(
         )
     if sheet_path is None:
         study.problems.append("--input is missing. Give the samplesheet; --help lists the rest.")
-    table = _table(study, sheet_path, parameters.input, SHEET_ANCHORS)
-    clinical = _table(study, clinical_path, parameters.clinical, CLINICAL_ANCHORS)
-    if table is None:
+    tables = read_tables(
+        Source(sheet_path, parameters.input),
+        Source(clinical_path, parameters.clinical),
+        parameters.only(ColumnSettings),
+    )
+    study.problems += tables.problems
+    if tables.sheet is None:
         return study
-    sheet = read_sheet(table, clinical, parameters.event_value, learning=parameters.model is None)
+    sheet = read_sheet(tables, learning=parameters.model is None)
     study.time_unit, unit_problems = convert_times(sheet.rows, given.card)
-    reader = TraitReader(list(filter(None, [table, clinical])), sheet.rows)
+    reader = TraitReader(tables.both, sheet.rows)
     study.clinical = read_clinical(reader, parameters, given.card)
     study.problems += sheet.problems + unit_problems + list(dict.fromkeys(reader.problems))
-    study.mentions = _mentions(table)
+    study.mentions = _mentions(tables.sheet)
     outcomes = sheet.outcomes.model_copy(update={"strata": study.clinical.strata})
     study.outcomes = outcomes.until(parameters.horizon) if parameters.horizon else outcomes
     study.rows = {key_of(row.slide_id): row for row in sheet.rows}
@@ -97,16 +103,6 @@ def read_study(
     if not study.problems:
         study.problems += mismatches(given, sheet.rows, study.outcomes)
     return study
-
-
-def _table(
-    study: Study, path: Path | None, given: str | None, anchors: tuple[str, ...]
-) -> Table | None:
-    try:
-        return read_table(path, PurePath(given or path).name, anchors) if path else None
-    except TableError as error:
-        study.problems.append(str(error))
-        return None
 
 
 def _mentions(table: Table) -> list[Mention]:
