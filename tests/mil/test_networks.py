@@ -55,6 +55,7 @@ def test_nystrom_attention_is_close_to_exact_attention(tokens):
     error = nystrom_attention(queries, keys, values, landmarks=64) - exact
     gap = error.norm() / (exact - values.mean(dim=2, keepdim=True)).norm()
     assert gap < 1e-5 if tokens == 100 else 1e-3 < gap < 0.15
+    assert error[:, :, 0].abs().max() < 1e-5
 
 
 def test_the_iteration_inverts_a_matrix_of_attention():

@@ -20,7 +20,10 @@ def nystrom_attention(
     few_queries, few_keys = (adaptive_avg_pool2d(x, (landmarks, width)) for x in (queries, keys))
     between = (few_queries @ few_keys.mT / width**0.5).softmax(dim=-1)
     gathered = scaled_dot_product_attention(few_queries, keys, values)
-    return scaled_dot_product_attention(queries, few_keys, pseudo_inverse(between) @ gathered)
+    spread = pseudo_inverse(between) @ gathered
+    # Landmarks would dilute a rare tile, and one exact row, for the class token, costs little.
+    first = scaled_dot_product_attention(queries[:, :, :1], keys, values)
+    return torch.cat([first, scaled_dot_product_attention(queries[:, :, 1:], few_keys, spread)], 2)
 
 
 def pseudo_inverse(matrices: Tensor) -> Tensor:
