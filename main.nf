@@ -1,5 +1,6 @@
 include { PLANNING ; usage } from './subworkflows/planning'
 include { SLIDES } from './subworkflows/slides'
+include { PHENOTYPES } from './subworkflows/phenotypes'
 include { DISCOVERY } from './subworkflows/discovery'
 include { DESCRIPTION } from './subworkflows/description'
 include { ATTENTION } from './subworkflows/attention'
@@ -13,15 +14,16 @@ workflow {
     else {
         plan = PLANNING()
         slides = SLIDES(plan)
-        learned = DISCOVERY(slides.ready, slides.measured, slides.samples, slides.patches)
-        attended = ATTENTION(slides.ready, slides.measured)
-        models = MODELS(slides.ready, slides.parts.filter { part -> part.name == 'tally.json' }, learned.atlases, learned.regions, learned.profiles, attended.predictions)
-        described = DESCRIPTION(slides.ready, slides.pictures, slides.samples, learned.atlases, learned.regions, learned.profiles, learned.mapped)
+        found = PHENOTYPES(slides.ready, slides.samples, slides.measured, slides.patches)
+        learned = DISCOVERY(slides.ready, found.clean, found.atlases, found.patches)
+        attended = ATTENTION(slides.ready, found.clean)
+        models = MODELS(slides.ready, slides.tallyFile, found.atlases, learned.regions, learned.profiles, attended.predictions)
+        described = DESCRIPTION(slides.ready, slides.pictures, slides.measured, slides.samples, found.atlases, learned.regions, learned.profiles, learned.mapped)
         RESULTS(
             plan,
             slides.tally,
-            slides.parts.mix(learned.parts, attended.parts, models.parts, described.parts),
-            slides.results.mix(learned.results, attended.results, models.results, described.results),
+            slides.parts.mix(found.parts, learned.parts, attended.parts, models.parts, described.parts),
+            slides.results.mix(found.results, learned.results, attended.results, models.results, described.results),
         )
     }
 }

@@ -9,6 +9,7 @@ process ILLUSTRATE {
     output:
     path 'cluster_maps', emit: maps
     path 'gallery.h5', emit: gallery
+    path 'assignments.h5', emit: assignments
 
     script:
     """
@@ -18,6 +19,6 @@ process ILLUSTRATE {
     stub:
     """
     mkdir cluster_maps
-    touch gallery.h5
+    touch gallery.h5 assignments.h5
     """
 }

@@ -7,7 +7,7 @@ process NUCLEI {
 
     output:
     tuple val(batch), path('nuclei'), emit: features
-    path 'patches', emit: patches
+    tuple val(batch), path('patches'), emit: patches
     path 'counts.json', emit: counts
 
     script:

@@ -7,7 +7,7 @@ process REPORT {
     output:
     path 'report.html', emit: page
     path 'figures', emit: figures
-    path 'paper', emit: paper
+    path 'pages', emit: pages
     path 'summary.txt', emit: summary
 
     script:
@@ -17,7 +17,7 @@ process REPORT {
 
     stub:
     """
-    mkdir figures paper
+    mkdir figures pages
     touch report.html summary.txt
     """
 }

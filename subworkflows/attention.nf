@@ -22,7 +22,7 @@ workflow ATTENTION {
 
     emit:
     predictions = ATTEND.out.predictions
-    parts = HEATMAPS.out
+    parts = HEATMAPS.out.mix(ATTEND.out.attention)
     results = TRAIN.out.filter { fold, _folder -> fold == 'final' }.map { _fold, folder -> everyFile(folder, 'model/') }.mix(
         ATTEND.out.attention.mix(HEATMAPS.out).combine(plan).map { folder, planned -> bySlide(folder, folder.list(), 'attention/', planned) }
     )

@@ -1,17 +1,16 @@
-// Each fold learns its phenotypes and its relevant regions. Each batch then meets all folds at once.
+// Each fold learns its relevant regions. Each batch then meets all folds at once.
 
-include { ATLAS } from '../modules/atlas'
 include { REGIONS } from '../modules/regions'
 include { MAPS } from '../modules/maps'
 include { PROFILE } from '../modules/profile'
-include { jobsOf ; batchesOf ; foldsOf ; sourcesOf ; givenFor ; orNothing ; allOf ; finalFold } from './jobs'
+include { jobsOf ; batchesOf ; foldsOf ; sourcesOf ; givenFor ; orNothing ; allOf } from './jobs'
 include { bySlide } from './outdir'
 
 workflow DISCOVERY {
     take:
     plan
     measured // [batch, masks, nuclei, features]
-    samples
+    atlases
     patches
 
     main:
@@ -19,20 +18,15 @@ workflow DISCOVERY {
     folds = foldsOf(plan)
     tiles = measured.map { batch, _masks, nuclei, features -> [batch, features, nuclei] }
 
-    ATLAS(jobsOf(folds, 'atlas'), samples)
     REGIONS(jobsOf(folds, 'regions'), patches)
-    atlases = ATLAS.out.mix(givenFor(plan, 'atlas', 'atlas.h5'))
     regions = REGIONS.out.mix(givenFor(plan, 'regions', 'regions'))
     MAPS(jobsOf(batches, 'maps').join(sourcesOf(batches)).join(measured), allOf(regions))
     PROFILE(jobsOf(batches, 'profile').join(tiles).join(orNothing(MAPS.out.scores, batches, ['maps'])), allOf(atlases), allOf(regions))
 
     emit:
-    atlases
     regions
     profiles = PROFILE.out.collect()
     mapped = MAPS.out.counts.toList()
-    parts = regions.map { _fold, folder -> folder }.mix(finalFold(atlases), MAPS.out.maps, MAPS.out.counts, MAPS.out.extremes)
-    results = finalFold(atlases).map { atlas -> ['atlas/atlas.h5': atlas] }.mix(
-        MAPS.out.maps.combine(plan).map { folder, planned -> bySlide(folder, folder.list(), 'maps/', planned) }
-    )
+    parts = regions.map { _fold, folder -> folder }.mix(MAPS.out.maps, MAPS.out.counts, MAPS.out.extremes)
+    results = MAPS.out.maps.combine(plan).map { folder, planned -> bySlide(folder, folder.list(), 'maps/', planned) }
 }

@@ -1,9 +1,14 @@
-// The frozen model or atlas that an earlier study made.
+// What comes back from an earlier run: a frozen model or an atlas, and the review tables.
 
-include { fileParameter } from './files'
+include { fileParameter ; writeWhole } from './files'
 
-// Its files, by their names in a model's folder. The plan says what is missing.
+// By the names under which the plan looks for them. It says what is missing.
 def givenFiles() {
+    def reviews = [qc_review: params.qc_review, cluster_review: params.cluster_review].findAll { _name, written -> written && written != true }
+    return frozenFiles() + reviews.collectEntries { name, written -> [name, fileParameter(written)] }.findAll { _name, path -> path.isFile() }
+}
+
+def frozenFiles() {
     def written = params.model ?: params.atlas
     def root = written && written != true ? fileParameter(written) : null
     if (!root?.exists()) {
@@ -26,9 +31,6 @@ def givenFolder() {
     }
     def digest = files.collect { name, path -> "${name} ${path.bytes.sha256()}" }.join('\n').md5()
     def folder = workflow.workDir.resolve("inputs/${digest}")
-    files.findAll { name, _path -> !folder.resolve(name).exists() }.each { name, path ->
-        folder.resolve(name).parent.mkdirs()
-        path.copyTo(folder.resolve('.partial')).moveTo(folder.resolve(name))
-    }
+    files.findAll { name, _path -> !folder.resolve(name).exists() }.each { name, path -> writeWhole(folder.resolve(name), path.bytes) }
     return folder
 }

@@ -7,19 +7,44 @@ include { EMBED } from '../modules/embed'
 include { IMPORT_FEATURES } from '../modules/import_features'
 include { NUCLEI } from '../modules/nuclei'
 include { SAMPLE } from '../modules/sample'
+include { ZOOM } from '../modules/zoom'
 include { TALLY } from '../modules/tally'
 include { readJson } from './files'
 include { cohortJob ; jobsOf ; batchesOf ; sourcesOf ; orNothing ; allOf } from './jobs'
-include { bySlide } from './outdir'
+include { bySlide ; everyFile } from './outdir'
 
-// The plan, less the folds and atlases that have no tile to learn from.
+// Only now is it known whom QC and the reviewer exclude, so the later jobs are told.
+def leavingOut(job, keys) {
+    return keys ? "${job[0..-2]},\"left_out\":${groovy.json.JsonOutput.toJson(keys.sort(false))}}".toString() : job
+}
+
+def allLeavingOut(jobs, keys) {
+    return jobs.collectEntries { stage, job -> [stage, leavingOut(job, keys)] }
+}
+
+// The plan, less those specimens, and less the folds and atlases that have no tile to learn from.
 def feasible(plan, tally) {
     def unusable = tally.unusable.toSet()
     def unembedded = tally.unembedded.toSet()
     def folds = plan.folds.findAll { fold -> !unusable.containsAll(fold.training) }.collect { fold ->
-        fold + [jobs: fold.jobs.findAll { stage, _job -> stage != 'atlas' || !unembedded.containsAll(fold.training) }]
+        def own = unusable.intersect(fold.training.toSet()).toList()
+        def jobs = fold.jobs.findAll { stage, _job -> stage != 'atlas' || !unembedded.containsAll(fold.training) }
+        def told = jobs.collectEntries { stage, job -> [stage, leavingOut(job, stage == 'attend' ? tally.unusable : own)] }
+        fold + [jobs: told, networks: fold.networks.collect { job -> leavingOut(job, own) }]
     }
-    return plan + [folds: folds]
+    def batches = plan.batches.collect { batch ->
+        batch + [jobs: allLeavingOut(batch.jobs, batch.keys.findAll { key -> unusable.contains(key) })]
+    }
+    return plan + [folds: folds, batches: batches, jobs: allLeavingOut(plan.jobs, tally.unusable)]
+}
+
+def usableFiles(names, tally) {
+    def unusable = tally.unusable.toSet()
+    return names.findAll { name -> !unusable.contains(name.takeBefore('.')) }
+}
+
+def pieces(folder, plan) {
+    return folder.listFiles().findAll { path -> path.isDirectory() }.collectEntries { path -> everyFile(path, "zoom/${plan.file_names[path.name]}.pieces/".toString()) }
 }
 
 workflow SLIDES {
@@ -39,6 +64,8 @@ workflow SLIDES {
     IMPORT_FEATURES(jobsOf(batches, 'import-features').join(sources))
     NUCLEI(jobsOf(batches, 'nuclei').join(sources).join(QC.out))
 
+    ZOOM(jobsOf(batches, 'zoom').join(sources).join(QC.out))
+
     features = EMBED.out.features.mix(IMPORT_FEATURES.out.features)
     SAMPLE(jobsOf(batches, 'sample').join(features))
 
@@ -52,12 +79,14 @@ workflow SLIDES {
     measured = orNothing(QC.out, batches, ['qc']).join(orNothing(NUCLEI.out.features, batches, ['nuclei'])).join(orNothing(features, batches, ['embed', 'import-features']))
     pictures = EMBED.out.features.join(QC.out).join(EMBED.out.crops)
     samples = SAMPLE.out.toList()
-    patches = NUCLEI.out.patches.toList()
+    patches = orNothing(NUCLEI.out.patches, batches, ['nuclei'])
     tally = counted
-    parts = TALLY.out.tally.mix(TILE.out.overlays)
+    tallyFile = TALLY.out.tally
+    parts = TALLY.out.tally.mix(TILE.out.overlays, ZOOM.out)
     results = TALLY.out.table.map { table -> ['slides.csv': table] }.mix(
         TILE.out.overlays.combine(plan).map { folder, planned -> bySlide(folder, folder.list(), 'qc/', planned) },
-        EMBED.out.features.combine(plan).map { _batch, folder, planned -> bySlide(folder, folder.list(), 'features/', planned) },
-        IMPORT_FEATURES.out.placed.combine(plan).map { folder, placed, planned -> bySlide(folder, placed.readLines(), 'features/', planned) },
+        ZOOM.out.combine(plan).map { folder, planned -> pieces(folder, planned) },
+        EMBED.out.features.combine(plan).combine(counted).map { _batch, folder, planned, counts -> bySlide(folder, usableFiles(folder.list(), counts), 'features/', planned) },
+        IMPORT_FEATURES.out.placed.combine(plan).combine(counted).map { folder, placed, planned, counts -> bySlide(folder, usableFiles(placed.readLines(), counts), 'features/', planned) },
     )
 }

@@ -10,12 +10,14 @@ from pathlib import Path
 import numpy as np
 
 from cohorts import write_sheet
+from histoprog.artefacts.atlas import Atlas
 from histoprog.artefacts.plan import Request
 from histoprog.planning.digests import source_digests
 from histoprog.simulate.regions import RegionTruth, simulate_regions
 from stages import QUICK, Run, plan, read_csv
 
 PARAMETERS = {"arms": "clusters,dover,mil", "encoder": "resnet18", "tile_mpp": 0.7, "folds": 2}
+PARAMETERS |= {"show_count": 2, "anndata": "tiles"}
 PARAMETERS |= {
     "covariates": "age",
     "mil_width": 16,
@@ -34,7 +36,14 @@ def main(out):
     rows["age"] = 50 + rows.patient_id.str[1:].astype(int) * 7 % 23
     sheet = write_sheet(out / "cohort/samplesheet.csv", rows)
     write_sheet(out / "cohort/new.csv", rows[rows.cohort == "external"][:2].drop(columns="cohort"))
-    run = Run(out, sheet, **PARAMETERS).measure().learn().describe()
+    decisions = {"slide_id": ["D001-B"], "decision": ["exclude"]}
+    reviews = {"qc_review": str(write_sheet(out / "cohort/qc_review.csv", decisions))}
+    first = Run(out, sheet, **PARAMETERS, **reviews).measure().cluster()
+    atlas = Atlas.read(first.folder / "atlases/final.h5")
+    flags = {"atlas": atlas.name, "cluster": [0, len(atlas.centroids) - 1]}
+    flags |= {"name": ["stroma", "ink"], "artefact": ["no", "yes"]}
+    reviews["cluster_review"] = str(write_sheet(out / "cohort/cluster_review.csv", flags))
+    run = Run(out, sheet, **PARAMETERS, **reviews).learn().describe()
     (out / "sources.txt").write_text("".join(f"{sheet.parent / p}\n" for p in run.batch.paths))
     Request(parameters=QUICK | PARAMETERS, source=source_digests()).write(out / "jobs/plan.json")
     (out / "jobs/train.json").write_text(run.plan.folds[-1].networks[0])

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import shutil
+import tempfile
 from pathlib import Path
 from unittest import mock
 
@@ -16,12 +17,28 @@ from histoprog.planning.schedule import plan_study
 from histoprog.planning.study import read_study
 
 QUICK = {"permutations": 19, "bootstraps": 200, "umap_tiles": 0, "batch_slides": 10_000}
+QUICK |= {"show_count": 0}
+
+
+def given_folder(sheet, parameters):
+    """As Nextflow gathers them: a frozen model or atlas, and the review tables."""
+    frozen = parameters.get("model") or parameters.get("atlas")
+    reviews = {
+        name: parameters[name] for name in parameters.keys() & {"qc_review", "cluster_review"}
+    }
+    if not reviews:
+        return frozen and Path(frozen)
+    folder = Path(tempfile.mkdtemp(dir=Path(sheet).parent))
+    for source in Path(frozen).iterdir() if frozen else ():
+        (folder / source.name).symlink_to(source)
+    for name, source in reviews.items():
+        (folder / name).symlink_to(source)
+    return folder
 
 
 def plan(sheet, clinical=None, **parameters) -> Plan:
-    given = parameters.get("model") or parameters.get("atlas")
     request = Request(parameters=QUICK | parameters, source=source_digests())
-    return plan_study(read_study(request, sheet, clinical, given and Path(given)))
+    return plan_study(read_study(request, sheet, clinical, given_folder(sheet, parameters)))
 
 
 def read_csv(path):
@@ -57,7 +74,9 @@ class Run:
     def call(self, stage, jobs, arguments="", name=None):
         if stage in jobs:
             job = self.folder / "jobs" / f"{name or stage}.json"
-            job.write_text(jobs[stage])
+            counted = stage not in ("tally", "zoom") and (self.folder / "tally.json").exists()
+            left_out = {"left_out": self.json("tally.json")["unusable"]} if counted else {}
+            job.write_text(json.dumps(json.loads(jobs[stage]) | left_out))
             with contextlib.chdir(self.folder):
                 result = CliRunner().invoke(
                     app, [stage, str(job), *arguments.split()], catch_exceptions=False
@@ -77,6 +96,7 @@ class Run:
         self.call("embed", batch, f"--slides sources {tiled} --weights weights --threads {threads}")
         self.call("import-features", batch, "--files sources")
         self.call("nuclei", batch, "--slides sources --masks masks --out measured")
+        self.call("zoom", batch, "--slides sources --masks masks")
         self.call("sample", batch, "--features features --out samples/1.h5")
         latest = self.folder / (
             "statuses" if (self.folder / "statuses").exists() else "tiled/statuses"
@@ -87,18 +107,41 @@ class Run:
 
     def reuse(self, other):
         """Take another run's measurements, as `-resume` does when only outcomes change."""
-        for name in ("sources", "masks", "measured", "features", "crops", "samples", "tally.json"):
+        for name in (
+            "sources",
+            "masks",
+            "measured",
+            "features",
+            "crops",
+            "samples",
+            "tally.json",
+            "tiled",
+        ):
             if (other.folder / name).exists():
                 (self.folder / name).symlink_to(other.folder / name)
         return self
 
-    def learn(self, threads=1, refits=True):
-        batch, cohort = self.batch.jobs, self.plan.jobs
+    @property
+    def features(self):
+        return "screened/features" if "screen" in self.batch.jobs else "features"
+
+    def cluster(self, threads=1):
         for fold in self.plan.folds:
             out = f"--out atlases/{fold.id}.h5 --threads {threads}"
             self.call("atlas", fold.jobs, f"--samples samples {out}")
-            self.call("regions", fold.jobs, f"--patches measured --out regions/{fold.id}")
-        tiles = "--nuclei measured/nuclei --regions regions"
+        return self
+
+    def learn(self, threads=1, refits=True):
+        batch, cohort = self.batch.jobs, self.plan.jobs
+        self.cluster(threads)
+        self.call("match", cohort, "--atlas atlases/final.h5")
+        measured = "--features features --nuclei measured/nuclei --patches measured/patches"
+        self.call("screen", batch, f"--atlas atlases/final.h5 {measured}")
+        kept = "screened" if "screen" in batch else "measured"
+        self._link("cut/1", self.folder / kept / "patches")
+        for fold in self.plan.folds:
+            self.call("regions", fold.jobs, f"--patches cut --out regions/{fold.id}")
+        tiles = f"--features {self.features} --nuclei {kept}/nuclei --regions regions"
         self.call("maps", batch, f"--slides sources --masks masks {tiles} --threads {threads}")
         self.call("profile", batch, f"{tiles} --out profiles/1.h5")
         for fold in self.plan.folds:
@@ -119,7 +162,7 @@ class Run:
     def _attend(self, fold):
         if "attend" in fold.jobs:
             features, own = f"--features attended/{fold.id}/features", f"attended/{fold.id}"
-            self._link(f"{own}/features/1", self.folder / "features")
+            self._link(f"{own}/features/1", self.folder / self.features)
             self._link(f"{own}/models/1", self.folder / "models" / fold.id)
             for job in fold.networks:
                 self.call("train", {"train": job}, f"{features} --out models/{fold.id}")
@@ -134,9 +177,9 @@ class Run:
         self.call("umap", cohort, f"{final} --samples samples")
         pictures = "--features features --masks masks --crops crops"
         self.call("illustrate", self.batch.jobs, f"{final} {pictures}")
-        self.call(
-            "heatmaps", self.batch.jobs, "--features features --masks masks --attention attention"
-        )
+        self.call("export", self.batch.jobs, f"{final} --features features")
+        attended = f"--features {self.features} --masks masks --attention attention"
+        self.call("heatmaps", self.batch.jobs, attended)
         if (self.folder / "mapped.json").exists():
             (self.folder / "mapped").mkdir()
             shutil.copy(self.folder / "mapped.json", self.folder / "mapped")
@@ -157,10 +200,11 @@ class Run:
     def _gather_parts(self):
         renamed = {"atlases/final.h5": "atlas.h5"}
         renamed |= {f"regions/{fold.id}": "regions" for fold in self.plan.folds}
+        renamed |= {f"attention/{fold.id}": "attention" for fold in self.plan.folds}
         sources = [*self.folder.glob("*.json"), *self.folder.glob("*.h5")]
         sources += [
             self.folder / name
-            for name in ("tiled/overlays", "cluster_maps", "heatmaps", "maps", *renamed)
+            for name in ("tiled/overlays", "cluster_maps", "heatmaps", "zoom", "maps", *renamed)
         ]
         for number, source in enumerate(filter(Path.exists, sources)):
             name = renamed.get(str(source.relative_to(self.folder)), source.name)

@@ -14,7 +14,7 @@ from histoprog.artefacts.settings import AtlasSettings, SampleSettings
 from histoprog.atlas.assignment import assign
 from histoprog.atlas.composition import centred_log_ratio, replace_zeros
 from histoprog.atlas.discovery import discover
-from histoprog.atlas.gallery import most_typical
+from histoprog.atlas.gallery import typical
 from histoprog.atlas.graph import fuzzy_graph
 from histoprog.atlas.neighbours import exact
 from histoprog.atlas.sampling import draw_tiles
@@ -118,5 +118,5 @@ def test_no_absent_cluster_outranks_a_present_one_in_five_tiles(tiles):
 def test_a_gallery_shows_every_patient_before_anyone_twice():
     places = [("a", 1), ("a", 2), ("b", 4), ("a", 3), ("c", 5)]
     crops = [Crop(Caption(key=key, row=d, cluster=0, distance=d), b"") for key, d in places]
-    (row,) = most_typical(crops, {key: key for key in "abc"}).values()
+    (row,) = typical(crops, {key: key for key in "abc"}).values()
     assert [crop.caption.distance for crop in row] == [1, 4, 5, 2, 3]

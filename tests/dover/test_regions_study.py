@@ -25,7 +25,12 @@ def sheet(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def run(sheet):
-    return Run(sheet.parent / "run", sheet, arms=ARMS, folds=0).measure().learn().describe()
+    return (
+        Run(sheet.parent / "run", sheet, arms=ARMS, folds=0, show_count=2)
+        .measure()
+        .learn()
+        .describe()
+    )
 
 
 def raster(run, slide):
@@ -86,11 +91,15 @@ def test_the_geojson_has_each_tile_with_the_mean_of_the_raster(run):
         assert (tile["properties"]["classification"]["name"] == "Relevant") == (score > 0.5)
 
 
+def test_the_viewer_can_show_the_relevance(run):
+    assert (run.folder / "report.html").read_text().count('"name": "Relevance"') == 2
+
+
 def test_on_a_null_cohort_the_report_doubts_the_labeller_first(run, sheet):
     outcomes = write_outcomes(sheet.parent, "null", effect=0)
     null = Run(sheet.parent / "null", outcomes, arms=ARMS, folds=0, region_steps=60)
     assert (
-        null.reuse(run).learn().describe().summary.startswith("DOVER's weak labeller is no better")
+        null.reuse(run).learn().conclude().summary.startswith("DOVER's weak labeller is no better")
     )
     found = null.metric("nuclei-hot", "c_index", "external")
     assert found.ci_low <= 0.5 <= found.ci_high
@@ -123,4 +132,4 @@ def test_deleting_held_out_outcomes_changes_no_map_and_no_score(run, sheet):
     external = before.table("predictions").query("cohort == 'external'").reset_index(drop=True)
     pd.testing.assert_frame_equal(blind.table("predictions"), external, check_exact=True)
     np.testing.assert_array_equal(raster(before, SLIDES[0]), raster(blind, SLIDES[0]))
-    assert "There is no survival model for nuclei-cold, nuclei-hot" in after.describe().summary
+    assert "There is no survival model for nuclei-cold, nuclei-hot" in after.conclude().summary

@@ -128,12 +128,12 @@ def test_a_subgroups_result_is_that_of_its_patients(run, rows):
 
 
 def test_table_one_and_the_methods_describe_this_study(run, rows):
-    table = read_csv(run.folder / "paper/table1.csv").set_index("Characteristic")
+    table = read_csv(run.folder / "pages/paper/table1.csv").set_index("Characteristic")
     abroad, late = table["abroad cohort"], (rows.stage[120:] == "II").sum()
     assert abroad["stage: II, n (%)"] == f"{late} ({late / 0.3:.0f})"
     assert abroad["age, median (IQR)"].startswith(f"{rows.age[120:].median():g} (")
     assert table["development cohort"]["stage: missing, n (%)"] == "2 (2)"
-    methods = (run.folder / "paper/methods.txt").read_text()
+    methods = (run.folder / "pages/paper/methods.txt").read_text()
     for words in ("150 patients", "1,000 tiles (at most", "3-fold", "(age, stage, rare)"):
         assert words in methods
     assert "Attention" not in methods

@@ -243,7 +243,7 @@ def test_users_text_stays_text_in_the_report(home, rows, tmp_path):
     run = study(tmp_path, "odd", odd, arms="clusters", positive_label=names["A"]).describe()
     page = (run.folder / "report.html").read_text()
     assert "&lt;script&gt;P005" in page
-    assert "<script" not in page
+    assert "<script>P" not in page
     assert "&lt;b&gt;$x^$&lt;/b&gt;" in (run.folder / "figures/roc_abroad_clusters.svg").read_text()
 
 

@@ -10,6 +10,11 @@ class Stored {
         python(path, "print(list(file['${dataset}'].shape))")
     }
 
+    static rows(folder) {
+        def program = "import sys, h5py; print(sum(len(h5py.File(name)['features']) for name in sys.argv[1:]))"
+        (['.venv/bin/python', '-c', program] + files(folder, '.h5'))*.toString().execute().text.toInteger()
+    }
+
     static List<File> files(folder, suffix) {
         new File(folder.toString()).listFiles().findAll { file -> file.name.endsWith(suffix) }.sort()
     }

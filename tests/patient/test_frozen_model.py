@@ -79,7 +79,7 @@ def test_a_model_gives_a_new_cohort_what_it_gave_it_as_an_external_one(trained, 
 def test_nothing_is_refitted(applied):
     (fold,) = applied.plan.folds
     assert (set(fold.jobs), fold.networks, applied.plan.refits) == ({"score", "attend"}, [], [])
-    assert "nothing was refitted" in (applied.folder / "paper/methods.txt").read_text()
+    assert "nothing was refitted" in (applied.folder / "pages/paper/methods.txt").read_text()
 
 
 def test_one_patient_alone_gets_the_scores_of_the_batch_in_every_arm(

@@ -9,6 +9,7 @@ from typing import Self
 from histoprog.artefacts.arrays import Floats
 from histoprog.artefacts.embeddings import Origin
 from histoprog.artefacts.files import Document, create_hdf5, open_hdf5
+from histoprog.artefacts.review import ClusterReview
 from histoprog.artefacts.settings import AtlasSettings
 
 _ARRAYS = ("centre", "axes", "centroids")
@@ -44,6 +45,25 @@ class Atlas:
     @cached_property
     def digest(self) -> str:
         return hashlib.sha256(b"".join(getattr(self, a).tobytes() for a in _ARRAYS)).hexdigest()
+
+    @property
+    def name(self) -> str:
+        """No spreadsheet takes this for a number."""
+        return f"atlas-{self.digest[:12]}"
+
+    def misfits(self, review: ClusterReview) -> list[str]:
+        clusters = len(self.centroids)
+        if review.atlas not in (None, self.name):
+            return [
+                f"--cluster_review is of {review.atlas}, but this study's is {self.name}, whose "
+                "numbers mean other clusters. Other slides or settings give another atlas: review "
+                "this one after --until atlas, or pass the reviewed one as --atlas."
+            ]
+        if beyond := [c for c in [*review.names, *review.artefacts] if c >= clusters]:
+            return [f"--cluster_review has cluster {beyond[0]}, but the last is {clusters - 1}."]
+        if len(review.artefacts) == clusters:
+            return ["--cluster_review flags every cluster as an artefact, which leaves no tile."]
+        return []
 
     def write(self, path: Path) -> None:
         with create_hdf5(path, self.header) as file:

@@ -2,7 +2,9 @@
 
 from pathlib import Path
 
-from histoprog.artefacts.arrays import Floats
+import numpy as np
+
+from histoprog.artefacts.arrays import Floats, Integers
 from histoprog.artefacts.embeddings import Embeddings
 from histoprog.artefacts.files import Document, create_hdf5, open_hdf5
 
@@ -24,3 +26,8 @@ def write_attention(path: Path, fold: str, tiles: Embeddings, weights: dict[str,
 def read_attention(path: Path) -> dict[str, Floats]:
     with open_hdf5(path) as file:
         return {name: file[name][:] for name in _Header.from_hdf5(file).names}
+
+
+def read_attention_coords(path: Path) -> Integers:
+    with open_hdf5(path) as file:
+        return np.asarray(file["coords"])

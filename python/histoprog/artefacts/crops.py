@@ -19,6 +19,8 @@ class Caption(Record):
     distance: float | None = None
     """To the cluster's centroid."""
     relevance: float | None = None
+    ground: str | None = None
+    """What QC took it for."""
 
 
 class _Captions(Document):

@@ -153,6 +153,7 @@ class Effect(Record):
     penalised_ratio: float
     penalised_ci_low: float
     penalised_ci_high: float
+    name: str = ""
 
 
 class Effects(Document):

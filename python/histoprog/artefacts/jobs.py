@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from pydantic import JsonValue
+from pydantic import Field, JsonValue
 
 from histoprog.artefacts.cohort import Outcomes, Specimen, Task, Traits
 from histoprog.artefacts.embeddings import Origin
@@ -12,6 +12,7 @@ from histoprog.artefacts.mil import MilSettings
 from histoprog.artefacts.model import ModelCard
 from histoprog.artefacts.regions import RegionSettings
 from histoprog.artefacts.relevance import Network
+from histoprog.artefacts.review import ClusterReview, Decision
 from histoprog.artefacts.settings import (
     AtlasSettings,
     EncoderSettings,
@@ -27,6 +28,11 @@ from histoprog.artefacts.settings import (
 class Job(Document):
     code: str = ""
     """A digest of the stage's source, so that editing it reruns the task."""
+    left_out: frozenset[str] = Field(frozenset(), exclude=True)
+    """The keys of specimens that QC or a reviewer excluded. Nextflow adds them after `tally`.
+
+    They are measured like any other, so that a reviewer's decision never reruns their batch.
+    """
 
 
 class Source(Record):
@@ -42,6 +48,22 @@ class SourcesJob(Job):
 
 class QcJob(SourcesJob):
     settings: QcSettings
+    annotations: dict[str, int]
+    """By key, the number under which each is staged."""
+    classes: list[str]
+
+
+class ZoomJob(SourcesJob):
+    shown: list[str]
+    mpp: float
+
+
+class ScreenJob(Job):
+    artefacts: list[int]
+
+
+class MatchJob(Job):
+    review: ClusterReview
 
 
 class TileJob(Job):
@@ -80,8 +102,17 @@ class SampleJob(Job):
 class CohortJob(Job):
     specimens: list[Specimen]
 
+    @property
+    def admitted(self) -> list[Specimen]:
+        return [specimen for specimen in self.specimens if specimen.key not in self.left_out]
+
+
+class ClustersJob(CohortJob):
+    review: ClusterReview
+
 
 class TallyJob(CohortJob):
+    decisions: dict[str, Decision]
     distinct: bool
     """Whether two rows with one content would bias the study."""
     origin: Origin | None
@@ -98,7 +129,7 @@ class UmapJob(CohortJob):
     settings: UmapSettings
 
 
-class CensusJob(CohortJob):
+class CensusJob(ClustersJob):
     sites: dict[str, str]
     settings: ModelSettings
 
@@ -154,6 +185,10 @@ class OutcomesJob(CohortJob):
     settings: EvaluationSettings
 
 
+class EffectsJob(OutcomesJob):
+    review: ClusterReview
+
+
 class RefitJob(OutcomesJob):
     task: Task
     arm: str
@@ -174,5 +209,11 @@ class EvaluateJob(OutcomesJob):
 class ReportJob(EvaluateJob):
     parameters: dict[str, JsonValue]
     notes: list[str]
+    unjoined: dict[str, list[str]]
+    decisions: dict[str, Decision]
+    review: ClusterReview
+    shown: list[str]
+    """Keys for the viewer, of which it takes the first `most_shown` that can be used."""
+    most_shown: int
     time_unit: str | None
     given: Literal["model", "atlas"] | None

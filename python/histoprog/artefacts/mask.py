@@ -5,6 +5,7 @@ from enum import IntEnum
 from pathlib import Path
 from typing import Literal, Self
 
+import numpy as np
 from pydantic import Field
 
 from histoprog.artefacts.arrays import Pixels
@@ -69,6 +70,15 @@ class Mask:
     @property
     def mpp(self) -> float:
         return float(self.header.slide_mpp * self.header.slide_width / self.labels.shape[1])
+
+    def forgiven(self) -> Self:
+        """With every artefact that can be read taken for tissue, or for glass."""
+        labels = self.labels.copy()
+        labels[np.isin(labels, [each for each in ARTEFACTS if each != Ground.UNREADABLE])] = (
+            Ground.TISSUE
+        )
+        labels[np.isin(labels, list(ON_GLASS.values()))] = Ground.GLASS
+        return type(self)(self.header, labels)
 
     def write(self, path: Path) -> None:
         with create_hdf5(path, self.header) as file:

@@ -10,6 +10,7 @@ from histoprog.artefacts.cohort import Task
 from histoprog.artefacts.embeddings import Origin
 from histoprog.artefacts.files import Document, Record
 from histoprog.artefacts.mil import MilHeader
+from histoprog.artefacts.review import ClusterReview
 from histoprog.artefacts.settings import ModelSettings
 
 Kind = Literal["number", "category"]
@@ -108,6 +109,8 @@ class ModelCard(Document):
     median_follow_up: float | None
     horizons: list[float]
     """This and the median are rounded to two digits, unless the user chose them."""
+    review: ClusterReview = ClusterReview()
+    """Of the model's atlas. Its artefact tiles are dropped before any arm sees a slide."""
     origin: Origin | None = None
     fewest_tiles: int = 1
     fingerprints: list[str] = []

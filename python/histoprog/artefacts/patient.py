@@ -7,6 +7,7 @@ from histoprog.artefacts.status import SlideStatus
 
 class Driver(Record):
     cluster: int
+    name: str | None
     share: float
     """Of the tiles."""
     above_usual: bool

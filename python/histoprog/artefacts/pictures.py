@@ -9,9 +9,9 @@ from histoprog.artefacts.arrays import Pixels
 from histoprog.artefacts.files import atomically
 
 
-def write_picture(path: Path, pixels: Pixels) -> None:
+def write_picture(path: Path, pixels: Pixels, quality: int = 90) -> None:
     with atomically(path) as draft:
-        Image.fromarray(pixels).save(draft, quality=90, compress_level=3)
+        Image.fromarray(pixels).save(draft, quality=quality, compress_level=3)
 
 
 def read_picture(path: Path) -> Pixels:

@@ -23,7 +23,9 @@ class Mention(Record):
 
 class Batch(Record):
     id: str
+    keys: list[str]
     paths: list[str]
+    """A file for each specimen, and then the annotations."""
     jobs: Jobs
 
 

@@ -7,7 +7,7 @@ from typing import Literal, Self
 
 import numpy as np
 
-from histoprog.artefacts.arrays import Floats, Pixels
+from histoprog.artefacts.arrays import Floats, Integers, Pixels
 from histoprog.artefacts.embeddings import Origin
 from histoprog.artefacts.files import Document, Record, create_hdf5, open_hdf5
 from histoprog.artefacts.regions import Labeller, RegionHeader
@@ -39,6 +39,9 @@ def fits_by_fold(folder: Path) -> dict[str, RegionFit]:
     return {fold: fit for fold, (fit, _) in read_region_fits(folder).items()}
 
 
+_PATCH_ARRAYS = ("features", "pixels", "coords")
+
+
 class _PatchesHeader(Document):
     origin: Origin
 
@@ -50,17 +53,19 @@ class Patches:
     origin: Origin
     features: Floats
     pixels: Pixels
+    coords: Integers
 
     def write(self, path: Path) -> None:
         with create_hdf5(path, _PatchesHeader(origin=self.origin)) as file:
-            file["features"], file["pixels"] = self.features, self.pixels
+            for name in _PATCH_ARRAYS:
+                file[name] = getattr(self, name)
 
     @classmethod
     def read(cls, path: Path, most: int) -> Self:
         """The tiles are stored in random order, so the first few are a fair sample."""
         with open_hdf5(path) as file:
             origin = _PatchesHeader.from_hdf5(file).origin
-            return cls(origin, file["features"][:most], file["pixels"][:most])
+            return cls(origin, *(file[name][:most] for name in _PATCH_ARRAYS))
 
 
 def write_tile_scores(path: Path, scores: Mapping[tuple[str, Grid], Floats]) -> None:

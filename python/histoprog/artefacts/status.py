@@ -20,5 +20,10 @@ class SlideStatus(Document):
     """Of the slide's content."""
 
     @property
+    def could_be_kept(self) -> bool:
+        """By QC, or against it by a reviewer."""
+        return self.status != "unreadable" and bool(self.tissue_mm2)
+
+    @property
     def usable(self) -> bool:
         return self.status == "ok" and self.tiles > 0

@@ -29,6 +29,8 @@ class ClusterSize(Record):
     patients: int
     largest_patient_share: float
     largest_site_share: float | None = None
+    name: str = ""
+    artefact: bool = False
 
 
 class SiteMix(Record):

@@ -4,6 +4,7 @@ import numpy as np
 
 from histoprog.artefacts.arrays import Flags, Floats, Integers
 from histoprog.artefacts.atlas import Atlas
+from histoprog.artefacts.embeddings import Embeddings
 
 _SOFTNESS = 0.25
 
@@ -43,3 +44,7 @@ def beyond_reach(atlas: Atlas, features: Floats) -> Flags:
 
 def assign(atlas: Atlas, features: Floats) -> Integers:
     return nearest(atlas.centroids, project(atlas, features))
+
+
+def clusters_of(atlas: Atlas, tiles: Embeddings) -> Integers:
+    return np.concatenate([assign(atlas, block) for block in tiles.blocks()])

@@ -2,17 +2,21 @@
 
 from collections import Counter
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from histoprog.artefacts.arrays import Integers
 from histoprog.artefacts.atlas import Atlas
 from histoprog.artefacts.cohort import DEVELOPMENT
 from histoprog.artefacts.jobs import CensusJob
 from histoprog.artefacts.profiles import Profiles
+from histoprog.artefacts.review import ClusterReview
 from histoprog.artefacts.tables import write_records, write_table
 from histoprog.artefacts.tally import Census, ClusterSize
 from histoprog.atlas.composition import hard_counts, log_ratios, soft_counts
+from histoprog.atlas.exports import write_compositions
 from histoprog.atlas.sites import site_mixes, write_sites
 from histoprog.models.arms import ARMS
 from histoprog.models.description import pooled, units_in
@@ -26,7 +30,7 @@ def take_census(job: CensusJob, atlas: Atlas, profiles: Profiles, out: Path) -> 
     totals = np.array([profile.total for profile in pooled(view, units)])
     counts = hard_counts(totals)
     columns = ["patient_id", "cohort", "tiles", *(f"cluster_{c}" for c in range(counts.shape[1]))]
-    tables = {
+    tables: dict[str, Any] = {
         "compositions": counts,
         "clr": log_ratios(totals, settings.zeros, soft=False),
         "soft_counts": soft_counts(totals).round(6),
@@ -38,11 +42,15 @@ def take_census(job: CensusJob, atlas: Atlas, profiles: Profiles, out: Path) -> 
             columns,
             (dict(zip(columns, [u.patient_id, c, n, *v], strict=True)) for u, c, n, v in rows),
         )
+    patients = pd.DataFrame(
+        {"cohort": cohorts, "tiles": counts.sum(axis=1)}, [u.patient_id for u in units]
+    )
+    write_compositions(out / "compositions.h5ad", patients, tables, job.review)
     counted = (cohorts == DEVELOPMENT) | (DEVELOPMENT not in cohorts)
     sites = np.array([job.sites.get(unit.patient_id, "") for unit in units])[counted]
     several = len(set(sites)) > 1
     sizes = [
-        _size(cluster, tiles, sites.tolist() if several else [])
+        _size(cluster, tiles, sites.tolist() if several else [], job.review)
         for cluster, tiles in enumerate(counts[counted].T)
     ]
     write_records(out / "clusters.csv", ClusterSize, sizes)
@@ -52,7 +60,7 @@ def take_census(job: CensusJob, atlas: Atlas, profiles: Profiles, out: Path) -> 
     return Census(clusters=sizes, sites=mixes)
 
 
-def _size(cluster: int, tiles: Integers, sites: list[str]) -> ClusterSize:
+def _size(cluster: int, tiles: Integers, sites: list[str], review: ClusterReview) -> ClusterSize:
     by_site, total = Counter[str](), max(tiles.sum(), 1)
     for site, own in zip(sites, tiles.tolist(), strict=False):
         by_site[site] += own
@@ -62,4 +70,6 @@ def _size(cluster: int, tiles: Integers, sites: list[str]) -> ClusterSize:
         patients=np.count_nonzero(tiles),
         largest_patient_share=tiles.max() / total,
         largest_site_share=max(by_site.values()) / total if sites else None,
+        name=review.names.get(cluster, ""),
+        artefact=cluster in review.artefacts,
     )

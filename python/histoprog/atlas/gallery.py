@@ -1,15 +1,16 @@
-"""The most typical pictured tiles of each cluster."""
+"""The typical pictured tiles of each cluster, and random ones."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 
 import numpy as np
 
 from histoprog.artefacts.atlas import Atlas
-from histoprog.artefacts.crops import Crop
+from histoprog.artefacts.crops import Caption, Crop
 from histoprog.artefacts.embeddings import Embeddings
 from histoprog.atlas.assignment import nearest, project
+from histoprog.seeding import generator
 
 TILES_SHOWN = 8
 
@@ -23,15 +24,31 @@ def classify_crops(atlas: Atlas, embeddings: Embeddings, crops: list[Crop]) -> I
         yield replace(crop, caption=caption)
 
 
-def most_typical(crops: Iterable[Crop], patients: Mapping[str, str]) -> dict[int, list[Crop]]:
-    """Take each patient's nearest tile before anyone's second, so that no patient fills a row."""
-    kept: dict[int, list[Crop]] = defaultdict(list)
-    for crop in crops:
-        cluster = crop.caption.cluster or 0
-        candidates = sorted(
-            [*kept[cluster], crop], key=lambda c: (c.caption.distance, c.caption.key, c.caption.row)
-        )
-        owners = [patients[c.caption.key] for c in candidates]
-        turns = sorted(range(len(owners)), key=lambda n: owners[:n].count(owners[n]))
-        kept[cluster] = [candidates[n] for n in turns[:TILES_SHOWN]]
-    return dict(kept)
+def typical(crops: list[Crop], patients: Mapping[str, str]) -> dict[int, list[Crop]]:
+    return _first(crops, patients, lambda caption: caption.distance or 0)
+
+
+def at_random(crops: list[Crop], patients: Mapping[str, str]) -> dict[int, list[Crop]]:
+    return _first(crops, patients, lambda c: generator(0, "gallery", c.key, str(c.row)).random())
+
+
+def shortlist(crops: list[Crop], patients: Mapping[str, str]) -> list[Crop]:
+    """Those of one batch that either choice could take from the whole cohort."""
+    rows = (row for choose in (typical, at_random) for row in choose(crops, patients).values())
+    return list(dict.fromkeys(crop for row in rows for crop in row))
+
+
+def _first(
+    crops: list[Crop], patients: Mapping[str, str], rank: Callable[[Caption], float]
+) -> dict[int, list[Crop]]:
+    """Take each patient's first tile before anyone's second, so that no patient fills a row."""
+    turns: dict[int, list[tuple[int, Crop]]] = defaultdict(list)
+    taken = Counter[tuple[int, str]]()
+    for crop in sorted(crops, key=lambda c: (rank(c.caption), c.caption.key, c.caption.row)):
+        cluster, patient = crop.caption.cluster or 0, patients[crop.caption.key]
+        turns[cluster].append((taken[cluster, patient], crop))
+        taken[cluster, patient] += 1
+    return {
+        cluster: [crop for _, crop in sorted(own, key=lambda turn: turn[0])[:TILES_SHOWN]]
+        for cluster, own in sorted(turns.items())
+    }

@@ -9,12 +9,14 @@ from histoprog.cli.contrast import contrast
 from histoprog.cli.effects import effects
 from histoprog.cli.embed import embed
 from histoprog.cli.evaluate import evaluate
+from histoprog.cli.export import export
 from histoprog.cli.fit import fit
 from histoprog.cli.freeze import freeze
 from histoprog.cli.heatmaps import heatmaps
 from histoprog.cli.illustrate import illustrate
 from histoprog.cli.import_features import import_features
 from histoprog.cli.maps import maps
+from histoprog.cli.match import match
 from histoprog.cli.nuclei import nuclei
 from histoprog.cli.plan import plan, schema
 from histoprog.cli.predict import predict
@@ -27,6 +29,7 @@ from histoprog.cli.run import nextflow, run
 from histoprog.cli.sample import sample
 from histoprog.cli.samplesheet import samplesheet
 from histoprog.cli.score import score
+from histoprog.cli.screen import screen
 from histoprog.cli.segment import segment
 from histoprog.cli.simulate import simulate, simulate_regions
 from histoprog.cli.tally import tally
@@ -34,6 +37,7 @@ from histoprog.cli.tile import tile
 from histoprog.cli.train import train
 from histoprog.cli.umap import umap
 from histoprog.cli.weights import weights
+from histoprog.cli.zoom import zoom
 
 app = typer.Typer(
     help="From whole-slide images and outcomes to a prognosis study. Start with `run`.",
@@ -54,8 +58,8 @@ app.command()(schema)
 
 STAGES = (
     *(plan, qc, tile, weights, embed, import_features, tally),
-    *(sample, atlas, nuclei, regions, maps, profile),
-    *(census, illustrate, umap, contrast),
+    *(sample, atlas, match, screen, nuclei, regions, maps, profile),
+    *(census, illustrate, umap, contrast, zoom, export),
     *(fit, train, freeze, score, attend, heatmaps),
     *(refit, effects, evaluate, report),
 )

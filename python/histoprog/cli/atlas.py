@@ -15,8 +15,8 @@ def atlas(
     from histoprog.atlas.sampling import draw_tiles
 
     task, offered = AtlasJob.model_validate_json(job.read()), read_samples(samples)
-    own = [offered[s.key] for s in task.specimens if s.key in offered]
-    tiles = draw_tiles(offered, task.specimens, task.settings.atlas_tiles, task.settings)
+    own = [offered[s.key] for s in task.admitted if s.key in offered]
+    tiles = draw_tiles(offered, task.admitted, task.settings.atlas_tiles, task.settings)
     with working("Clustering"):
         found = discover(
             tiles, own[0].origin, task.fold, task.settings, threads, [s.fingerprint for s in own]

@@ -19,7 +19,8 @@ def attend(
     from histoprog.models import attention
     from histoprog.models.ledger import collect
 
-    task, files = AttendJob.model_validate_json(job.read()), dict(embeddings_in(features, "*/*.h5"))
+    task = AttendJob.model_validate_json(job.read())
+    files = {key: e for key, e in embeddings_in(features, "*/*.h5") if key not in task.left_out}
     paths = [next(models.glob(f"*/arms/{arm}.json")) for arm in task.arms]
     arms = {path: FrozenArm.read(path) for path in paths}
     (out / "attention").mkdir(parents=True, exist_ok=True)

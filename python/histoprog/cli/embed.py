@@ -32,7 +32,7 @@ def embed(
     def embed_slide(numbered: tuple[int, Source]) -> None:
         number, key = numbered[0], numbered[1].key
         status = SlideStatus.read(statuses / f"{key}.json")
-        if status.usable:
+        if status.tiles:
             grid, features = Tiles.read(tiles / f"{key}.h5"), out / "features" / f"{key}.h5"
             status, crops = embedder.embed(key, staged(slides, number), grid, status, features)
             write_crops(out / "crops" / f"{key}.h5", crops)

@@ -47,12 +47,11 @@ def maps(
         number, source, key = *numbered, numbered[1].key
         tiles = {grid: batch[key] for grid, batch in grids.items() if key in batch}
         mask, overview = Mask.read(masks / f"{key}.h5"), read_picture(masks / f"{key}.jpg")
-        with open_slide(staged(slides, number), source.mpp) as slide:
+        with open_slide(staged(slides, number), source.mpp, icc=mask.header.settings.icc) as slide:
             return mapper(key, task.folds[key], slide, mask, overview, tiles)
 
-    work = [
-        (n, s) for n, s in enumerate(task.sources, 1) if mapper.models and s.key in grids["nuclei"]
-    ]
+    wanted = grids["nuclei"].keys() - task.left_out if mapper.models else set()
+    work = [(n, source) for n, source in enumerate(task.sources, 1) if source.key in wanted]
     with ThreadPoolExecutor(threads) as pool:
         found = list(progress(pool.map(map_one, work), "Mapping", len(work)))
     MappedSlides(rows=[counts for counts, _ in found if counts]).write(out / "mapped.json")

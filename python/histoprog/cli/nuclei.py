@@ -18,12 +18,13 @@ def nuclei(job: JobText, slides: Sources, masks: Masks, out: Out = Path()) -> No
         (out / folder).mkdir(parents=True, exist_ok=True)
     for number, source in enumerate(progress(task.sources, "Measuring nuclei"), 1):
         key, name = source.key, f"{source.key}.h5"
-        if SlideStatus.read(masks / f"{key}.json").status != "ok":
+        if not SlideStatus.read(masks / f"{key}.json").could_be_kept:
             continue
-        with open_slide(staged(slides, number), source.mpp) as slide:
-            found = survey_nuclei(slide, Mask.read(masks / name), out / "nuclei" / name)
+        mask = Mask.read(masks / name)
+        with open_slide(staged(slides, number), source.mpp, icc=mask.header.settings.icc) as slide:
+            found = survey_nuclei(slide, mask, out / "nuclei" / name)
             counts[key] = found.tiles
             if found.tiles and key in task.teachers:
-                patches = cut_patches(key, slide, found, core=task.teachers[key] == "core")
+                patches = cut_patches(key, slide, found, core=task.teachers[key] != "wsi")
                 patches.write(out / "patches" / name)
     NucleiCounts(tiles=counts).write(out / "counts.json")

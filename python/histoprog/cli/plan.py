@@ -10,7 +10,9 @@ def plan(
     request: Annotated[typer.FileBinaryRead, typer.Argument(help="The parameters, as JSON")],
     sheet: Annotated[Path | None, typer.Option(help="The samplesheet")] = None,
     clinical: Annotated[Path | None, typer.Option(help="The clinical table")] = None,
-    given: Annotated[Path | None, typer.Option(help="The --model, or the --atlas's folder")] = None,
+    given: Annotated[
+        Path | None, typer.Option(help="Folder of --model or --atlas, and reviews")
+    ] = None,
     out: Out = Path("plan.json"),
 ) -> None:
     """Check the tables and parameters, and write the mistakes or every task's job."""

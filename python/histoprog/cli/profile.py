@@ -30,7 +30,8 @@ def profile(
     views: dict[str, View] = {each.name: {} for each in wanted}
     for grid, folder in {"embeddings": features, "nuclei": nuclei}.items():
         own = [each for each in wanted if each.arm.grid == grid]
-        for key, tiles in progress(list(embeddings_in(folder)), f"Summarising {grid}"):
+        batch = [(key, tiles) for key, tiles in embeddings_in(folder) if key not in task.left_out]
+        for key, tiles in progress(batch, f"Summarising {grid}"):
             found = profile_specimen(key, tiles, own, scores / f"{key}.h5", task.settings)
             for name, summary in found.items():
                 views[name][key] = summary

@@ -11,7 +11,7 @@ def report(
     parts: Annotated[Path, typer.Option(help="Folder of whatever the other stages wrote")],
     out: Out = Path(),
 ) -> None:
-    """Write report.html, figures/, paper/ and the few lines of summary.txt."""
+    """Write report.html, figures/, further pages/ and the few lines of summary.txt."""
     from histoprog.artefacts.jobs import ReportJob
     from histoprog.report.findings import Findings
     from histoprog.report.page import write_report

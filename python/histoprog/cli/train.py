@@ -9,7 +9,8 @@ def train(job: JobText, features: AllFeatures, out: Out = Path("model")) -> None
     from histoprog.artefacts.jobs import TrainJob
     from histoprog.models.attention import train_arm
 
-    task, files = TrainJob.model_validate_json(job.read()), dict(embeddings_in(features, "*/*.h5"))
+    task = TrainJob.model_validate_json(job.read())
+    files = {key: e for key, e in embeddings_in(features, "*/*.h5") if key not in task.left_out}
     for arm in task.arms:
         with working(f"Training {arm}"):
             frozen = train_arm(arm, task, files, device_or_fail(task.device), out / "arms")

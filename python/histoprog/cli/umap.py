@@ -13,6 +13,6 @@ def umap(job: JobText, atlas: AtlasFile, samples: Samples, out: Out = Path("umap
 
     task = UmapJob.model_validate_json(job.read())
     settings = task.settings
-    tiles = draw_tiles(read_samples(samples), task.specimens, settings.umap_tiles, settings)
+    tiles = draw_tiles(read_samples(samples), task.admitted, settings.umap_tiles, settings)
     with working("Laying out"):
         lay_out(Atlas.read(atlas), tiles, settings.seed).write(out)

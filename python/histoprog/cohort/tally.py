@@ -8,6 +8,7 @@ from histoprog.artefacts.cohort import DEVELOPMENT, Specimen
 from histoprog.artefacts.embeddings import Origin
 from histoprog.artefacts.jobs import TallyJob
 from histoprog.artefacts.mask import ARTEFACTS
+from histoprog.artefacts.review import Decision
 from histoprog.artefacts.samples import Sample
 from histoprog.artefacts.status import SlideStatus
 from histoprog.artefacts.tables import write_table
@@ -25,9 +26,11 @@ def tally_slides(
     nuclei_tiles: dict[str, int],
 ) -> Tally:
     keys = [specimen.key for specimen in job.specimens]
+    statuses = {key: _reviewed(statuses[key], job.decisions.get(key)) for key in keys}
+    nuclei_tiles = {k: n for k, n in nuclei_tiles.items() if statuses[k].status != "excluded"}
     statuses = {key: _explained(statuses[key], nuclei_tiles.get(key)) for key in keys}
     usable = [s for s in job.specimens if statuses[s.key].usable or nuclei_tiles.get(s.key)]
-    origins = {key: samples[key].origin for key in keys if key in samples}
+    origins = {s.key: samples[s.key].origin for s in usable if s.key in samples}
     prints = {s.key: _fingerprints(statuses[s.key], samples.get(s.key)) for s in usable}
     return Tally(
         statuses=statuses,
@@ -44,6 +47,19 @@ def _fingerprints(status: SlideStatus, sample: Sample | None) -> list[str]:
     return list(filter(None, [status.fingerprint, sample.fingerprint if sample else None]))
 
 
+def _reviewed(status: SlideStatus, decision: Decision | None) -> SlideStatus:
+    said = f" QC said: {status.reason}" if status.reason else ""
+    if decision == "keep" and status.status != "ok":
+        if not status.could_be_kept:
+            return status.model_copy(update={"reason": f"There is nothing to keep.{said}"})
+        return status.model_copy(update={"status": "ok", "reason": f"Kept on review.{said}"})
+    if decision == "exclude" and status.status != "unreadable":
+        status = status.model_copy(
+            update={"status": "excluded", "reason": f"Excluded on review.{said}"}
+        )
+    return status.model_copy(update={"tiles": 0}) if status.status == "excluded" else status
+
+
 def _explained(status: SlideStatus, nuclei_tiles: int | None) -> SlideStatus:
     """A slide's status depends on no grid, so it can be fine and still yield nothing on one."""
     if nuclei_tiles:
@@ -54,7 +70,8 @@ def _explained(status: SlideStatus, nuclei_tiles: int | None) -> SlideStatus:
         "no tile holds enough clean tissue (a smaller --tile_mpp may help)": not status.tiles,
         "no tile shows enough nuclei, which takes a scan at 2 µm/px or finer": nuclei_tiles == 0,
     }
-    return status.model_copy(update={"reason": "; ".join(text for text in lacks if lacks[text])})
+    reasons = [status.reason, *(text for text in lacks if lacks[text])]
+    return status.model_copy(update={"reason": "; ".join(filter(None, reasons))})
 
 
 def _problems(job: TallyJob, usable: list[Specimen], origins: dict[str, Origin]) -> Iterator[str]:

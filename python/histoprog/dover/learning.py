@@ -20,7 +20,7 @@ _MOST_TILES = 20_000
 def learn_regions(job: RegionsJob, files: dict[str, Path], device: str, out: Path) -> RegionFit:
     """Write each network into `out`. `files` holds each specimen's patches, by key."""
     fit = RegionFit(fold=job.fold, taught_by=job.taught_by)
-    present = (specimen for specimen in job.specimens if specimen.key in files)
+    present = (specimen for specimen in job.admitted if specimen.key in files)
     units, outcome = with_truth("survival", units_of("survival", present), job.outcomes)
     assert isinstance(outcome, Survival)
     owners = [(number, s.key) for number, unit in enumerate(units) for s in unit.specimens]

@@ -15,7 +15,7 @@ _MOST_PER_SPECIMEN = 64
 
 
 def cut_patches(key: str, slide: Slide, nuclei: Embeddings, *, core: bool) -> Patches:
-    """Take a core's tiles, or else those of a few core-sized regions of the slide."""
+    """Take a core's or an annotation's tiles, or else those of a few core-sized regions."""
     rng, coords, side = generator(0, "patches", key), nuclei.coords(), nuclei.header.side or 0
     rows = np.arange(len(coords)) if core else sample_regions(coords * slide.mpp, rng)
     pixels = {}
@@ -27,7 +27,7 @@ def cut_patches(key: str, slide: Slide, nuclei: Embeddings, *, core: bool) -> Pa
             continue
     order = rng.permutation(np.array(list(pixels), int))
     stacked = np.array([pixels[row] for row in order], np.uint8).reshape(-1, PATCH_PX, PATCH_PX, 3)
-    return Patches(nuclei.header.origin, nuclei.rows(order), stacked)
+    return Patches(nuclei.header.origin, nuclei.rows(order), stacked, coords[order])
 
 
 def sample_regions(places_um: Floats, rng: np.random.Generator) -> Integers:

@@ -66,7 +66,7 @@ class Embedder:
     ) -> tuple[SlideStatus, list[Crop]]:
         """Write the slide's embeddings to `out`, unless most of its tiles are corrupt."""
         reading = _Reading(key, tiles)
-        with open_slide(path, status.mpp) as slide:
+        with open_slide(path, status.mpp, icc=tiles.header.qc.icc) as slide:
             batches = reading.batches(slide, _BATCH_TILES[self.encoder.device])
             count = Embeddings.write(out, self._header(tiles, slide), self._encode(batches)).tiles
         dropped = dict(status.dropped_tiles)
@@ -76,6 +76,8 @@ class Embedder:
         if reading.unreadable <= count:
             return status, reading.crops
         out.unlink()
+        if status.status == "excluded":
+            return status.model_copy(update={"tiles": 0}), []
         reason = f"{reading.unreadable} of its {len(tiles.coords)} tiles are corrupt"
         return status.model_copy(update={"status": "unreadable", "reason": reason, "tiles": 0}), []
 

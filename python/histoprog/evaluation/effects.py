@@ -10,7 +10,7 @@ from histoprog.artefacts.arrays import Floats, Integers
 from histoprog.artefacts.atlas import Atlas
 from histoprog.artefacts.cohort import Task
 from histoprog.artefacts.evaluation import Effect, Effects
-from histoprog.artefacts.jobs import OutcomesJob
+from histoprog.artefacts.jobs import EffectsJob
 from histoprog.artefacts.profiles import Profiles
 from histoprog.artefacts.settings import ModelSettings
 from histoprog.cohort.units import Subtypes, Survival, with_truth
@@ -27,7 +27,7 @@ from histoprog.seeding import generator
 _REFITS = 200
 
 
-def cluster_effects(job: OutcomesJob, profiles: Profiles, atlas: Atlas) -> Effects:
+def cluster_effects(job: EffectsJob, profiles: Profiles, atlas: Atlas) -> Effects:
     rows: list[Effect] = []
     arm = ARMS["clusters"]
     view = profiles[arm.view(atlas.digest, None)]
@@ -40,7 +40,11 @@ def cluster_effects(job: OutcomesJob, profiles: Profiles, atlas: Atlas) -> Effec
                     rows += hazard_ratios(x, truth, job.settings.seed)
                 else:
                     rows += odds_ratios(x, truth, job.settings)
-    return Effects(rows=rows)
+    real = (row for row in rows if row.cluster not in job.review.artefacts)
+    names = job.review.names
+    return Effects(
+        rows=[row.model_copy(update={"name": names.get(row.cluster, "")}) for row in real]
+    )
 
 
 def hazard_ratios(x: Floats, outcome: Survival, seed: int) -> Iterator[Effect]:

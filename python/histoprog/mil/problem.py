@@ -8,9 +8,8 @@ from histoprog.artefacts.arrays import Integers
 from histoprog.cohort.folds import deal
 from histoprog.cohort.units import Survival, Truth
 from histoprog.mil.losses import BINS, ClassTargets, Targets, TimeTargets
-from histoprog.models.cox import FEWEST_EVENTS, FEWEST_PATIENTS
-from histoprog.models.logistic import FEWEST_PER_CLASS, modelled_classes
-from histoprog.models.tuning import TooLittleDataError
+from histoprog.models.cox import require_events
+from histoprog.models.logistic import require_classes
 from histoprog.seeding import generator
 
 HANDS = 5
@@ -30,20 +29,11 @@ def pose(truth: Truth, seed: int, device: str) -> Problem:
     rng = generator(seed, "mil", "inner")
     targets: Targets
     if isinstance(truth, Survival):
-        patients, events = len(truth.time), int(truth.event.sum())
-        if patients < FEWEST_PATIENTS or events < FEWEST_EVENTS:
-            raise TooLittleDataError(
-                f"Too few patients or events: {patients} to train on, with {events} events, "
-                f"where {FEWEST_PATIENTS} with {FEWEST_EVENTS} are needed."
-            )
-        classes, targets, rows = [], TimeTargets.of(truth, device), np.arange(patients)
+        require_events(truth)
+        classes, targets, rows = [], TimeTargets.of(truth, device), np.arange(len(truth.time))
         hand = deal((targets.group * BINS + targets.time_bin).tolist(), HANDS, rng)
     else:
-        classes = modelled_classes(truth)
-        if len(classes) < 2:
-            raise TooLittleDataError(
-                f"Too few patients: two subtypes need {FEWEST_PER_CLASS} each to train on."
-            )
+        classes = require_classes(truth)
         targets = ClassTargets.of(truth, classes, device)
         rows = np.flatnonzero(np.isin(truth.label, classes))
         _, first, patient = np.unique(truth.patient[rows], return_index=True, return_inverse=True)

@@ -67,6 +67,15 @@ Solver = Callable[[PartialLikelihood, float, Floats | None], Floats]
 """Finds the weights at a penalty, from a starting point."""
 
 
+def require_events(outcome: Survival) -> None:
+    patients, events = len(outcome.time), int(outcome.event.sum())
+    if patients < FEWEST_PATIENTS or events < FEWEST_EVENTS:
+        raise TooLittleDataError(
+            f"Too few patients or events: {patients} to train on, with {events} events, "
+            f"where {FEWEST_PATIENTS} with {FEWEST_EVENTS} are needed."
+        )
+
+
 def fit_cox(x: Floats, outcome: Survival, seed: int, free: int = 0) -> SurvivalModel:
     rough, fine = (partial(PartialLikelihood.maximise, within=gap) for gap in (1e-3, 1e-5))
     penalties = PENALTIES if free < x.shape[1] else (0,)
@@ -82,12 +91,7 @@ def fit_penalised(
     solve: Solver,
     free: int = 0,
 ) -> SurvivalModel:
-    patients, events = len(outcome.time), int(outcome.event.sum())
-    if patients < FEWEST_PATIENTS or events < FEWEST_EVENTS:
-        raise TooLittleDataError(
-            f"Too few patients or events: {patients} to train on, with {events} events, "
-            f"where {FEWEST_PATIENTS} with {FEWEST_EVENTS} are needed."
-        )
+    require_events(outcome)
     standard, centre, scale = standardise(x)
     whole = PartialLikelihood(standard, outcome, free)
     inner = deal(outcome.event, INNER_FOLDS, generator(seed, "inner"))

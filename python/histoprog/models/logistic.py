@@ -31,6 +31,15 @@ def modelled_classes(truth: Subtypes) -> list[str]:
     ]
 
 
+def require_classes(truth: Subtypes) -> list[str]:
+    classes = modelled_classes(truth)
+    if len(classes) < 2:
+        raise TooLittleDataError(
+            f"Too few patients: two subtypes need {FEWEST_PER_CLASS} each to train on."
+        )
+    return classes
+
+
 def contrasts(classes: list[str], truth: Subtypes) -> Flags:
     """One column for each regression: two classes need only one."""
     return np.asarray(truth.label[:, None] == np.array(classes[len(classes) == 2 :]))
@@ -72,11 +81,7 @@ def solve(x: Floats, positive: Flags, penalty: float, *, sparse: bool, free: int
 def fit_logistic(
     x: Floats, truth: Subtypes, seed: int, *, sparse: bool, free: int = 0
 ) -> SubtypeModel:
-    classes = modelled_classes(truth)
-    if len(classes) < 2:
-        raise TooLittleDataError(
-            f"Too few patients: two subtypes need {FEWEST_PER_CLASS} each to train on."
-        )
+    classes = require_classes(truth)
     kept = np.isin(truth.label, classes)
     truth = truth[kept]
     standard, centre, scale = standardise(x[kept])

@@ -106,9 +106,12 @@ def _drivers(study: Study, frozen: FrozenArm, row: Prediction, profiles: Profile
         weights = each[np.argmax([row.probabilities[label] for label in classes])]
     standard = (x - linear.centre[-len(x) :]) / linear.scale[-len(x) :]
     effects, counts = standard * weights[-len(x) :], hard_counts(profile.total)
+    review = study.reviews.clusters
+    effects[review.artefacts] = 0
     return [
         Driver(
             cluster=cluster,
+            name=review.names.get(cluster),
             share=counts[cluster] / max(counts.sum(), 1),
             above_usual=standard[cluster] > 0,
             effect=effects[cluster],

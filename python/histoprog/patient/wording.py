@@ -10,9 +10,10 @@ def lines(report: PatientReport) -> Iterator[str]:
     for result in report.results:
         yield _survival(result, report.time_unit) if result.task == "survival" else _subtype(result)
         for driver in result.drivers:
+            name = f", {driver.name}" if driver.name else ""
             yield (
                 f"    {driver.effect:+.2f} from {'more' if driver.above_usual else 'less'} than "
-                f"usual of cluster {driver.cluster} ({driver.share:.0%} of the tiles)"
+                f"usual of cluster {driver.cluster}{name} ({driver.share:.0%} of the tiles)"
             )
     yield from (f"Warning: {warning}" for warning in report.warnings)
     yield "For research, not for diagnosis."

@@ -21,6 +21,11 @@ def mismatches(given: Given, rows: list[SheetRow], outcomes: Outcomes) -> Iterat
     if parameters.covariates and not (outcomes.tasks or given.card or parameters.until):
         yield '--covariates needs outcomes. Add "time" and "event", or "label".'
     slides = [row for row in rows if not row.features]
+    wanted = set(filter(None, parameters.show_slides.split(",")))
+    if absent := sorted(wanted - {row.slide_id for row in slides}):
+        yield f'--show_slides has {some(absent)}, which is the "slide_id" of no row with a "slide".'
+    if parameters.annotation_classes and not any(row.annotation for row in rows):
+        yield '--annotation_classes is given, but no row has an "annotation". Add them.'
     if slides and given.origin and not given.origin.parameters:
         yield (
             f'{slides[0].where}: "slide" is given, but the model or atlas was made from another '

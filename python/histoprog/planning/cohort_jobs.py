@@ -3,10 +3,11 @@
 from importlib import metadata
 
 from histoprog.artefacts import jobs, settings
-from histoprog.artefacts.cohort import DEVELOPMENT, unfolded
+from histoprog.artefacts.cohort import DEVELOPMENT, Outcomes, unfolded
 from histoprog.artefacts.model import ModelCard
 from histoprog.artefacts.plan import Jobs
 from histoprog.cohort.follow_up import median_follow_up
+from histoprog.planning.batch_jobs import shown_keys
 from histoprog.planning.parameters import FROZEN, LOCATIONS
 from histoprog.planning.stages import Stages
 from histoprog.planning.study import Study
@@ -15,6 +16,9 @@ from histoprog.planning.study import Study
 def cohort_jobs(study: Study, stages: Stages) -> Jobs:
     parameters, only, card = study.parameters, study.parameters.only, study.given.card
     everyone, development = unfolded(study.specimens), unfolded(study.development)
+    review = study.reviews.clusters
+    # A run that stops early is for review, so its pages must not show an outcome.
+    blind = {"outcomes": Outcomes(), "covariates": {}, "subgroups": {}} if parameters.until else {}
     evaluate = jobs.EvaluateJob(
         specimens=study.specimens,
         outcomes=study.outcomes,
@@ -29,15 +33,21 @@ def cohort_jobs(study: Study, stages: Stages) -> Jobs:
         weights=jobs.WeightsJob(encoder=parameters.encoder),
         tally=jobs.TallyJob(
             specimens=everyone,
+            decisions=study.reviews.decisions,
             distinct=bool(study.outcomes.tasks),
             origin=study.given.origin if "embed" in stages.needed else None,
             trained_on=card.fingerprints if card else [],
         ),
+        match=jobs.MatchJob(review=review),
         umap=jobs.UmapJob(specimens=development, settings=only(settings.UmapSettings)),
         census=jobs.CensusJob(
-            specimens=everyone, sites=study.clinical.sites, settings=only(settings.ModelSettings)
+            specimens=everyone,
+            review=review,
+            sites=study.clinical.sites,
+            settings=only(settings.ModelSettings),
         ),
-        effects=jobs.OutcomesJob(
+        effects=jobs.EffectsJob(
+            review=review,
             specimens=development,
             outcomes=study.outcomes.of(development, stratified=True),
             settings=evaluate.settings,
@@ -51,9 +61,14 @@ def cohort_jobs(study: Study, stages: Stages) -> Jobs:
         freeze=jobs.FreezeJob(specimens=development, card=_card(study)),
         evaluate=evaluate,
         report=jobs.ReportJob(
-            **dict(evaluate),
+            **dict(evaluate) | blind,
             parameters=parameters.model_dump(exclude=LOCATIONS),
             notes=study.notes,
+            unjoined=study.unjoined,
+            decisions=study.reviews.decisions,
+            review=review,
+            shown=shown_keys(study),
+            most_shown=len(study.specimens) if parameters.show_slides else parameters.show_count,
             time_unit=study.time_unit,
             given="model" if card else "atlas" if stages.given else None,
         ),
@@ -65,6 +80,7 @@ def _card(study: Study) -> ModelCard:
         version=metadata.version("histoprog"),
         parameters=study.parameters.model_dump(include=FROZEN),
         tasks=study.tasks,
+        review=study.reviews.clusters,
         covariates=study.clinical.kinds,
         time_unit=study.time_unit,
         median_follow_up=median_follow_up(

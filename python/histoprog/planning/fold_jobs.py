@@ -12,7 +12,7 @@ from histoprog.models.arms import ARMS
 from histoprog.planning.stages import Stages
 from histoprog.planning.study import Study
 
-_TAUGHT_BY = {"core": "cores", "wsi": "sampled regions"}
+_TAUGHT_BY = {"annotated": "annotated regions", "core": "cores", "wsi": "sampled regions"}
 
 
 def folds(study: Study, stages: Stages) -> list[Fold]:

@@ -47,6 +47,20 @@ class RunSettings(Record):
     batch_slides: int = Field(16, ge=1, description="Most slides that one task opens")
 
 
+class ReviewSettings(Record):
+    annotation_classes: str = Field(
+        "", description="Classes of annotation to keep, or with a minus to cut out; all by default"
+    )
+    qc_review: str | None = Field(None, description="Table of slides to keep or exclude")
+    cluster_review: str | None = Field(None, description="Table of cluster names and artefacts")
+    show_count: int = Field(20, ge=0, le=200, description="Slides in the report's viewer")
+    show_slides: str = Field("", description="IDs of the slides to put there instead")
+    zoom_mpp: float = Field(2, ge=0.2, le=8, description="Finest scale of the viewer, in µm/px")
+    anndata: Literal["compositions", "tiles"] = Field(
+        "compositions", description="With tiles, every embedding is exported as AnnData too"
+    )
+
+
 class Deployment(Record):
     """Only Nextflow acts on these."""
 
@@ -59,6 +73,7 @@ class Deployment(Record):
 
 class Parameters(
     Deployment,
+    ReviewSettings,
     RegionSettings,
     MilSettings,
     EvaluationSettings,
@@ -105,7 +120,7 @@ class Parameters(
         rivals = [ARMS[name].rival or name for name in names]
         return ",".join(dict.fromkeys(names + rivals))
 
-    @field_validator("covariates", "strata", "horizons")
+    @field_validator("covariates", "strata", "horizons", "annotation_classes", "show_slides")
     @classmethod
     def _tidy_list(cls, listed: str) -> str:
         return ",".join(dict.fromkeys(filter(None, map(str.strip, listed.split(",")))))
@@ -134,6 +149,7 @@ class Parameters(
 
 
 LOCATIONS = {"input", "clinical", "outdir", "model", "atlas", *Deployment.model_fields}
+LOCATIONS |= {"qc_review", "cluster_review"}
 FROZEN = {"arms", "covariates", "encoder"}.union(
     *(kind.model_fields for kind in (QcSettings, TileSettings, AtlasSettings)),
     *(kind.model_fields for kind in (ModelSettings, MilSettings, RegionSettings)),

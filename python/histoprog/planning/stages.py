@@ -3,6 +3,7 @@
 from histoprog.artefacts.cohort import DEVELOPMENT, Specimen
 from histoprog.artefacts.jobs import Job
 from histoprog.artefacts.plan import Jobs
+from histoprog.cohort.rows import SheetRow
 from histoprog.models.arms import ARMS
 from histoprog.planning.digests import stage_digest
 from histoprog.planning.study import Study
@@ -29,14 +30,16 @@ class Stages:
 
     def teachers(self, specimens: list[Specimen]) -> list[Specimen]:
         development = (s for s in specimens if s.cohort == DEVELOPMENT)
-        return [s for s in development if self.rows[s.key].kind in self.teaching_kinds]
+        return [s for s in development if teaching_kind(self.rows[s.key]) in self.teaching_kinds]
 
 
 def _needed(study: Study) -> set[str]:
     parameters = study.parameters
     until, arms = parameters.until, [ARMS[name] for name in parameters.arm_names]
     models = until is None and bool(study.tasks)
-    embeddings = until != "qc" and (not models or any(arm.grid == "embeddings" for arm in arms))
+    review = study.reviews.clusters
+    embedded = any(arm.grid == "embeddings" for arm in arms) or review.atlas is not None
+    embeddings = until != "qc" and (not models or embedded)
     learning = study.given.card is None
     atlas = embeddings and until != "features" and (learning or study.given.has_atlas)
     attention = models and any(arm.attention for arm in arms)
@@ -46,6 +49,10 @@ def _needed(study: Study) -> set[str]:
         ("embed", "sample"): embeddings,
         ("weights",): embeddings and not all(row.features for row in study.rows.values()),
         ("atlas", "illustrate", "census"): atlas,
+        ("match",): atlas and review.atlas is not None and not study.given.has_atlas,
+        ("screen",): atlas and bool(review.artefacts),
+        ("export",): atlas and parameters.anndata == "tiles",
+        ("zoom",): atlas or models,
         ("umap",): atlas and learning and parameters.umap_tiles > 0,
         ("nuclei",): regions or (models and any(arm.grid == "nuclei" for arm in arms)),
         ("regions", "maps", "contrast"): regions,
@@ -65,9 +72,13 @@ def _given(study: Study) -> set[str]:
     return {"atlas"} if study.given.has_atlas else set()
 
 
+def teaching_kind(row: SheetRow) -> str:
+    return "annotated" if row.annotation and row.kind == "wsi" else row.kind
+
+
 def _teaching_kinds(study: Study) -> list[str]:
-    """Regions are learned from cores alone, unless too few patients have one."""
+    """Regions are learned from cores and annotated regions, unless too few patients have one."""
     rows = [row for row in study.rows.values() if row.cohort == DEVELOPMENT]
-    if len({row.patient_id for row in rows if row.kind == "core"}) >= _FEWEST_PATIENTS_WITH_CORES:
-        return ["core"]
-    return sorted({row.kind for row in rows})
+    chosen = [row for row in rows if teaching_kind(row) != "wsi"]
+    enough = len({row.patient_id for row in chosen}) >= _FEWEST_PATIENTS_WITH_CORES
+    return sorted(set(map(teaching_kind, chosen if enough else rows)))

@@ -19,8 +19,10 @@ from histoprog.planning.clinical import Clinical, read_clinical
 from histoprog.planning.digests import PACKAGE, source_digests
 from histoprog.planning.given import Given, read_given
 from histoprog.planning.parameters import Parameters
+from histoprog.planning.reviews import Reviews, read_reviews
 
 _FEWEST_TO_CROSS_VALIDATE = 10
+_FILES = ("slide", "features", "annotation")
 
 
 @dataclass
@@ -33,6 +35,8 @@ class Study:
     specimens: list[Specimen] = field(default_factory=list)
     outcomes: Outcomes = field(default_factory=Outcomes)
     clinical: Clinical = field(default_factory=lambda: Clinical({}, {}, {}, {}))
+    unjoined: dict[str, list[str]] = field(default_factory=dict)
+    reviews: Reviews = field(default_factory=Reviews)
     time_unit: str | None = None
 
     @property
@@ -62,7 +66,7 @@ def read_study(
     clinical_path: Path | None,
     frozen: Path | None = None,
 ) -> Study:
-    """`frozen` is the folder of the `--model` or `--atlas`."""
+    """`frozen` holds the files of `--model` or `--atlas`, and the review tables."""
     given = read_given(request.parameters, frozen)
     study, parameters = Study(given, list(given.problems)), given.parameters
     if request.source != source_digests():
@@ -85,7 +89,7 @@ def read_study(
     reader = TraitReader(tables.both, sheet.rows)
     study.clinical = read_clinical(reader, parameters, given.card)
     study.problems += sheet.problems + unit_problems + list(dict.fromkeys(reader.problems))
-    study.mentions = _mentions(tables.sheet)
+    study.mentions, study.unjoined = _mentions(tables.sheet), sheet.unjoined
     outcomes = sheet.outcomes.model_copy(update={"strata": study.clinical.strata})
     study.outcomes = outcomes.until(parameters.horizon) if parameters.horizon else outcomes
     study.rows = {key_of(row.slide_id): row for row in sheet.rows}
@@ -101,7 +105,8 @@ def read_study(
         s.model_copy(update={"fold": folds.get(s.patient_id, FINAL)}) for s in study.specimens
     ]
     if not study.problems:
-        study.problems += mismatches(given, sheet.rows, study.outcomes)
+        study.reviews = read_reviews(given, frozen, {row.slide_id for row in sheet.rows})
+        study.problems += [*mismatches(given, sheet.rows, study.outcomes), *study.reviews.problems]
     return study
 
 
@@ -109,10 +114,14 @@ def _mentions(table: Table) -> list[Mention]:
     """Taken from the lines, so that a row with another mistake still has its file looked for."""
     mentions = []
     for line in table.lines:
-        for column in ("features", "slide"):
-            if not is_missing(column, path := line.cells.get(column, "")):
-                mentions.append(Mention(where=f'{line.where}: "{column}"', path=path))
-                break
+        named = {
+            c: path for c, path in line.cells.items() if c in _FILES and not is_missing(c, path)
+        }
+        mentions += [
+            Mention(where=f'{line.where}: "{column}"', path=path)
+            for column, path in named.items()
+            if column != "slide" or "features" not in named
+        ]
     return mentions
 
 

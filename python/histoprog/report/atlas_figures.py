@@ -1,18 +1,22 @@
 """Pictures of the atlas."""
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure as Drawing
 from matplotlib.patheffects import withStroke
 
 from histoprog.artefacts.atlas import Umap
+from histoprog.artefacts.review import ClusterReview
 from histoprog.artefacts.tally import ClusterSize, SiteMix
 from histoprog.report.figure import Figure
 from histoprog.report.palette import cluster_colour
+from histoprog.report.wording import short_title
 
 _MOST_SITES = 25
+_MOST_NAMED_BARS = 60
 
 
-def umap(layout: Umap) -> Figure:
+def umap(layout: Umap, review: ClusterReview) -> Figure:
     drawing = Drawing((7, 5.2))
     axes = drawing.subplots()
     colours = [cluster_colour(cluster) for cluster in layout.cluster]
@@ -22,19 +26,36 @@ def umap(layout: Umap) -> Figure:
     outline = [withStroke(linewidth=2.5, foreground="white")]
     for cluster in np.unique(clusters):
         x, y = np.median(points[clusters == cluster], axis=0)
-        axes.text(x, y, str(cluster), ha="center", va="center", size=8, path_effects=outline)
+        label = short_title(review, cluster).removeprefix("Cluster ")
+        axes.text(x, y, label, ha="center", va="center", size=8, path_effects=outline)
     axes.set(xticks=[], yticks=[], xlabel="UMAP 1", ylabel="UMAP 2")
     rows = zip(layout.x, layout.y, layout.cluster, strict=True)
     return Figure(drawing, [{"x": x, "y": y, "cluster": cluster} for x, y, cluster in rows])
 
 
-def cluster_sizes(sizes: list[ClusterSize]) -> Figure:
+def name_bars(axes: Axes, review: ClusterReview) -> None:
+    outline = [withStroke(linewidth=2, foreground="white")]
+    for cluster, name in review.names.items() if len(axes.patches) <= _MOST_NAMED_BARS else ():
+        axes.text(
+            cluster,
+            0,
+            f" {name[:24]}",
+            rotation=90,
+            ha="center",
+            va="bottom",
+            size=7,
+            path_effects=outline,
+        )
+
+
+def cluster_sizes(sizes: list[ClusterSize], review: ClusterReview) -> Figure:
     drawing = Drawing((9, 2.2))
     axes = drawing.subplots()
     clusters = [size.cluster for size in sizes]
     axes.bar(clusters, [size.tiles for size in sizes], color=list(map(cluster_colour, clusters)))
     axes.set(xlabel="Cluster", ylabel="Tiles", xticks=clusters[:: 1 + len(clusters) // 40])
     axes.margins(x=0.01)
+    name_bars(axes, review)
     return Figure(drawing, [dict(size) for size in sizes])
 
 

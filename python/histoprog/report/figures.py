@@ -7,6 +7,7 @@ from itertools import groupby
 
 from histoprog.artefacts.evaluation import HEADLINE_METRIC
 from histoprog.artefacts.relevance import Contrast
+from histoprog.artefacts.review import ClusterReview
 from histoprog.report import atlas_figures, outcome_figures, region_figures
 from histoprog.report.figure import Figure
 from histoprog.report.findings import Findings
@@ -28,11 +29,11 @@ class Placed:
 
 
 def draw_figures(findings: Findings) -> Iterator[Placed]:
-    evaluation = findings.evaluation
+    evaluation, review = findings.evaluation, findings.job.review
     if findings.umap and findings.umap.x:
-        yield Placed("umap", (), atlas_figures.umap(findings.umap))
+        yield Placed("umap", (), atlas_figures.umap(findings.umap, review))
     if findings.clusters:
-        yield Placed("cluster_sizes", (), atlas_figures.cluster_sizes(findings.clusters))
+        yield Placed("cluster_sizes", (), atlas_figures.cluster_sizes(findings.clusters, review))
     if findings.census.sites:
         yield Placed("sites", (), atlas_figures.clusters_by_site(findings.census.sites))
     unit = findings.job.time_unit or "the samplesheet's unit"
@@ -59,12 +60,12 @@ def draw_figures(findings: Findings) -> Iterator[Placed]:
     for label, effects in groupby(findings.effects, lambda effect: effect.label):
         if shown := strongest(list(effects)):
             measure = f"Odds ratio of {label}" if label else "Hazard ratio"
-            drawn = forest(shown, findings.gallery, measure)
+            drawn = forest(shown, findings.gallery, measure, review)
             yield Placed(f"forest_{shown[0].task}", (label,) if label else (), drawn)
-    yield from _region_figures(findings.regions.contrast)
+    yield from _region_figures(findings.regions.contrast, review)
 
 
-def _region_figures(contrast: Contrast) -> Iterator[Placed]:
+def _region_figures(contrast: Contrast, review: ClusterReview) -> Iterator[Placed]:
     for cohort, panels in groupby(contrast.shown, lambda panel: panel.cohort):
         yield Placed(
             "nuclear_features", (cohort,), region_figures.features_by_outcome(list(panels))
@@ -72,7 +73,9 @@ def _region_figures(contrast: Contrast) -> Iterator[Placed]:
     if contrast.umap_x:
         yield Placed("hot_and_cold", (), region_figures.hot_and_cold(contrast))
     if contrast.phenotypes:
-        yield Placed("relevant_phenotypes", (), region_figures.phenotypes(contrast.phenotypes))
+        yield Placed(
+            "relevant_phenotypes", (), region_figures.phenotypes(contrast.phenotypes, review)
+        )
 
 
 def _title(cohort: str, arm: str) -> str:

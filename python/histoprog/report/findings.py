@@ -19,7 +19,7 @@ from histoprog.artefacts.evaluation import (
 from histoprog.artefacts.files import Document
 from histoprog.artefacts.jobs import ReportJob
 from histoprog.artefacts.tally import Census, ClusterSize, Tally
-from histoprog.atlas.gallery import most_typical
+from histoprog.atlas.gallery import at_random, typical
 from histoprog.models.arms import ARMS, primary_arm
 from histoprog.report.region_findings import RegionFindings
 
@@ -29,12 +29,15 @@ Part = TypeVar("Part", bound=Document)
 @dataclass(frozen=True)
 class Findings:
     job: ReportJob
+    parts: Path
     tally: Tally
     overlays: dict[str, Path]
     atlas: AtlasHeader | None
+    atlas_name: str | None
     census: Census
     umap: Umap | None
     gallery: dict[int, list[Crop]]
+    random_gallery: dict[int, list[Crop]]
     maps: dict[str, Path]
     heatmaps: dict[str, Path]
     evaluation: Evaluation
@@ -49,15 +52,20 @@ class Findings:
             return next(map(kind.read, parts.glob(f"*/{name}")), None)
 
         census, effects = part("census.json", Census), part("effects.json", Effects)
-        crops = (crop for path in parts.glob("*/gallery.h5") for crop in read_crops(path))
+        crops = [crop for path in parts.glob("*/gallery.h5") for crop in read_crops(path)]
+        patients = {specimen.key: specimen.patient_id for specimen in job.specimens}
+        atlas = next(map(Atlas.read, parts.glob("*/atlas.h5")), None)
         return cls(
             job=job,
+            parts=parts,
             tally=Tally.read(next(parts.glob("*/tally.json"))),
             overlays={path.stem: path for path in parts.glob("*/overlays/*.jpg")},
-            atlas=next((Atlas.read(path).header for path in parts.glob("*/atlas.h5")), None),
+            atlas=atlas.header if atlas else None,
+            atlas_name=atlas.name if atlas else None,
             census=census or Census(clusters=[]),
             umap=part("umap.json", Umap),
-            gallery=most_typical(crops, {s.key: s.patient_id for s in job.specimens}),
+            gallery=typical(crops, patients),
+            random_gallery=at_random(crops, patients),
             maps={path.stem: path for path in parts.glob("*/cluster_maps/*.jpg")},
             heatmaps={path.stem: path for path in parts.glob("*/heatmaps/*.jpg")},
             evaluation=part("evaluation.json", Evaluation) or Evaluation(),

@@ -70,11 +70,11 @@ def dropped_tiles(findings: Findings) -> dict[str, int]:
 
 
 def most_damaged(findings: Findings) -> list[Specimen]:
-    """The slides that have an overlay: those left out first, then by their share of lost tissue."""
+    """The slides that were left out come first, and then the others by their lost tissue."""
     unusable = set(findings.tally.unusable)
 
     def damage(specimen: Specimen) -> tuple[bool, float]:
         status = findings.tally.statuses[specimen.key]
         return specimen.key not in unusable, -sum(status.lost_shares.values())
 
-    return sorted((s for s in findings.job.specimens if s.key in findings.overlays), key=damage)
+    return sorted(findings.job.specimens, key=damage)

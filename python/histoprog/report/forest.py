@@ -10,9 +10,10 @@ from PIL import Image
 
 from histoprog.artefacts.crops import Crop
 from histoprog.artefacts.evaluation import SIGNIFICANT, Effect
+from histoprog.artefacts.review import ClusterReview
 from histoprog.report.figure import Figure
 from histoprog.report.palette import GREY, HIGH, LOW
-from histoprog.report.wording import interval, p_value
+from histoprog.report.wording import interval, p_value, short_title
 
 _EACH_WAY = 4
 _TILES = 4
@@ -26,7 +27,9 @@ def strongest(effects: list[Effect]) -> list[Effect]:
     return sorted(up + down, key=lambda e: -(e.ratio or 1))
 
 
-def forest(effects: list[Effect], gallery: dict[int, list[Crop]], measure: str) -> Figure:
+def forest(
+    effects: list[Effect], gallery: dict[int, list[Crop]], measure: str, review: ClusterReview
+) -> Figure:
     drawing = Drawing((9, 0.8 + (0.78 if gallery else 0.3) * len(effects)))
     widths = [3.1, 2.3, 3.1 if gallery else 0.01]
     axes, numbers, tiles = drawing.subplots(1, 3, sharey=True, width_ratios=widths)
@@ -41,7 +44,9 @@ def forest(effects: list[Effect], gallery: dict[int, list[Crop]], measure: str) 
         _draw_tiles(tiles, row, gallery.get(effect.cluster, []))
     axes.axvline(1, color=GREY, linestyle=":")
     axes.set(xscale="log", xlabel=f"{measure} per SD of CLR", ylim=(len(effects) - 0.5, -0.5))
-    axes.set_yticks(range(len(effects)), [f"Cluster {effect.cluster}" for effect in effects])
+    axes.set_yticks(
+        range(len(effects)), [short_title(review, effect.cluster) for effect in effects]
+    )
     _plain_ticks(axes)
     numbers.set_title("Ratio (95% CI)", loc="left", size=9)
     numbers.set_title("q", loc="right", size=9)

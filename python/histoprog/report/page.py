@@ -1,26 +1,27 @@
-"""The report: one page that needs no other file."""
+"""The report, one page that needs no other file, and the pages for review."""
 
-import base64
-import io
 from collections import Counter, defaultdict
 from importlib import metadata
 from pathlib import Path
+from urllib.parse import quote
 
 import jinja2
 import matplotlib as mpl
 from markupsafe import Markup
-from PIL import Image
 
 from histoprog.artefacts.files import atomically
 from histoprog.artefacts.tables import write_table
 from histoprog.models.arms import ARMS
+from histoprog.planning.batches import file_name_of
 from histoprog.report import flow, wording
+from histoprog.report.embedded import data_url, picture
 from histoprog.report.figure import STYLE
 from histoprog.report.figures import draw_figures
 from histoprog.report.findings import Findings
 from histoprog.report.palette import cluster_colour
 from histoprog.report.table_one import table_one
 from histoprog.report.verdicts import verdicts
+from histoprog.report.viewer import viewer_slides
 
 
 def write_report(findings: Findings, out: Path) -> None:
@@ -31,27 +32,37 @@ def write_report(findings: Findings, out: Path) -> None:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.filters |= {"picture": _picture, "colour": cluster_colour, "big": "{:,}".format}
-    templates.filters |= {"arm": ARMS.get, "plain": "{:g}".format}
+    templates.filters |= {"picture": picture, "colour": cluster_colour, "big": "{:,}".format}
+    templates.filters |= {
+        "arm": ARMS.get,
+        "plain": "{:g}".format,
+        "cluster": findings.job.review.title,
+    }
+    templates.filters["file"] = lambda slide: quote(file_name_of(slide), safe="")
     templates.globals |= {"wording": wording, "flow": flow, "ARMS": ARMS}
     judged = list(verdicts(findings))
     known = {"study": findings, "version": metadata.version("histoprog")}
     methods = Markup(templates.get_template("methods.html").render(known)).striptags()
     described = table_one(findings)
-    write_table(out / "paper" / "table1.csv", list(described[0]), described)
+    write_table(out / "pages/paper" / "table1.csv", list(described[0]), described)
     page = templates.get_template("page.html").render(
         known,
         verdicts=judged,
         figures=_write_figures(findings, out / "figures"),
         methods=methods,
         table_one=described,
+        slides=viewer_slides(findings),
     )
     lines = [f"{v.headline} {v.evidence}" for v in judged] + findings.evaluation.notes
     texts = {
         "report.html": page,
         "summary.txt": "\n".join(lines),
-        "paper/methods.txt": f"{methods}\n",
+        "pages/paper/methods.txt": f"{methods}\n",
     }
+    for name, wanted in {"slides": findings.overlays, "clusters": findings.clusters}.items():
+        if wanted:
+            review = templates.get_template(f"review_{name}.html")
+            texts[f"pages/review/{name}.html"] = review.render(known)
     for name, text in texts.items():
         with atomically(out / name) as draft:
             draft.write_text(text, encoding="utf-8")
@@ -66,17 +77,5 @@ def _write_figures(findings: Findings, folder: Path) -> dict[str, list[dict[str,
             uses[placed.name] += 1
             name = placed.name + (f"_{uses[placed.name]}" if uses[placed.name] > 1 else "")
             svg = placed.figure.write(folder / name)
-            slots[placed.slot].append({"name": name, "source": _data_url("svg+xml", svg)})
+            slots[placed.slot].append({"name": name, "source": data_url("svg+xml", svg)})
     return slots
-
-
-def _picture(source: Path | bytes, longest_px: int) -> str:
-    smaller = io.BytesIO()
-    with Image.open(io.BytesIO(source) if isinstance(source, bytes) else source) as image:
-        image.thumbnail((longest_px, longest_px))
-        image.save(smaller, "JPEG", quality=80)
-    return _data_url("jpeg", smaller.getvalue())
-
-
-def _data_url(kind: str, content: bytes) -> str:
-    return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"

@@ -6,6 +6,8 @@ from matplotlib.figure import Figure as Drawing
 from matplotlib.ticker import PercentFormatter
 
 from histoprog.artefacts.relevance import Contrast, FeatureValues, PhenotypeShare
+from histoprog.artefacts.review import ClusterReview
+from histoprog.report.atlas_figures import name_bars
 from histoprog.report.figure import Figure
 from histoprog.report.palette import GREY, HIGH, LOW, cluster_colour
 from histoprog.report.wording import p_value
@@ -54,7 +56,7 @@ def hot_and_cold(contrast: Contrast) -> Figure:
     return Figure(drawing, [{"x": a, "y": b, "tiles": "hot" if h else "cold"} for a, b, h in rows])
 
 
-def phenotypes(shares: list[PhenotypeShare]) -> Figure:
+def phenotypes(shares: list[PhenotypeShare], review: ClusterReview) -> Figure:
     drawing = Drawing((9, 2.6))
     axes = drawing.subplots()
     clusters = [share.cluster for share in shares]
@@ -64,5 +66,6 @@ def phenotypes(shares: list[PhenotypeShare]) -> Figure:
     axes.plot(clusters, every / every.sum(), "D", color=GREY, markersize=4, label="Of all tiles")
     axes.set(xlabel="Cluster", ylabel="Share", xticks=clusters[:: 1 + len(clusters) // 40])
     axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    name_bars(axes, review)
     drawing.legend(loc="outside upper center", ncols=2)
     return Figure(drawing, [dict(share) for share in shares])

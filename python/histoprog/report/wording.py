@@ -1,10 +1,13 @@
 """How numbers and verdicts are written."""
 
+import math
+import textwrap
 from dataclasses import dataclass
 from typing import Literal
 
 from histoprog.artefacts.cohort import DEVELOPMENT
 from histoprog.artefacts.evaluation import NOT_ESTIMABLE, Metric
+from histoprog.artefacts.review import ClusterReview
 
 METRIC_NAMES = {"c_index": "C-index", "auc": "AUC"}
 
@@ -45,6 +48,16 @@ def p_value(p: Metric | float | None) -> str:
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}" + ("" if number == 1 else "s")
+
+
+def short_title(review: ClusterReview, cluster: int) -> str:
+    """Of a cluster, to fit beside a chart."""
+    return textwrap.shorten(review.title(cluster), 34, placeholder="…")
+
+
+def round_length(most: float) -> float:
+    decade = 10.0 ** math.floor(math.log10(most))
+    return max(step * decade for step in (1, 2, 5) if step * decade <= most)
 
 
 def percent(share: float) -> str:

@@ -1,5 +1,6 @@
 """A picture of what QC did to a slide."""
 
+import io
 from math import floor, log10
 
 import cv2
@@ -7,7 +8,9 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from histoprog.artefacts.arrays import Integers, Pixels
+from histoprog.artefacts.crops import Crop
 from histoprog.artefacts.mask import ARTEFACTS, ON_GLASS, Ground, Mask
+from histoprog.slides.examples import EXAMPLE_PX, EXAMPLE_UM
 from histoprog.slides.grid import Grid
 from histoprog.slides.levels import Colour
 
@@ -44,6 +47,21 @@ def draw_overlay(overview: Pixels, mask: Mask, grid: Grid | None) -> Pixels:
     draw = ImageDraw.Draw(page)
     _draw_legend(draw, size[1] + 17, grid, Ground.OUTSIDE in mask.labels)
     _draw_scale_bar(draw, size[1] + 43, header.slide_mpp / zoom)
+    return np.array(page)
+
+
+def add_examples(overlay: Pixels, examples: list[Crop]) -> Pixels:
+    """Below the overlay, each under the name of what QC took it for."""
+    (height, width), step, font = overlay.shape[:2], EXAMPLE_PX + 5, ImageFont.load_default(15)
+    across = (width - 10) // step
+    page = Image.new("RGB", (width, height + (step + 22) * -(-len(examples) // across)), "white")
+    page.paste(Image.fromarray(overlay))
+    draw = ImageDraw.Draw(page)
+    for number, crop in enumerate(examples):
+        x, y = 10 + step * (number % across), height + (step + 22) * (number // across)
+        kind = "kept" if crop.caption.ground == Ground.TISSUE.reason else crop.caption.ground
+        draw.text((x, y + 3), f"{kind}, {EXAMPLE_UM / 1000:g} mm", INK, font)
+        page.paste(Image.open(io.BytesIO(crop.jpeg)), (x, y + 22))
     return np.array(page)
 
 

@@ -1,0 +1,57 @@
+"""Tiles and compositions as AnnData, for scanpy and squidpy."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+
+from histoprog.artefacts.arrays import Floats
+from histoprog.artefacts.atlas import Atlas
+from histoprog.artefacts.cohort import Specimen
+from histoprog.artefacts.embeddings import Embeddings
+from histoprog.artefacts.files import atomically
+from histoprog.artefacts.review import ClusterReview
+from histoprog.atlas.assignment import clusters_of
+
+
+def write_compositions(
+    path: Path, patients: pd.DataFrame, layers: dict[str, Floats], review: ClusterReview
+) -> None:
+    """The first layer is X."""
+    (_, counts), *others = layers.items()
+    numbers = range(counts.shape[1])
+    clusters = pd.DataFrame(
+        {
+            "name": [review.names.get(cluster, "") for cluster in numbers],
+            "artefact": [cluster in review.artefacts for cluster in numbers],
+        },
+        [f"cluster_{cluster}" for cluster in numbers],
+    )
+    _write(path, AnnData(counts, patients, clusters, layers=dict(others)))
+
+
+def write_tiles(
+    path: Path, specimen: Specimen, tiles: Embeddings, atlas: Atlas, review: ClusterReview
+) -> None:
+    clusters = clusters_of(atlas, tiles)
+    titles = [review.title(cluster) for cluster in range(len(atlas.centroids))]
+    described = pd.DataFrame(
+        specimen.model_dump(include={"slide_id", "patient_id", "cohort"})
+        | {
+            "cluster": clusters,
+            "phenotype": pd.Categorical.from_codes(clusters, titles),
+            "artefact": np.isin(clusters, review.artefacts),
+        },
+        [f"{specimen.slide_id}:{row}" for row in range(tiles.tiles)],
+    )
+    data = AnnData(np.concatenate(list(tiles.blocks())), described)
+    if tiles.placed:
+        data.obsm["spatial"] = tiles.coords() + (tiles.header.side or 0) / 2
+    data.uns["histoprog"] = tiles.header.model_dump_json()
+    _write(path, data)
+
+
+def _write(path: Path, data: AnnData) -> None:
+    with atomically(path) as draft:
+        data.write_h5ad(draft)

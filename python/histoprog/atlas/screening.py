@@ -1,0 +1,52 @@
+"""Drop the tiles of artefact clusters. The centroids stay, or ink would join real clusters."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from histoprog.artefacts.arrays import Flags, Integers
+from histoprog.artefacts.atlas import Atlas
+from histoprog.artefacts.embeddings import BLOCK_ROWS, Block, Embeddings
+from histoprog.artefacts.relevance import Patches
+from histoprog.atlas.assignment import clusters_of
+
+
+@dataclass(frozen=True)
+class Screen:
+    """Of one specimen."""
+
+    tiles: Embeddings
+    spoilt: Flags
+
+    def clean(self, coords: Integers, side: int) -> Flags:
+        """Whether the middle of each tile of another grid lies outside all artefact tiles."""
+        if not self.spoilt.any() or not len(coords):
+            return np.ones(len(coords), bool)
+        half = (self.tiles.header.side or 0) / 2
+        middles = KDTree(self.tiles.coords()[self.spoilt] + half)
+        return np.asarray(middles.query(coords + side / 2, p=np.inf)[0] > half)
+
+    def patches(self, patches: Patches, side: int) -> Patches:
+        kept = self.clean(patches.coords, side)
+        arrays = {name: getattr(patches, name)[kept] for name in ("features", "pixels", "coords")}
+        return replace(patches, **arrays)
+
+
+def screen_of(atlas: Atlas, artefacts: list[int], tiles: Embeddings) -> Screen:
+    return Screen(tiles, np.isin(clusters_of(atlas, tiles), artefacts))
+
+
+def copy_kept(tiles: Embeddings, kept: Flags, out: Path) -> None:
+    """Write nothing if no tile is left."""
+    coords = tiles.coords() if tiles.placed else None
+
+    def blocks() -> Iterator[Block]:
+        for number, block in enumerate(tiles.blocks()):
+            rows = np.flatnonzero(kept[number * BLOCK_ROWS :][: len(block)])
+            yield block[rows], None if coords is None else coords[number * BLOCK_ROWS + rows]
+
+    if kept.any():
+        Embeddings.write(out, tiles.header, blocks())

@@ -1,0 +1,23 @@
+import shutil
+from pathlib import Path
+
+from histoprog.cli.options import JobText, Masks, Out, Sources, progress, staged
+
+
+def zoom(job: JobText, slides: Sources, masks: Masks, out: Out = Path("zoom")) -> None:
+    """Cut some of a batch's slides into pictures for the report's viewer."""
+    from histoprog.artefacts.jobs import ZoomJob
+    from histoprog.artefacts.mask import Mask
+    from histoprog.slides.pieces import cut_pieces
+    from histoprog.slides.reader import open_slide
+
+    task = ZoomJob.model_validate_json(job.read())
+    out.mkdir(parents=True, exist_ok=True)
+    for number, source in enumerate(progress(task.sources, "Cutting"), 1):
+        if source.key in task.shown and (masks / f"{source.key}.h5").exists():
+            mask, stem = Mask.read(masks / f"{source.key}.h5"), out / source.key
+            with open_slide(
+                staged(slides, number), source.mpp, icc=mask.header.settings.icc
+            ) as slide:
+                cut_pieces(slide, mask, task.mpp, stem).write(stem.with_suffix(".json"))
+            shutil.copyfile(masks / f"{source.key}.jpg", stem.with_suffix(".jpg"))

@@ -1,0 +1,117 @@
+"""An artefact that gives the outcome away, as a pathologist's pen marks can."""
+
+import json
+
+import anndata
+import numpy as np
+import pandas as pd
+import pytest
+from typer.testing import CliRunner
+
+from cohorts import WIDTH, feature_cohort, write_sheet
+from histoprog.artefacts.atlas import Atlas
+from histoprog.artefacts.embeddings import Embeddings, EmbeddingsHeader, Origin
+from histoprog.atlas.screening import Screen
+from histoprog.cli.app import app
+from histoprog.planning.batches import key_of
+from stages import Run, plan
+
+INK = 12 * np.eye(WIDTH)[-1]
+ARMS = ["clusters", "mean", "dsmil"]
+SMALL = {"arms": ",".join(ARMS), "folds": 2, "mil_width": 16, "mil_epochs": 10, "atlas_tiles": 1500}
+
+
+@pytest.fixture(scope="module")
+def sheet(tmp_path_factory):
+    home, rng = tmp_path_factory.mktemp("ink"), np.random.default_rng(0)
+    rows = pd.DataFrame(feature_cohort(home, 100, effect=0)).drop(columns=["time", "event"])
+    for path in rows.features[rows.label == "B"]:
+        np.save(home / path, np.vstack([np.load(home / path), INK + rng.normal(size=(8, WIDTH))]))
+    return write_sheet(home / "sheet.csv", rows)
+
+
+@pytest.fixture(scope="module")
+def before(sheet):
+    return Run(sheet.parent / "before", sheet, **SMALL).measure().learn(refits=False)
+
+
+@pytest.fixture(scope="module")
+def review(before):
+    atlas = Atlas.read(before.folder / "atlases/final.h5")
+    inky = (atlas.centroids + atlas.centre)[:, -1] > 6
+    names = np.where(inky, "ink", "<i>tissue</i>")
+    return pd.DataFrame(
+        {"atlas": atlas.name, "cluster": range(len(inky)), "name": names, "artefact": inky}
+    )
+
+
+@pytest.fixture(scope="module")
+def after(sheet, before, review):
+    table = str(write_sheet(sheet.parent / "review.csv", review))
+    run = Run(sheet.parent / "after", sheet, **SMALL, cluster_review=table, anndata="tiles")
+    return run.reuse(before).learn(refits=False).describe()
+
+
+@pytest.mark.parametrize("arm", ARMS)
+def test_artefact_tiles_leave_every_arm_in_every_fold(before, after, arm):
+    assert before.metric(arm, "auc").value > 0.9
+    assert after.metric(arm, "auc").value == pytest.approx(0.5, abs=0.15)
+
+
+def test_the_frozen_model_drops_them_too(after, sheet, tmp_path):
+    clean = np.load(sheet.parent / "npy/P000.npy")[:20]
+    scores = []
+    for tiles in (clean, np.vstack([np.tile(INK, (9, 1)), clean])):
+        np.save(tmp_path / "new.npy", tiles)
+        model = ["--model", str(after.folder / "models/final"), "--out", str(tmp_path)]
+        said = CliRunner().invoke(app, ["predict", str(tmp_path / "new.npy"), *model])
+        assert said.exit_code == 0, said.output
+        results = json.loads((tmp_path / "prediction.json").read_text())["results"]
+        scores.append({result["arm"]: result["score"] for result in results})
+    assert list(scores[0]) == ARMS
+    assert scores[0] == scores[1]
+
+
+def test_names_appear_in_the_report_and_its_tables_as_text(after, review):
+    page = (after.folder / "report.html").read_text()
+    assert ": &lt;i&gt;tissue" in page
+    assert "<i>" not in page
+    assert "&lt;i&gt;tissue" in (after.folder / "figures/forest_subtype_b.svg").read_text()
+    clusters = after.table("clusters")
+    assert clusters.name.tolist() == review.name.tolist()
+    assert clusters.tiles[review.artefact].sum() == 0
+
+
+def test_anndata_holds_the_compositions_and_every_tile(after, sheet):
+    mixes = anndata.read_h5ad(after.folder / "tables/compositions.h5ad")
+    counts = after.table("compositions").set_index("patient_id").filter(like="cluster_")
+    np.testing.assert_array_equal(mixes.to_df().loc[counts.index], counts)
+    marked = pd.read_csv(sheet).query("label == 'B'").slide_id.iloc[0]
+    tiles = anndata.read_h5ad(after.folder / f"anndata/{key_of(marked)}.h5ad")
+    np.testing.assert_allclose(tiles.X, np.load(sheet.parent / f"npy/{marked}.npy"), rtol=1e-6)
+    assert tiles.obs.artefact.tolist() == [False] * (len(tiles) - 8) + [True] * 8
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        ({"atlas": "atlas-0123456789ab"}, "but this study's is atlas-"),
+        ({"atlas": None}, '"atlas" must hold'),
+        ({"artefact": "maybe"}, 'row 2: "artefact" is "maybe"'),
+        ({"artefact": "Yes"}, "every cluster"),
+        ({"cluster": 3}, "two rows"),
+        ({"cluster": lambda rows: rows.cluster + 1}, "but the last is"),
+    ],
+)
+def test_a_review_that_does_not_fit_its_atlas_is_refused(sheet, before, review, change, words):
+    table = str(write_sheet(sheet.parent / "wrong.csv", review.assign(**change)))
+    given = str(before.folder / "models/final")
+    assert words in plan(sheet, atlas=given, cluster_review=table).problems[0]
+
+
+def test_a_small_tile_is_dropped_if_its_middle_lies_in_an_artefact_tile(tmp_path):
+    header = EmbeddingsHeader(origin=Origin(width=1), side=400)
+    placed = [(np.zeros((2, 1)), np.array([[0, 0], [400, 0]]))]
+    screen = Screen(Embeddings.write(tmp_path / "a.h5", header, placed), np.array([False, True]))
+    corners = np.array([[256, 0], [384, 0], [640, 256], [640, 384], [768, 0]])
+    assert screen.clean(corners, 128).tolist() == [True, False, False, True, True]
