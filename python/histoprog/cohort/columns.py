@@ -6,10 +6,24 @@ from histoprog.artefacts.files import Record
 
 
 class ColumnSettings(Record):
-    patient_column: str | None = Field(None, description="Column that holds the patient's ID")
-    time_column: str | None = Field(None, description="Column that holds the survival time")
-    event_column: str | None = Field(None, description="Column that holds the event")
-    label_column: str | None = Field(None, description="Column that holds the subtype")
-    start_column: str | None = Field(None, description="Column of the date that time starts on")
-    end_column: str | None = Field(None, description="Column of the date that time ends on")
-    event_value: str | None = Field(None, description="What the event column holds for an event")
+    patient_column: str | None = Field(
+        None, description="Column of the patient's ID, if it is not patient_id"
+    )
+    time_column: str | None = Field(
+        None,
+        description="Column of the survival time, if it is not time; "
+        "or two, as in days_to_death,days_to_last_follow_up",
+    )
+    event_column: str | None = Field(None, description="Column of the event, if it is not event")
+    label_column: str | None = Field(None, description="Column of the subtype, if it is not label")
+    start_column: str | None = Field(
+        None, description="Column of the date that time is counted from, in place of a time"
+    )
+    end_column: str | None = Field(
+        None,
+        description="Column of the date that time is counted to; "
+        "or two, as in date_of_death,date_last_seen",
+    )
+    event_value: str | None = Field(
+        None, description="The value that means an event, where it is not 1, yes, true or dead"
+    )

@@ -1,52 +1,89 @@
 """Turn a table's lines into rows, with what only the whole column can tell."""
 
-import re
-from typing import TypeVar
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Generic, TypeVar
 
 from pydantic import ValidationError
 
-from histoprog.cohort.rows import NUMBERS, PatientRow, event_code, explain, is_missing
-from histoprog.cohort.table import Table
+from histoprog.cohort.events import coding_problems, event_code, is_event
+from histoprog.cohort.faults import fault
+from histoprog.cohort.numbers import unsure_marks
+from histoprog.cohort.rows import PatientRow, is_missing
+from histoprog.cohort.table import Line, Table
+from histoprog.cohort.timing import Timing
 
 Row = TypeVar("Row", bound=PatientRow)
 
 
+@dataclass
+class Parsed(Generic[Row]):
+    """The rows that are valid, and all that is wrong with the others."""
+
+    rows: list[Row] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)
+    undated: list[Row] = field(default_factory=list)
+    """Those with an event and a last follow-up, but no time of the event."""
+
+
 def parse_rows(
-    table: Table, kind: type[Row], event_value: str | None
-) -> tuple[list[Row], list[str]]:
-    """Return the rows that are valid, and all that is wrong with the others."""
-    context = {
-        "event_value": event_value,
-        "unsure_marks": {column: unsure_marks(table, column) for column in NUMBERS},
-    }
-    rows, problems = [], table.problems + _coding_problems(table, event_value)
-    for line in table.lines:
-        given = {name: text for name, text in line.cells.items() if not is_missing(name, text)}
+    table: Table, lines: list[Line], kind: type[Row], event_value: str | None
+) -> Parsed[Row]:
+    """Only `lines` are read, but all of the table shows how a column is written."""
+    scales = (line.cells.get("mpp", "") for line in table.lines)
+    context = {"event_value": event_value, "unsure_mpp": unsure_marks(scales, table.delimiter)}
+    parsed: Parsed[Row] = Parsed(problems=list(table.problems))
+    timing, censored = Timing(table), []
+    read = [name for name in kind.model_fields if name not in ("where", "time")]
+    for line in lines:
+        given = {
+            name: text for name in read if not is_missing(name, text := line.cells.get(name, ""))
+        }
+        mistakes = [
+            f'"{_title(table, name)}" {why}'
+            for name, text in given.items()
+            if (why := fault(name, text))
+        ]
+        event = time = None
+        with suppress(KeyError, ValueError):
+            event = is_event(given["event"], event_value)
+        if event is False:
+            censored.append(line)
         try:
-            rows.append(kind.model_validate(given | {"where": line.where}, context=context))
+            time = timing.time(line, event)
+        except ValueError as error:
+            mistakes.append(str(error))
+        sound = {name: text for name, text in given.items() if not fault(name, text)}
+        derived = {"where": line.where, "time": time}
+        derived |= {"time_unit": timing.unit} if timing.unit else {}
+        try:
+            row = kind.model_validate(sound | derived, context=context)
         except ValidationError as error:
-            problems += explain(line, error)
-    return rows, problems
+            mistakes += _explained(table, error)
+        if not mistakes:
+            parsed.rows.append(row)
+            parsed.undated += [row] * timing.lacks_date_of_event(line, event)
+        parsed.problems += [f"{line.where}: {mistake}" for mistake in mistakes]
+    coding = coding_problems(
+        _title(table, "event"), _codes(lines), _codes(table.lines), event_value
+    )
+    parsed.problems += [f"{table.name}: {p}" for p in (*coding, *timing.order_problems(censored))]
+    return parsed
 
 
-def _values(table: Table, column: str) -> list[str]:
-    texts = (line.cells.get(column, "") for line in table.lines)
-    return [text for text in texts if not is_missing(column, text)]
+def _title(table: Table, column: str) -> str:
+    """The name that the user knows the column by."""
+    return table.chosen.get(column, [column])[0]
 
 
-def unsure_marks(table: Table, column: str) -> set[str]:
-    """The marks that could separate thousands, since no cell shows that they mark decimals."""
-    decimal = re.compile(r"0([.,])\d+|\d+([.,])(?:\d{1,2}|\d{4,})")
-    proofs = filter(None, map(decimal.fullmatch, _values(table, column)))
-    shown = {proof[1] or proof[2] for proof in proofs}
-    return {".", ","} - (shown or ({"."} if table.delimiter != ";" else set()))
+def _codes(lines: list[Line]) -> set[str]:
+    texts = {line.cells.get("event", "") for line in lines}
+    return {event_code(text) for text in texts if not is_missing("event", text)}
 
 
-def _coding_problems(table: Table, event_value: str | None) -> list[str]:
-    codes = sorted(set(map(event_code, _values(table, "event"))))
-    if event_value is None or len(set(codes) - {event_code(event_value)}) <= 1:
-        return []
+def _explained(table: Table, error: ValidationError) -> list[str]:
     return [
-        f'{table.name}: "event" holds {", ".join(codes)}. With --event_value {event_value} '
-        "it may hold that and one other value, for censoring. Correct the column or the parameter."
+        "".join(f'"{_title(table, str(column))}" ' for column in mistake["loc"])
+        + mistake["msg"].removeprefix("Value error, ")
+        for mistake in error.errors()
     ]

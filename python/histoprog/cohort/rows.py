@@ -1,74 +1,30 @@
 """What one row of a samplesheet or clinical table may say."""
 
-import math
-import re
 from pathlib import PurePosixPath
-from typing import Annotated, Self
+from typing import Self
 
-from pydantic import (
-    BaseModel,
-    BeforeValidator,
-    ValidationError,
-    ValidationInfo,
-    field_validator,
-    model_validator,
-)
+from pydantic import BaseModel, ValidationInfo, field_validator, model_validator
 
 from histoprog.artefacts.cohort import DEVELOPMENT, FINAL
-from histoprog.cohort.table import Line
+from histoprog.cohort.events import is_event
+from histoprog.cohort.numbers import parse_number
 
 FEATURE_SUFFIXES = (".h5", ".hdf5", ".pt", ".npy")
 _MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "<na>", "-", "--", "'--", "–", "—", ".", "?"}
 _MISSING |= {"unknown", "not reported", "[not available]", "[unknown]", "[discrepancy]"}
-_MISSING |= {"[not applicable]", "[not evaluated]"}
+_MISSING |= {"[not applicable]", "[not evaluated]", "[not reported]", "not available", "missing"}
+_MISSING |= {"not applicable", "n.a.", "#na", "<null>", "(blank)", "\\n", "---"}
 DAYS_IN = {"days": 1, "weeks": 7, "months": 365.25 / 12, "years": 365.25}
 _VERBATIM = {"slide_id", "patient_id", "cohort"}
-_EVENTS = dict.fromkeys(("1", "true", "yes", "dead", "deceased", "1:deceased"), True)
-_EVENTS |= dict.fromkeys(("0", "false", "no", "alive", "living", "0:living", "censored"), False)
+_NEVER_A_CLASS = {"time", "time_unit", "event", "mpp", "slide", "features", "annotation", "kind"}
 
 
 def is_missing(column: str, text: str) -> bool:
-    """`NA` is a legal ID, but no time or label."""
-    return not text if column in _VERBATIM else text.casefold() in _MISSING
-
-
-def event_code(text: str) -> str:
-    """Spell `1.0` and `1`, or `Dead` and `dead`, in one way."""
-    return re.sub(r"^(\d+)[.,]0+$", r"\1", text.casefold())
-
-
-def _number(text: str, info: ValidationInfo) -> float:
-    return parse_number(text, (info.context or {})["unsure_marks"][info.field_name])
-
-
-def parse_number(text: str, unsure: set[str]) -> float:
-    """`unsure` holds the marks that could separate thousands in this column."""
-    if grouped := re.fullmatch(r"[1-9]\d{0,2}([.,])\d{3}", text):
-        mark = grouped[1]
-        if mark in unsure:
-            raise ValueError(
-                f'is {text}, where "{mark}" may mark thousands or decimals. '
-                f"Write {text.replace(mark, '')} or {text.replace(mark, '.')}0."
-            )
-    try:
-        number = float(_without_thousands(text).replace(",", "."))
-    except ValueError:
-        number = math.nan
-    if not math.isfinite(number):
-        raise ValueError(f'is "{text}", which is no number. Write a plain one, or leave it empty.')
-    return number
-
-
-def _without_thousands(text: str) -> str:
-    """Spaces can only group digits, and so can a mark that is repeated or precedes another."""
-    grouped = re.fullmatch(r"[1-9]\d{0,2}([\s.,'])\d{3}(\1\d{3})*((?!\1)[.,]\d+)?", text)
-    if grouped and (grouped[1] not in ".," or grouped[2] or grouped[3]):
-        return text.replace(grouped[1], "")
-    return text
-
-
-Number = Annotated[float | None, BeforeValidator(_number)]
-NUMBERS = ("time", "mpp")
+    """`NA` is a legal ID, but no time or label. `None` is a legal label, but no time."""
+    if column in _VERBATIM:
+        return not text
+    word = text.casefold()
+    return word in _MISSING or (word in ("none", "nat") and column in _NEVER_A_CLASS)
 
 
 class PatientRow(BaseModel):
@@ -78,7 +34,7 @@ class PatientRow(BaseModel):
     patient_id: str | None = None
     cohort: str | None = None
     fold: str | None = None
-    time: Number = None
+    time: float | None = None
     time_unit: str | None = None
     event: bool | None = None
     label: str | None = None
@@ -100,13 +56,6 @@ class PatientRow(BaseModel):
             raise ValueError(f'is "{FINAL}", the name of the model of all patients. Rename it.')
         return fold
 
-    @field_validator("time")
-    @classmethod
-    def _not_negative(cls, time: float) -> float:
-        if time < 0:
-            raise ValueError(f"is {time:g}, but a time cannot be negative. Correct or empty it.")
-        return time
-
     @field_validator("time_unit")
     @classmethod
     def _known_unit(cls, text: str) -> str:
@@ -118,22 +67,14 @@ class PatientRow(BaseModel):
     @field_validator("event", mode="before")
     @classmethod
     def _decode_event(cls, text: str, info: ValidationInfo) -> bool:
-        code, declared = event_code(text), (info.context or {})["event_value"]
-        if declared is not None:
-            return code == event_code(declared)
-        if code not in _EVENTS:
-            raise ValueError(
-                f"is {text}, but only 0 and 1 are understood. "
-                f"If {text} means death, pass --event_value {text}."
-            )
-        return _EVENTS[code]
+        return is_event(text, (info.context or {})["event_value"])
 
 
 class SheetRow(PatientRow):
     slide_id: str = ""
     slide: str | None = None
     features: str | None = None
-    mpp: Number = None
+    mpp: float | None = None
     kind: str = "wsi"
     annotation: str | None = None
 
@@ -148,9 +89,10 @@ class SheetRow(PatientRow):
             raise ValueError(f'is "{path}". Give a file ending in {", ".join(FEATURE_SUFFIXES)}.')
         return path
 
-    @field_validator("mpp")
+    @field_validator("mpp", mode="before")
     @classmethod
-    def _plausible_scale(cls, mpp: float) -> float:
+    def _plausible_scale(cls, text: str, info: ValidationInfo) -> float:
+        mpp = parse_number(text, (info.context or {})["unsure_mpp"])
         if not 0.05 <= mpp <= 16:
             raise ValueError(f"is {mpp:g}. Give µm per pixel, such as 0.25 or 0.5.")
         return mpp
@@ -173,12 +115,3 @@ class SheetRow(PatientRow):
             )
         self.slide_id = self.slide_id or PurePosixPath(self.path).stem
         return self
-
-
-def explain(line: Line, error: ValidationError) -> list[str]:
-    return [
-        f"{line.where}: "
-        + "".join(f'"{column}" ' for column in mistake["loc"])
-        + mistake["msg"].removeprefix("Value error, ")
-        for mistake in error.errors()
-    ]

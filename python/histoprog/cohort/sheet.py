@@ -1,17 +1,17 @@
 """Join the samplesheet and the clinical table, and check what spans rows."""
 
 import posixpath
-from collections import defaultdict
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from histoprog.artefacts.cohort import DEVELOPMENT, EXTERNAL, FollowUp, Outcomes
-from histoprog.cohort.parsing import parse_rows
+from histoprog.cohort.agreement import other_spellings, share_within_patients
+from histoprog.cohort.parsing import Parsed, parse_rows
 from histoprog.cohort.rows import PatientRow, SheetRow
 from histoprog.cohort.sources import Tables
 from histoprog.cohort.table import Table
 
-_PER_PATIENT = ("cohort", "fold", "time", "time_unit", "event")
+UNDATED = "Patients with an event and a last follow-up, but no time of the event"
 
 
 @dataclass
@@ -20,9 +20,16 @@ class Sheet:
 
     rows: list[SheetRow]
     problems: list[str]
-    notes: list[str] = field(default_factory=list)
+    remarks: list[str] = field(default_factory=list)
     unjoined: dict[str, list[str]] = field(default_factory=dict)
     """All the patients that one table has and the other lacks, under a heading for each way."""
+    undated: list[str] = field(default_factory=list)
+
+    @property
+    def notes(self) -> list[str]:
+        lists = self.unjoined | {UNDATED: self.undated}
+        counted = [f"{who} ({len(ids)}): {some(ids)}." for who, ids in lists.items() if ids]
+        return counted + self.remarks
 
     @property
     def outcomes(self) -> Outcomes:
@@ -38,33 +45,50 @@ class Sheet:
 
 def read_sheet(tables: Tables, *, learning: bool = True) -> Sheet:
     """Without `learning`, as under a frozen model, everyone is external."""
-    table, clinical, event_value = tables.sheet, tables.clinical, tables.columns.event_value
+    sheet = join_tables(tables)
+    columns = {column for table in tables.both for column in table.columns}
+    development = [row for row in sheet.rows if row.cohort == DEVELOPMENT]
+    for row in () if learning else development:
+        row.cohort = EXTERNAL
+    if not learning or not tables.sheet or tables.problems:
+        return sheet
+    if tables.clinical and not {"time", "event", "label"} & columns:
+        sheet.problems.append(
+            f'{tables.clinical.name} has no "time", "event" or "label" column. '
+            "Name those to use with --time_column, --event_column and --label_column."
+        )
+    if sheet.rows and not sheet.problems and not development:
+        sheet.problems.append(
+            f'{tables.sheet.name}: no "cohort" is {DEVELOPMENT}, so there is nobody to learn from. '
+            f"Write {DEVELOPMENT}, or nothing, for the patients to train on."
+        )
+    return sheet
+
+
+def join_tables(tables: Tables) -> Sheet:
+    table, clinical = tables.sheet, tables.clinical
     if table is None:
         return Sheet([], [])
-    sheet = Sheet(*parse_rows(table, SheetRow, event_value))
+    own = parse_rows(table, table.lines, SheetRow, tables.event_value(table))
+    sheet = Sheet(own.rows, own.problems, list(tables.notes))
     if not table.lines and not table.problems:
         sheet.problems.append(f"{table.name} has no rows. Add one for each slide.")
-    columns = {*table.columns, *(clinical.columns if clinical else ())}
-    sheet.problems += _half_of_survival(table.name, columns)
+    columns = {column for each in tables.both for column in each.columns}
+    sheet.problems += () if tables.problems else _half_of_survival(table.name, columns)
     sheet.problems += _repeats(sheet.rows, "slide_id", lambda row: row.slide_id)
     has_outcomes = bool(clinical or {"time", "label"} & columns)
     if has_outcomes:
         sheet.problems += _repeats(sheet.rows, "file", lambda row: posixpath.normpath(row.path))
     _identify_patients(sheet, table, required=has_outcomes)
-    if clinical and learning and not {"time", "event", "label"} & columns:
-        sheet.problems.append(
-            f'{clinical.name} has no "time", "event" or "label" column. Rename those to use.'
-        )
-    _share_within_patients(sheet, _join(sheet, clinical, event_value) if clinical else [])
-    development = [row for row in sheet.rows if row.cohort == DEVELOPMENT]
-    for row in () if learning else development:
-        row.cohort = EXTERNAL
-    if learning and sheet.rows and not sheet.problems and not development:
-        sheet.problems.append(
-            f'{table.name}: no "cohort" is {DEVELOPMENT}, so there is nobody to learn from. '
-            f"Write {DEVELOPMENT}, or nothing, for the patients to train on."
-        )
-    sheet.problems += _label_spellings(sheet.rows)
+    joined = _join(sheet, clinical, tables.event_value(clinical)) if clinical else Parsed()
+    sheet.problems += share_within_patients(sheet.rows, joined.rows)
+    sheet.problems += [f"{p} Spell them alike." for p in other_spellings(sheet.rows, "label")]
+    sheet.remarks += [f"{p} They count as two." for p in other_spellings(sheet.rows, "patient_id")]
+    if any((row.label or "").casefold() == "none" for row in sheet.rows):
+        sheet.remarks.append('The label "None" is taken as a class. If it is missing, write NA.')
+    timed = {row.patient_id for row in sheet.rows if row.time is not None}
+    undated = {row.patient_id for row in (*own.undated, *joined.undated)} - timed
+    sheet.undated = sorted(map(str, undated))
     sheet.rows.sort(key=lambda row: row.slide_id)
     return sheet
 
@@ -77,7 +101,10 @@ def some(names: list[str], most: int = 10) -> str:
 def _half_of_survival(name: str, columns: set[str]) -> Iterator[str]:
     for given, lacking in (("time", "event"), ("event", "time")):
         if given in columns and lacking not in columns:
-            yield f'{name}: there is a "{given}" column but no "{lacking}". Survival needs both.'
+            yield (
+                f'{name}: there is a "{given}" column but no "{lacking}". Survival needs both. '
+                f"Add it, or name it with --{lacking}_column."
+            )
 
 
 def _repeats(rows: list[SheetRow], what: str, value: Callable[[SheetRow], str]) -> Iterator[str]:
@@ -89,16 +116,6 @@ def _repeats(rows: list[SheetRow], what: str, value: Callable[[SheetRow], str]) 
                 f'{row.where}: "{row.path}" has the same {what} as "{first.path}" '
                 f"({first.where}). Give each row its own {what}."
             )
-
-
-def _label_spellings(rows: list[SheetRow]) -> Iterator[str]:
-    spellings: dict[str, dict[str, str]] = defaultdict(dict)
-    for row in rows:
-        if row.label:
-            spellings[row.label.casefold()].setdefault(row.label, row.where)
-    for (first, first_where), *others in map(dict.items, spellings.values()):
-        for label, where in others:
-            yield f'{where}: "label" is {label}, but {first} in {first_where}. Spell them alike.'
 
 
 def _identify_patients(sheet: Sheet, table: Table, *, required: bool) -> None:
@@ -115,57 +132,23 @@ def _identify_patients(sheet: Sheet, table: Table, *, required: bool) -> None:
         row.patient_id = row.patient_id or row.slide_id
 
 
-def _join(sheet: Sheet, clinical: Table, event_value: str | None) -> list[PatientRow]:
-    """Return the clinical rows of the sheet's patients. Nobody else's row can stop the run."""
+def _join(sheet: Sheet, clinical: Table, event_value: str | None) -> Parsed[PatientRow]:
+    """Read the clinical rows of the sheet's patients. Nobody else's row can stop the run."""
     patients = {str(row.patient_id) for row in sheet.rows}
-    listed = {line.cells.get("patient_id", "") for line in clinical.lines}
+    listed = {line.cells.get("patient_id", "") for line in clinical.lines} - {""}
     lines = [line for line in clinical.lines if line.cells.get("patient_id") in patients]
-    rows, problems = parse_rows(replace(clinical, lines=lines), PatientRow, event_value)
-    sheet.problems += problems
+    parsed = parse_rows(clinical, lines, PatientRow, event_value)
+    sheet.problems += parsed.problems
     if patients and not lines:
         sheet.problems.append(
             f'{clinical.name}: no "patient_id" ({some(sorted(listed), 3)}) is one of the '
             f"samplesheet's ({some(sorted(patients), 3)}). Write them alike."
         )
+    nameless = [line.where for line in clinical.lines if not line.cells.get("patient_id")]
     ways = {
-        f"Patients not in {clinical.name}": patients - listed,
-        f"Patients in {clinical.name} without a slide": listed - patients - {""},
+        f"Patients not in {clinical.name}": sorted(patients - listed),
+        f"Patients in {clinical.name} without a slide": sorted(listed - patients),
+        f"Rows of {clinical.name} without a patient": [w.rpartition(", ")[2] for w in nameless],
     }
-    sheet.unjoined = {way: sorted(names) for way, names in ways.items() if names}
-    sheet.notes += [f"{way} ({len(ids)}): {some(ids)}." for way, ids in sheet.unjoined.items()]
-    return rows
-
-
-def _share_within_patients(sheet: Sheet, clinical: list[PatientRow]) -> None:
-    slides, records = _by_patient(list(sheet.rows)), _by_patient(clinical)
-    for patient, own in slides.items():
-        for column in _PER_PATIENT:
-            _agree(own + records[patient], column, sheet.problems)
-        for row in own:
-            _agree([row, *records[patient]], "label", sheet.problems, receivers=1)
-            row.cohort = row.cohort or DEVELOPMENT
-
-
-def _by_patient(rows: list[PatientRow]) -> dict[str | None, list[PatientRow]]:
-    groups = defaultdict(list)
-    for row in rows:
-        groups[row.patient_id].append(row)
-    return groups
-
-
-def _agree(
-    rows: list[PatientRow], column: str, problems: list[str], receivers: int | None = None
-) -> None:
-    """Copy the one value that the rows give to those that lack it."""
-    given = [row for row in rows if getattr(row, column) is not None]
-    if not given:
-        return
-    value = getattr(given[0], column)
-    problems += [
-        f'{row.where}: "{column}" of patient {row.patient_id} differs from that in '
-        f"{given[0].where}. Make them agree."
-        for row in given
-        if getattr(row, column) != value
-    ]
-    for row in rows[:receivers]:
-        setattr(row, column, value)
+    sheet.unjoined = {way: names for way, names in ways.items() if names}
+    return parsed

@@ -1,13 +1,13 @@
 """Open the samplesheet and the clinical table, with their columns under the pipeline's names."""
 
+from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path, PurePath
 
+from histoprog.cohort.choosing import choice_problems, named_columns, with_chosen
 from histoprog.cohort.columns import ColumnSettings
-from histoprog.cohort.table import Table, TableError, read_table
-
-SHEET_ANCHORS = ("slide", "features")
-CLINICAL_ANCHORS = ("patient_id",)
+from histoprog.cohort.rows import PatientRow, SheetRow
+from histoprog.cohort.table import Table, TableError, column_name, read_table
 
 
 @dataclass(frozen=True)
@@ -28,22 +28,65 @@ class Tables:
     sheet: Table | None = None
     clinical: Table | None = None
     problems: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
 
     @property
     def both(self) -> list[Table]:
         return list(filter(None, [self.sheet, self.clinical]))
 
+    def event_value(self, table: Table) -> str | None:
+        """`--event_value` describes the column that `--event_column` names, if it names one."""
+        applies = "event" in table.chosen or not self.columns.event_column
+        return self.columns.event_value if applies else None
 
-def read_tables(sheet: Source, clinical: Source, columns: ColumnSettings) -> Tables:
+
+def read_tables(sheet: Source | Table, clinical: Source, columns: ColumnSettings) -> Tables:
+    """A sheet that is being drafted is a table already."""
     tables = Tables(columns)
-    tables.sheet = _open(sheet, SHEET_ANCHORS, tables.problems)
-    tables.clinical = _open(clinical, CLINICAL_ANCHORS, tables.problems)
+    if isinstance(sheet, Source):
+        tables.sheet = _open(sheet, ("slide", "features"), SheetRow, tables)
+    else:
+        tables.sheet = sheet
+    patient = column_name(columns.patient_column or "")
+    anchors = tuple(dict.fromkeys(filter(None, [patient, "patient_id"])))
+    tables.clinical = _open(clinical, anchors, PatientRow, tables)
+    if tables.sheet and not tables.problems:
+        tables.problems += choice_problems(tables.both, columns)
+    if tables.sheet and tables.clinical:
+        tables.notes += _undo_dots(tables.sheet, tables.clinical)
     return tables
 
 
-def _open(source: Source, anchors: tuple[str, ...], problems: list[str]) -> Table | None:
-    try:
-        return read_table(source.path, source.name, anchors) if source.path else None
-    except TableError as error:
-        problems.append(str(error))
+def _open(
+    source: Source, anchors: tuple[str, ...], kind: type[PatientRow], tables: Tables
+) -> Table | None:
+    if source.path is None:
         return None
+    wanted = (*(kind.model_fields.keys() - {"where"}), "site", *named_columns(tables.columns))
+    try:
+        return with_chosen(read_table(source.path, source.name, anchors, wanted), tables.columns)
+    except TableError as error:
+        unnamed = kind is PatientRow and "has no column named" in str(error)
+        tables.problems.append(f"{error}{' Or name it with --patient_column.' * unnamed}")
+        return None
+
+
+def _undo_dots(sheet: Table, clinical: Table) -> list[str]:
+    """R, and so UCSC Xena, writes `TCGA-55-8506` as `TCGA.55.8506`."""
+    ours, theirs = (
+        {line.cells.get("patient_id", "") for line in table.lines} for table in (sheet, clinical)
+    )
+    claims = Counter(patient.replace("-", ".") for patient in ours)
+    spelling = {
+        dotted: patient
+        for patient in sorted(ours - theirs)
+        if claims[dotted := patient.replace("-", ".")] == 1 and dotted in theirs
+    }
+    for line in clinical.lines:
+        if patient := spelling.get(line.cells.get("patient_id", ""), ""):
+            line.cells["patient_id"] = patient
+    return [
+        f"Patients joined with dots read as hyphens ({len(spelling)}): "
+        f"{dotted} in {clinical.name} is {patient}, for example."
+        for dotted, patient in list(spelling.items())[:1]
+    ]

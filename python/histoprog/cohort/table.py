@@ -1,11 +1,15 @@
-"""Read a delimited table as people save it, keeping every cell as text."""
+"""Read a CSV, TSV or xlsx table as people save it, keeping every cell as text."""
 
-import csv
-import io
-import re
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
+
+from histoprog.cohort.delimited import text_grids
+from histoprog.cohort.grid import MOST_BYTES, MOST_CELLS, Grid, GridError, Rows, too_large
+from histoprog.cohort.header import Header, column_name, find_header
+
+__all__ = ["Line", "Table", "TableError", "column_name", "read_table"]
 
 
 class TableError(Exception):
@@ -22,61 +26,111 @@ class Line:
 class Table:
     name: str
     delimiter: str
+    """Empty for a workbook."""
     columns: list[str]
     lines: list[Line]
     problems: list[str]
+    chosen: dict[str, list[str]] = field(default_factory=dict)
+    """The columns that parameters have named as the `patient_id`, the `time` and so on."""
 
 
-def read_table(path: Path, name: str, anchors: tuple[str, ...]) -> Table:
-    """Read the rows below the header, which is the first row to name one of `anchors`."""
+def read_table(
+    path: Path, name: str, anchors: tuple[str, ...], wanted: tuple[str, ...] = ()
+) -> Table:
+    """The header names one of `anchors`. If others are `wanted`, the rest may repeat a name."""
     try:
-        text = path.read_bytes().decode("utf-8-sig")
-    except UnicodeDecodeError:
-        raise TableError(f'{name} is not UTF-8 text. Save it as "CSV UTF-8".') from None
-    for delimiter in ",;\t":
-        for number, row in enumerate(_rows(text, delimiter, name, strict=False)):
-            if set(anchors) & set(map(column_name, row)):
-                return _below(number, _rows(text, delimiter, name, strict=True), name, delimiter)
-    wanted = " or ".join(f'"{anchor}"' for anchor in anchors)
-    raise TableError(
-        f"{name} has no column named {wanted}. "
-        "Add one, and separate the columns by commas, semicolons or tabs."
-    )
+        if path.stat().st_size > MOST_BYTES:
+            raise too_large(f"{MOST_BYTES // 10**6} MB")
+        with path.open("rb") as file:
+            zipped = file.read(4) == b"PK\x03\x04"
+        if not zipped:
+            return _table(_headers(text_grids(path), anchors, wanted)[0], name, anchors, wanted)
+        from histoprog.cohort.workbook import workbook_grids
+
+        with workbook_grids(path) as grids:
+            return _one_worksheet(_headers(grids, anchors, wanted), name, anchors, wanted)
+    except GridError as error:
+        raise TableError(f"{name}{error}") from None
+    except OSError as error:
+        raise TableError(f"{name} cannot be opened: {error.strerror}.") from None
 
 
-def _rows(text: str, delimiter: str, name: str, *, strict: bool) -> list[list[str]]:
-    lines = io.StringIO(text, newline="")
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
-    rows = []
-    try:
-        for row in reader:
-            rows.append([cell.strip() for cell in row])
-    except csv.Error as error:
-        raise TableError(
-            f"{name}, row {len(rows) + 1}: {error}. Check its quotation marks."
-        ) from None
-    return rows
+def _headers(grids: list[Grid], anchors: tuple[str, ...], wanted: tuple[str, ...]) -> list[Header]:
+    """The best, and any that are as good."""
+    headers = list(filter(None, (find_header(grid, anchors, wanted) for grid in grids)))
+    if not headers:
+        names = " or ".join(f'"{anchor}"' for anchor in anchors)
+        separate = ", and separate the columns by commas, semicolons or tabs"
+        remedy = separate if any(grid.delimiter for grid in grids) else " to a visible worksheet"
+        raise GridError(f" has no column named {names}. Add one{remedy}.")
+    best = max(header.merit for header in headers)
+    return [header for header in headers if header.merit == best]
 
 
-def column_name(cell: str) -> str:
-    return re.sub(r"[\s_-]+", "_", cell.strip().casefold())
+def _one_worksheet(
+    headers: list[Header], name: str, anchors: tuple[str, ...], wanted: tuple[str, ...]
+) -> Table:
+    """Another worksheet with the same columns is harmless only if it is an extract."""
+    first = _table(headers[0], name, anchors, wanted)
+    used = (*anchors, *wanted) if wanted else first.columns
+
+    def contents(table: Table) -> set[tuple[str, ...]]:
+        return {tuple(line.cells.get(column, "") for column in used) for line in table.lines}
+
+    for other in headers[1:]:
+        if contents(_table(other, name, anchors, wanted)) - contents(first):
+            raise GridError(
+                f' has the columns in two worksheets, "{headers[0].grid.worksheet}" and '
+                f'"{other.grid.worksheet}", with different rows. Join them, or hide one.'
+            )
+    return first
 
 
-def _below(header: int, rows: list[list[str]], name: str, delimiter: str) -> Table:
-    columns = [column_name(cell) for cell in rows[header]]
+def _table(header: Header, name: str, anchors: tuple[str, ...], wanted: tuple[str, ...]) -> Table:
+    grid, columns = header.grid, header.columns
     problems = [
         f'{name}: {count} columns are named "{column}". Keep one.'
         for column, count in Counter(columns).items()
-        if column and count > 1
+        if column and count > 1 and (column in (*anchors, *wanted) or not wanted)
     ]
-    lines = []
-    for number, row in enumerate(rows[header + 1 :], start=header + 2):
-        where = f"{name}, row {number}"
-        if any(row[len(columns) :]):
-            problems.append(
-                f"{where}: has {len(row)} cells, but the header has {len(columns)}. "
-                f"Put quotation marks around any cell that holds {delimiter!r}."
-            )
-        elif any(row):
-            lines.append(Line(where, dict(zip(columns, row, strict=False))))
-    return Table(name, delimiter, columns, lines, problems)
+    repeat = grid.top[header.number]
+    rows = {n: row for n, row in grid.read().items() if n > header.number and row != repeat}
+    _unmerge(rows, header)
+    misfits = dict(_misfits(rows, len(columns), grid.delimiter)) if grid.delimiter else {}
+    problems += [f"{name}, row {number}: {why}" for number, why in misfits.items()]
+    lines = [
+        Line(f"{name}, row {number}", dict(zip(columns, row, strict=False)))
+        for number, row in rows.items()
+        if number not in misfits and any(row[: len(columns)])
+    ]
+    return Table(name, grid.delimiter, columns, lines, problems)
+
+
+def _unmerge(rows: Rows, header: Header) -> None:
+    """A merged cell's value stands in every cell that it covers."""
+    last, width, covered = max(rows, default=0), len(header.columns), 0
+    for numbers, places in header.grid.merged:
+        numbers, places = (
+            numbers[: last + 1 - numbers.start],
+            places[: max(width - places.start, 0)],
+        )
+        if places and (value := rows.get(numbers.start, [])[places.start : places.start + 1]):
+            covered += len(numbers) * len(places)
+            if covered > MOST_CELLS:
+                raise too_large(f"{MOST_CELLS:,} merged cells")
+            for row in filter(None, map(rows.get, numbers)):
+                row += [""] * (places.stop - len(row))
+                row[places.start : places.stop] = value * len(places)
+
+
+def _misfits(rows: Rows, width: int, delimiter: str) -> Iterator[tuple[int, str]]:
+    """Rows whose cells may have moved. A separator at the end of every row moves nothing."""
+    uneven = any(len(row) == width for row in rows.values())
+    for number, row in rows.items():
+        if any(row[width:]) or (uneven and len(row) > width):
+            quote = f"Put quotation marks around any cell that holds {delimiter!r}."
+            yield number, f"has {len(row)} cells, but the header has {width}. {quote}"
+        elif width > 1 and any(
+            cell.count(delimiter) == cell.count("\n") * (width - 1) for cell in row if "\n" in cell
+        ):
+            yield number, "a quotation mark takes in the rows below it. Remove it, or close it."

@@ -1,15 +1,20 @@
 """Columns that a parameter names, such as age and stage, as one value for each patient."""
 
 import re
+from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from histoprog.artefacts.model import Kind
-from histoprog.cohort.parsing import unsure_marks
-from histoprog.cohort.rows import SheetRow, is_missing, parse_number
+from histoprog.cohort.faults import fault
+from histoprog.cohort.numbers import parse_number, unsure_marks
+from histoprog.cohort.rows import SheetRow, is_missing
 from histoprog.cohort.table import Table, column_name
 
 UNKNOWN = "unknown"
-_NUMERAL = re.compile(r"[-+]?[\d.,' ]*\d(e[-+]?\d+)?", re.IGNORECASE)
+_NUMERAL = re.compile(r"[-+−]?[\d.,'’ ]*\d(e[-+]?\d+)?", re.IGNORECASE)
+_WITH_A_UNIT = re.compile(r"[-+−]?\d[\d.,]* ?([^\d\s.,]+)")
+_MOST_CODES = 9
 
 
 @dataclass(frozen=True)
@@ -40,15 +45,17 @@ class TraitReader:
                 f'{asked_by} needs a column "{name}", but there are only {", ".join(known)}.'
             )
             return {}
+        self.problems += self._misuses(column, asked_by)
         cells = self._cells(column)
-        numerals = sum(bool(_NUMERAL.fullmatch(cell.text)) for cell in cells)
-        numeric = kind == "number" if kind else 2 * numerals >= len(cells)
+        numeric = kind == "number" if kind else _are_numbers([cell.text for cell in cells])
         # Of two spellings, the same one wins in any order of the rows.
         spelling = {t.casefold(): t for t in sorted((c.text for c in cells), reverse=True)}
         values: dict[str, float | str] = {}
         first: dict[str, _Cell] = {}
         for cell in cells:
             try:
+                if why := fault(column, cell.text):
+                    raise ValueError(why)
                 text = spelling[cell.text.casefold()]
                 value = parse_number(text, cell.unsure) if numeric else text
             except ValueError as error:
@@ -68,13 +75,26 @@ class TraitReader:
         patients = sorted({str(row.patient_id) for row in self.rows}) if values else []
         return {patient: str(values.get(patient, UNKNOWN)) for patient in patients}
 
+    def _misuses(self, column: str, asked_by: str) -> Iterator[str]:
+        for table in self.tables:
+            if (count := table.columns.count(column)) > 1:
+                yield f'{table.name}: {count} columns are named "{column}". Keep one.'
+            outcomes = [name for p in ("time", "end", "event") for name in table.chosen.get(p, [])]
+            if asked_by == "--covariates" and column in set(outcomes) - {"time", "event"}:
+                yield f'--covariates has "{column}", which is the outcome. Remove it.'
+
     def _cells(self, column: str) -> list[_Cell]:
         patients = {row.patient_id for row in self.rows}
+        # A sheet without outcomes need not name its patients.
+        implied = {row.where: str(row.patient_id) for row in self.rows}
         cells = []
         for table in self.tables:
-            unsure = unsure_marks(table, column)
-            for line in table.lines:
-                patient, text = line.cells.get("patient_id", ""), line.cells.get(column, "")
+            texts = [line.cells.get(column, "") for line in table.lines]
+            unsure = unsure_marks(texts, table.delimiter)
+            is_sheet = table is self.tables[0]
+            for line, text in zip(table.lines, texts, strict=True):
+                patient = line.cells.get("patient_id", "")
+                patient = implied.get(line.where, patient) if is_sheet else patient
                 if patient in patients and not is_missing(column, text):
                     cells.append(_Cell(line.where, patient, " ".join(text.split()), unsure))
         return cells
@@ -86,3 +106,10 @@ class TraitReader:
             if row.label:
                 labels.setdefault(str(row.patient_id), set()).add(row.label)
         return {patient: " + ".join(sorted(own)) for patient, own in sorted(labels.items())}
+
+
+def _are_numbers(texts: list[str]) -> bool:
+    """Many values such as `65 years` or `40%` are numbers too, and are refused for their unit."""
+    numerals = sum(bool(_NUMERAL.fullmatch(text)) for text in texts)
+    units = Counter(found[1] for found in map(_WITH_A_UNIT.fullmatch, set(texts)) if found)
+    return 2 * numerals >= len(texts) or max(units.values(), default=0) > _MOST_CODES

@@ -1,0 +1,58 @@
+"""What the rows of one patient, or of one label, must have in common."""
+
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterator
+
+from histoprog.artefacts.cohort import DEVELOPMENT
+from histoprog.cohort.events import event_code
+from histoprog.cohort.rows import PatientRow, SheetRow
+
+_PER_PATIENT = ("cohort", "fold", "time", "time_unit", "event")
+
+
+def share_within_patients(rows: list[SheetRow], clinical: list[PatientRow]) -> Iterator[str]:
+    """Complete each row with what its patient has elsewhere, and yield the disagreements."""
+    slides, records = _by_patient(list(rows)), _by_patient(clinical)
+    for patient, own in slides.items():
+        for column in _PER_PATIENT:
+            yield from _agree(own + records[patient], column)
+        for row in own:
+            yield from _agree([row, *records[patient]], "label", receivers=1)
+            row.cohort = row.cohort or DEVELOPMENT
+
+
+def other_spellings(rows: list[SheetRow], column: str) -> Iterator[str]:
+    """Values that differ only in letter case, spacing, a trailing `.0` or how accents are coded."""
+    spellings: dict[str, dict[str, str]] = defaultdict(dict)
+    for row in rows:
+        if text := getattr(row, column):
+            plain = " ".join(unicodedata.normalize("NFKC", event_code(text)).split())
+            spellings[plain].setdefault(text, row.where)
+    for (first, first_where), *others in map(dict.items, spellings.values()):
+        for text, where in others:
+            yield f'{where}: "{column}" is {text}, but {first} in {first_where}.'
+
+
+def _by_patient(rows: list[PatientRow]) -> dict[str | None, list[PatientRow]]:
+    groups = defaultdict(list)
+    for row in rows:
+        groups[row.patient_id].append(row)
+    return groups
+
+
+def _agree(rows: list[PatientRow], column: str, receivers: int | None = None) -> list[str]:
+    """Copy the one value that the rows give to those that lack it."""
+    given = [row for row in rows if getattr(row, column) is not None]
+    if not given:
+        return []
+    value = getattr(given[0], column)
+    problems = [
+        f'{row.where}: "{column}" of patient {row.patient_id} differs from that in '
+        f"{given[0].where}. Make them agree."
+        for row in given
+        if getattr(row, column) != value
+    ]
+    for row in rows[:receivers]:
+        setattr(row, column, value)
+    return problems

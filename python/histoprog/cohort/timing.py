@@ -1,0 +1,80 @@
+"""A row's time, from the columns that the parameters name: one, two, or dates."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import TypeVar
+
+from histoprog.cohort.dates import DateColumn
+from histoprog.cohort.faults import fault
+from histoprog.cohort.numbers import parse_number, unsure_marks
+from histoprog.cohort.rows import is_missing
+from histoprog.cohort.table import Line, Table
+
+Value = TypeVar("Value")
+
+
+class Timing:
+    """Of two columns, the first holds the event's time and the second the last follow-up."""
+
+    def __init__(self, table: Table) -> None:
+        self._starts = table.chosen.get("start", [])
+        self.ends = table.chosen.get("end") or table.chosen.get("time", ["time"])
+        texts = {
+            column: [line.cells.get(column, "") for line in table.lines]
+            for column in self._starts + self.ends
+        }
+        self._dates = {column: DateColumn(texts[column]) for column in texts if self._starts}
+        self._unsure = {column: unsure_marks(texts[column], table.delimiter) for column in texts}
+
+    @property
+    def unit(self) -> str | None:
+        return "days" if self._starts else None
+
+    def time(self, line: Line, event: bool | None) -> float | None:
+        """Raises an error that names the column."""
+        # The last follow-up says when a patient was alive, and so never when one died.
+        usable = self.ends if event is False else self.ends[:1]
+        end = next((column for column in usable if _has(line, column)), None)
+        if end is None:
+            return None
+        if not self._starts:
+            time = _read(line, end, partial(parse_number, unsure=self._unsure[end]))
+            if time < 0:
+                raise ValueError(
+                    f'"{end}" is {time:g}, but a time cannot be negative. Correct or empty it.'
+                )
+            return time
+        (start,) = self._starts
+        if not _has(line, start):
+            return None
+        first, last = (_read(line, column, self._dates[column].parse) for column in (start, end))
+        if last < first:
+            raise ValueError(f'"{end}" is {last}, before "{start}", {first}. Correct or empty it.')
+        return (last - first).days
+
+    def lacks_date_of_event(self, line: Line, event: bool | None) -> bool:
+        return bool(event) and [_has(line, column) for column in self.ends] == [False, True]
+
+    def order_problems(self, censored: list[Line]) -> Iterator[str]:
+        """The column that the censored fill is the last follow-up."""
+        counts = [sum(_has(line, column) for line in censored) for column in self.ends]
+        if len(counts) == 2 and counts[0] > counts[1]:
+            first, second = self.ends
+            yield (
+                f'patients without an event have a "{first}", which is named as the time of the '
+                f"event. Name that column first, and the last follow-up second: {second},{first}."
+            )
+
+
+def _has(line: Line, column: str) -> bool:
+    return not is_missing("time", line.cells.get(column, ""))
+
+
+def _read(line: Line, column: str, parse: Callable[[str], Value]) -> Value:
+    text = line.cells[column]
+    try:
+        if why := fault("time", text):
+            raise ValueError(why)
+        return parse(text)
+    except ValueError as error:
+        raise ValueError(f'"{column}" {error}') from None

@@ -1,0 +1,98 @@
+"""The visible worksheets of an xlsx file, with each cell as the text that it stands for."""
+
+import re
+import warnings
+import zlib
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from datetime import datetime
+from functools import partial
+from itertools import islice
+from pathlib import Path
+from typing import Any
+from xml.parsers.expat import ExpatError
+from zipfile import BadZipFile
+
+from openpyxl import load_workbook
+from openpyxl.utils import range_boundaries
+
+from histoprog.cohort.faults import UNCALCULATED
+from histoprog.cohort.grid import MOST_CELLS, ROWS_TO_THE_HEADER, Grid, GridError, Rows, filled
+from histoprog.cohort.survey import Survey, survey_workbook
+
+_DAMAGE = (
+    *(BadZipFile, zlib.error, ExpatError, SyntaxError, EOFError, OSError, RuntimeError),
+    *(LookupError, ValueError, TypeError, AttributeError, ArithmeticError),
+)
+_FORMAT_TOKEN = re.compile(r'"[^"]*"|\\.|.')
+_PADDING_FORMAT = re.compile(r'(0|"[^"]*"|\\.|[- ])+')
+
+
+@contextmanager
+def workbook_grids(path: Path) -> Iterator[list[Grid]]:
+    # openpyxl warns of the formatting that it drops, and refuses a path without the suffix.
+    with warnings.catch_warnings(action="ignore"), path.open("rb") as file:
+        with _readable():
+            surveys = survey_workbook(path)
+            book = load_workbook(file, read_only=True, data_only=True, keep_links=False)
+            grids = [
+                _grid(sheet, surveys[sheet._worksheet_path])
+                for sheet in book.worksheets
+                if sheet.sheet_state == "visible"
+            ]
+        with closing(book):
+            yield grids
+
+
+@contextmanager
+def _readable() -> Iterator[None]:
+    try:
+        yield
+    except _DAMAGE:
+        raise GridError(
+            ' is damaged, or is no xlsx workbook. Save it as "Excel Workbook" or "CSV UTF-8".'
+        ) from None
+
+
+def _grid(sheet: Any, survey: Survey) -> Grid:
+    # Some programs state a wrong size, at which openpyxl would stop.
+    sheet.reset_dimensions()
+    read = partial(_rows, sheet, survey.uncalculated)
+    merged = [
+        (range(top or 1, (bottom or MOST_CELLS) + 1), range((left or 1) - 1, right or MOST_CELLS))
+        for left, top, right, bottom in map(range_boundaries, survey.merged)
+    ]
+    return Grid(read(ROWS_TO_THE_HEADER), read, worksheet=sheet.title, merged=merged)
+
+
+def _rows(sheet: Any, uncalculated: set[str], most: int | None = None) -> Rows:
+    with _readable():
+        texts = ([_text(cell, uncalculated) for cell in row] for row in sheet.iter_rows())
+        return dict(islice(filled(texts), most))
+
+
+def _text(cell: Any, uncalculated: set[str]) -> str:
+    value = cell.value
+    if uncalculated and getattr(cell, "coordinate", None) in uncalculated:
+        return UNCALCULATED
+    if isinstance(value, bool):
+        return str(value).upper()
+    if isinstance(value, int | float):
+        # A spreadsheet keeps 15 digits, so a longer ID has lost its end and must not look whole.
+        return _padded(f"{value:.15G}", cell.number_format)
+    if isinstance(value, datetime):
+        return value.isoformat(" ", "seconds").removesuffix(" 00:00:00")
+    return "" if value is None else str(value)
+
+
+def _padded(digits: str, number_format: str) -> str:
+    """Show 7 as `007` under the format `000`, and as `P-007` under `"P-"000`."""
+    if not (digits.isdigit() and _PADDING_FORMAT.fullmatch(number_format)):
+        return digits
+    tokens = _FORMAT_TOKEN.findall(number_format)
+    places = tokens.count("0")
+    if places < 2:
+        return digits
+    digits = digits.zfill(places)
+    parts = iter([digits[: 1 - places], *digits[1 - places :]])
+    return "".join(next(parts) if t == "0" else t.strip('"').removeprefix("\\") for t in tokens)
