@@ -18,10 +18,14 @@ SLIDES = {
     "series/a?.dcm": "level 0",
     "series/b.DCM": "level 1",
     "series/c.dcm": "another series",
+    "series/1.2.840": " " * 128 + "DICM",
     "series/notes.txt": "not a slide",
-    **{f"{number}.svs": "plain" for number in (0, 1, 2, 5)},
+    "series/README": "not a slide",
+    "1.vms": "[Virtual Microscope Specimen]\r\nNoLayers=1\r\nImageFile(1,0)=1(1,0).jpg\r\n",
+    "1(1,0).jpg": "pixels",
+    **{f"{number}.svs": "plain" for number in (0, 2, 5)},
 }
-NAMED = ["s[1] $x.mrxs", "series/a?.dcm", "series/c.dcm", "0.svs", "1.svs", "2.svs", "5.svs"]
+NAMED = ["s[1] $x.mrxs", "series/a?.dcm", "series/c.dcm", "0.svs", "1.vms", "2.svs", "5.svs"]
 
 
 class Study:
@@ -58,8 +62,11 @@ def test_a_task_finds_a_slides_companions_beside_it_by_their_true_names(study):
             slide = staged(task / "slides", number + 1)
             assert slide.name == source["path"].split("/")[-1]
             files = (path for path in slide.parent.rglob("*") if path.is_file())
-            seen[slide.name] = {str(p.relative_to(slide.parent)): p.read_text() for p in files}
-    series = {"a?.dcm": "level 0", "b.DCM": "level 1", "c.dcm": "another series"}
+            seen[slide.name] = {
+                str(p.relative_to(slide.parent)): p.read_bytes().decode() for p in files
+            }
+    series = {name: SLIDES[f"series/{name}"] for name in ("a?.dcm", "b.DCM", "c.dcm", "1.2.840")}
+    assert seen["1.vms"] == {name: SLIDES[name] for name in ("1.vms", "1(1,0).jpg")}
     assert seen["a?.dcm"] == seen["c.dcm"] == series
     assert seen[NAMED[0]] == {name: text for name, text in SLIDES.items() if "$x" in name}
     assert seen["0.svs"] == {"0.svs": "plain"}
