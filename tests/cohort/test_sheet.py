@@ -1,33 +1,9 @@
 import pytest
 
-from histoprog.cohort.columns import ColumnSettings
-from histoprog.cohort.sheet import read_sheet
-from histoprog.cohort.sources import Source, read_tables
-from histoprog.cohort.table import TableError
+from table_files import survival
 
 HEADER = "slide,patient_id,time,event,label\n"
 CLEAN = HEADER + "a.svs,P1,12.5,1,X\nb.svs,P2,3,0,Y\n"
-
-
-@pytest.fixture
-def read(tmp_path):
-    def source(name, text):
-        (tmp_path / name).write_bytes(text if isinstance(text, bytes) else text.encode())
-        return Source(tmp_path / name)
-
-    def read(text, clinical=None, **columns):
-        joined = source("clinical.csv", clinical) if clinical else Source(None)
-        tables = read_tables(source("sheet.csv", text), joined, ColumnSettings(**columns))
-        if tables.problems:
-            raise TableError(*tables.problems)
-        return read_sheet(tables)
-
-    return read
-
-
-def survival(sheet):
-    assert not sheet.problems
-    return {patient: (f.time, f.event) for patient, f in sheet.outcomes.survival.items()}
 
 
 @pytest.mark.parametrize(
@@ -41,6 +17,16 @@ def survival(sheet):
         CLEAN.replace(HEADER, "Slide,Patient ID,TIME,Event,Label\n"),
         "Our cohort,,,,\n\n" + CLEAN + ",,,,\n\n",
         CLEAN.replace(",1,", ",Dead,").replace(",0,", ",alive,"),
+        "sep=:\n" + CLEAN.replace(",", ":"),
+        CLEAN.replace(",", "|"),
+        CLEAN.replace("\n", "\r"),
+        CLEAN.replace("\n", ",\n").replace(",\n", "\n", 1),
+        CLEAN.replace("patient_id", "PatientID").replace("P1", '"P1" '),
+        "Slide\n# slide,patient_id,time,event,label\n" + CLEAN,
+        "#" + CLEAN,
+        CLEAN.replace("b.svs", HEADER + "b.svs"),
+        CLEAN.replace("P1", '="P1"'),
+        CLEAN.replace("\n", ",note,note\n"),
         CLEAN.replace(",1,", ",1.0,").replace(",0,", ",FALSE,"),
     ],
 )
@@ -53,6 +39,16 @@ def test_a_table_as_people_save_it_reads_as_the_clean_one(read, text):
 @pytest.mark.parametrize("time", ["1500,25", "1,500.25", "1.500,25", "1 500,25", "1'500.25"])
 def test_thousands_are_read_where_they_cannot_be_decimals(read, time):
     assert survival(read(f'{HEADER}a.svs,P,"{time}",1,X')) == {"P": (1500.25, True)}
+
+
+def test_a_column_that_shows_its_thousands_mark_settles_the_other_cells(read):
+    sheet = read("slide;patient_id;time;event\na.svs;P;1.250,5;1\nb.svs;Q;1.300;0")
+    assert survival(sheet) == {"P": (1250.5, True), "Q": (1300, False)}
+
+
+def test_an_annotation_goes_with_a_slide(read):
+    (row,) = read("slide,annotation\na.svs,a.geojson").rows
+    assert row.annotation == "a.geojson"
 
 
 def test_ids_that_look_like_numbers_stay_distinct(read):
@@ -84,6 +80,12 @@ def test_a_patient_with_three_slides_has_one_outcome_and_may_have_two_labels(rea
         ("a.svs,P,inf,1,X", ["row 2", '"time"', "no number"]),
         ('a.svs,P,"1,234",1,X', ["row 2", '"time"', "thousands"]),
         ("a.svs,,5,1,X", ["row 2", '"patient_id"']),
+        ("a.svs,P,5,1,0,\nb.svs,Q,6,1,X", ["row 2", "6 cells"]),
+        ('a.svs,P,5,1,"\nb.svs,Q,6,1,"\nc.svs,R,6,1,X', ["row 2", "quotation mark"]),
+        ("a.svs,P,5,1,#REF!", ["row 2", '"label"', "#REF!"]),
+        ("a.svs,1.23457E+11,5,1,X", ["row 2", '"patient_id"', "rounded"]),
+        ("a.svs,P,5,1:LIVING,X", ["row 2", "--event_value"]),
+        ("a.svs,P,5,1,2\nb.svs,Q,6,1,2.0", ["row 3", '"label"', "row 2"]),
         (",P,5,1,X", ["row 2", '"slide"']),
         ("a.svs,P,5,5,1,X", ["row 2", "6 cells"]),
         ("a.svs,P,5,1,Big\nb.svs,Q,6,1,big", ["row 3", '"label"', "row 2"]),
@@ -122,11 +124,17 @@ def test_all_mistakes_are_listed_at_once(read):
 
 @pytest.mark.parametrize(
     ("text", "word"),
-    [("slide\né.svs".encode("cp1252"), "UTF-8"), ("a,b\n1,2", '"slide"'), ('slide\n"a\nb', "quot")],
+    [
+        ("slide\né.svs".encode("cp1252"), "UTF-8"),
+        ("slide\na".encode("utf-16-le"), "UTF-8"),
+        (b"PK\x03\x04", "damaged"),
+        ("a,b\n1,2", '"slide"'),
+        ('slide\n"a\nb', "quot"),
+    ],
 )
 def test_an_unreadable_table_names_the_cause(read, text, word):
-    with pytest.raises(TableError, match=word):
-        read(text)
+    (problem,) = read(text).problems
+    assert word in problem
 
 
 def test_a_clinical_table_is_refused_if_neither_table_has_an_outcome(read):

@@ -70,7 +70,8 @@ def samplesheet(
         if clinical:
             add_outcomes(draft, Source(clinical), columns)
         if draft.problems:
-            fail("\n".join(draft.problems))
+            hint = [] if pattern else ["Without --pattern, a file's name is its patient's ID."]
+            fail("\n".join(draft.problems + hint))
         if os.path.lexists(out):
             fail(f"{out} has appeared meanwhile. Give --out another name.")
         write_table(out, draft.columns, draft.cells)

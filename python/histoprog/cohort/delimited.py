@@ -20,7 +20,7 @@ class _QuotingError(GridError):
 
 
 def text_grids(path: Path) -> list[Grid]:
-    declared = re.match(r'"?sep=([^"\r\n])', next(_lines(path), ""), re.IGNORECASE)
+    declared = re.match(r'"?sep=([^"\r\n ])', next(_lines(path), ""), re.IGNORECASE)
     return [
         Grid(_top(path, delimiter), partial(_all, path, delimiter), delimiter)
         for delimiter in (declared[1] if declared else _DELIMITERS)
@@ -40,17 +40,24 @@ def _all(path: Path, delimiter: str) -> Rows:
 
 
 def _split(path: Path, delimiter: str, *, strict: bool) -> Iterator[list[str]]:
-    padding = re.compile(rf'" +(?=[{re.escape(delimiter)}\r\n]|$)')
-    lines = (padding.sub('"', line) for line in _lines(path))
+    # Spaces after a closing quotation mark are an error to the csv module.
+    padded = re.compile(rf'((?:^|{re.escape(delimiter)}) *"(?:[^"]|"")*+") *')
+    lines = (padded.sub(r"\1", line) if '" ' in line else line for line in _lines(path))
     number = 1
     try:
-        for row in csv.reader(
-            lines, delimiter=delimiter, skipinitialspace=delimiter != " ", strict=strict
-        ):
+        for row in csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict):
+            if strict and _holds_rows(row, delimiter):
+                raise csv.Error("a cell takes in the rows below it")
             yield row
             number += 1
     except csv.Error as error:
         raise _QuotingError(f", row {number}: {error}. Check its quotation marks.") from None
+
+
+def _holds_rows(row: list[str], delimiter: str) -> bool:
+    """Two stray marks in one column, such as dittos, quote all that lies between them."""
+    broken = (cell for cell in row if "\n" in cell)
+    return any(0 < cell.count(delimiter) == cell.count("\n") * (len(row) - 1) for cell in broken)
 
 
 def _lines(path: Path) -> Iterator[str]:

@@ -76,6 +76,11 @@ def add_outcomes(draft: Draft, clinical: Source, columns: ColumnSettings) -> Non
     draft.problems += sheet.problems
     draft.notes += sheet.remarks
     draft.lists |= sheet.unjoined | ({UNDATED: sheet.undated} if sheet.undated else {})
+    if not any(row.time is not None or row.label for row in sheet.rows):
+        draft.notes.append(
+            f"{clinical.name} gave no outcomes. "
+            "Name them with --time_column, --event_column and --label_column."
+        )
     joined = {row.slide_id: _outcomes(row) for row in sheet.rows}
     for row in draft.rows:
         row.update(joined.get(str(row["slide_id"]), {}))

@@ -8,7 +8,7 @@ from pydantic import ValidationError
 
 from histoprog.cohort.events import coding_problems, event_code, is_event
 from histoprog.cohort.faults import fault
-from histoprog.cohort.numbers import unsure_marks
+from histoprog.cohort.numbers import marks_of
 from histoprog.cohort.rows import PatientRow, is_missing
 from histoprog.cohort.table import Line, Table
 from histoprog.cohort.timing import Timing
@@ -31,9 +31,9 @@ def parse_rows(
 ) -> Parsed[Row]:
     """Only `lines` are read, but all of the table shows how a column is written."""
     scales = (line.cells.get("mpp", "") for line in table.lines)
-    context = {"event_value": event_value, "unsure_mpp": unsure_marks(scales, table.delimiter)}
+    context = {"event_value": event_value, "mpp_marks": marks_of(scales, table.delimiter)}
     parsed: Parsed[Row] = Parsed(problems=list(table.problems))
-    timing, censored = Timing(table), []
+    timing = Timing(table)
     read = [name for name in kind.model_fields if name not in ("where", "time")]
     for line in lines:
         given = {
@@ -44,11 +44,7 @@ def parse_rows(
             for name, text in given.items()
             if (why := fault(name, text))
         ]
-        event = time = None
-        with suppress(KeyError, ValueError):
-            event = is_event(given["event"], event_value)
-        if event is False:
-            censored.append(line)
+        event, time = _event(line, event_value), None
         try:
             time = timing.time(line, event)
         except ValueError as error:
@@ -64,11 +60,21 @@ def parse_rows(
             parsed.rows.append(row)
             parsed.undated += [row] * timing.lacks_date_of_event(line, event)
         parsed.problems += [f"{line.where}: {mistake}" for mistake in mistakes]
-    coding = coding_problems(
-        _title(table, "event"), _codes(lines), _codes(table.lines), event_value
+    censored = [line for line in table.lines if _event(line, event_value) is False]
+    of_columns = (
+        *coding_problems(_title(table, "event"), _codes(lines), _codes(table.lines), event_value),
+        *timing.choice_problems(censored),
     )
-    parsed.problems += [f"{table.name}: {p}" for p in (*coding, *timing.order_problems(censored))]
+    parsed.problems += [f"{table.name}: {problem}" for problem in of_columns]
     return parsed
+
+
+def _event(line: Line, event_value: str | None) -> bool | None:
+    """A mistake in it is reported with the rest of the row."""
+    text = line.cells.get("event", "")
+    with suppress(ValueError):
+        return None if is_missing("event", text) else is_event(text, event_value)
+    return None
 
 
 def _title(table: Table, column: str) -> str:

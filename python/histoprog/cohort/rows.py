@@ -92,7 +92,7 @@ class SheetRow(PatientRow):
     @field_validator("mpp", mode="before")
     @classmethod
     def _plausible_scale(cls, text: str, info: ValidationInfo) -> float:
-        mpp = parse_number(text, (info.context or {})["unsure_mpp"])
+        mpp = parse_number(text, (info.context or {})["mpp_marks"])
         if not 0.05 <= mpp <= 16:
             raise ValueError(f"is {mpp:g}. Give µm per pixel, such as 0.25 or 0.5.")
         return mpp

@@ -71,8 +71,9 @@ def join_tables(tables: Tables) -> Sheet:
         return Sheet([], [])
     own = parse_rows(table, table.lines, SheetRow, tables.event_value(table))
     sheet = Sheet(own.rows, own.problems, list(tables.notes))
-    if not table.lines and not table.problems:
-        sheet.problems.append(f"{table.name} has no rows. Add one for each slide.")
+    for each, what in ((table, "slide"), (clinical, "patient")):
+        if each and not each.lines and not each.problems:
+            sheet.problems.append(f"{each.name} has no rows. Add one for each {what}.")
     columns = {column for each in tables.both for column in each.columns}
     sheet.problems += () if tables.problems else _half_of_survival(table.name, columns)
     sheet.problems += _repeats(sheet.rows, "slide_id", lambda row: row.slide_id)
@@ -139,7 +140,7 @@ def _join(sheet: Sheet, clinical: Table, event_value: str | None) -> Parsed[Pati
     lines = [line for line in clinical.lines if line.cells.get("patient_id") in patients]
     parsed = parse_rows(clinical, lines, PatientRow, event_value)
     sheet.problems += parsed.problems
-    if patients and not lines:
+    if patients and clinical.lines and not lines:
         sheet.problems.append(
             f'{clinical.name}: no "patient_id" ({some(sorted(listed), 3)}) is one of the '
             f"samplesheet's ({some(sorted(patients), 3)}). Write them alike."

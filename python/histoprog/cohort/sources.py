@@ -50,6 +50,7 @@ def read_tables(sheet: Source | Table, clinical: Source, columns: ColumnSettings
     patient = column_name(columns.patient_column or "")
     anchors = tuple(dict.fromkeys(filter(None, [patient, "patient_id"])))
     tables.clinical = _open(clinical, anchors, PatientRow, tables)
+    tables.notes += [note for table in tables.both for note in table.notes]
     if tables.sheet and not tables.problems:
         tables.problems += choice_problems(tables.both, columns)
     if tables.sheet and tables.clinical:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from histoprog.cohort.delimited import text_grids
@@ -30,6 +30,7 @@ class Table:
     columns: list[str]
     lines: list[Line]
     problems: list[str]
+    notes: list[str] = field(default_factory=list)
     chosen: dict[str, list[str]] = field(default_factory=dict)
     """The columns that parameters have named as the `patient_id`, the `time` and so on."""
 
@@ -56,15 +57,14 @@ def read_table(
 
 
 def _headers(grids: list[Grid], anchors: tuple[str, ...], wanted: tuple[str, ...]) -> list[Header]:
-    """The best, and any that are as good."""
+    """The best comes first."""
     headers = list(filter(None, (find_header(grid, anchors, wanted) for grid in grids)))
     if not headers:
         names = " or ".join(f'"{anchor}"' for anchor in anchors)
         separate = ", and separate the columns by commas, semicolons or tabs"
         remedy = separate if any(grid.delimiter for grid in grids) else " to a visible worksheet"
         raise GridError(f" has no column named {names}. Add one{remedy}.")
-    best = max(header.merit for header in headers)
-    return [header for header in headers if header.merit == best]
+    return sorted(headers, key=lambda header: header.merit, reverse=True)
 
 
 def _one_worksheet(
@@ -78,12 +78,15 @@ def _one_worksheet(
         return {tuple(line.cells.get(column, "") for column in used) for line in table.lines}
 
     for other in headers[1:]:
-        if contents(_table(other, name, anchors, wanted)) - contents(first):
+        rival = other.merit == headers[0].merit
+        if rival and contents(_table(other, name, anchors, wanted)) - contents(first):
             raise GridError(
                 f' has the columns in two worksheets, "{headers[0].grid.worksheet}" and '
                 f'"{other.grid.worksheet}", with different rows. Join them, or hide one.'
             )
-    return first
+    chosen, *others = (f'"{header.grid.worksheet}"' for header in headers)
+    note = f"Of {name}, the worksheet {chosen} is read, and not {' or '.join(others)}."
+    return replace(first, notes=[note] if others else [])
 
 
 def _table(header: Header, name: str, anchors: tuple[str, ...], wanted: tuple[str, ...]) -> Table:
@@ -130,7 +133,3 @@ def _misfits(rows: Rows, width: int, delimiter: str) -> Iterator[tuple[int, str]
         if any(row[width:]) or (uneven and len(row) > width):
             quote = f"Put quotation marks around any cell that holds {delimiter!r}."
             yield number, f"has {len(row)} cells, but the header has {width}. {quote}"
-        elif width > 1 and any(
-            cell.count(delimiter) == cell.count("\n") * (width - 1) for cell in row if "\n" in cell
-        ):
-            yield number, "a quotation mark takes in the rows below it. Remove it, or close it."

@@ -6,17 +6,25 @@ from typing import TypeVar
 
 from histoprog.cohort.dates import DateColumn
 from histoprog.cohort.faults import fault
-from histoprog.cohort.numbers import parse_number, unsure_marks
+from histoprog.cohort.numbers import marks_of, parse_number
 from histoprog.cohort.rows import is_missing
 from histoprog.cohort.table import Line, Table
 
 Value = TypeVar("Value")
+
+_HALVES = {
+    "days_to_last_follow_up": "days_to_death",
+    "days_to_last_followup": "days_to_death",
+    "last_contact_days_to": "death_days_to",
+}
+_FEWEST_FOR_A_PATTERN = 5
 
 
 class Timing:
     """Of two columns, the first holds the event's time and the second the last follow-up."""
 
     def __init__(self, table: Table) -> None:
+        self._table = table
         self._starts = table.chosen.get("start", [])
         self.ends = table.chosen.get("end") or table.chosen.get("time", ["time"])
         texts = {
@@ -24,7 +32,7 @@ class Timing:
             for column in self._starts + self.ends
         }
         self._dates = {column: DateColumn(texts[column]) for column in texts if self._starts}
-        self._unsure = {column: unsure_marks(texts[column], table.delimiter) for column in texts}
+        self._marks = {column: marks_of(texts[column], table.delimiter) for column in texts}
 
     @property
     def unit(self) -> str | None:
@@ -38,7 +46,7 @@ class Timing:
         if end is None:
             return None
         if not self._starts:
-            time = _read(line, end, partial(parse_number, unsure=self._unsure[end]))
+            time = _read(line, end, partial(parse_number, marks=self._marks[end]))
             if time < 0:
                 raise ValueError(
                     f'"{end}" is {time:g}, but a time cannot be negative. Correct or empty it.'
@@ -55,14 +63,26 @@ class Timing:
     def lacks_date_of_event(self, line: Line, event: bool | None) -> bool:
         return bool(event) and [_has(line, column) for column in self.ends] == [False, True]
 
-    def order_problems(self, censored: list[Line]) -> Iterator[str]:
-        """The column that the censored fill is the last follow-up."""
+    def choice_problems(self, censored: list[Line]) -> Iterator[str]:
+        """Half of a split time, or its halves in the wrong order, would bias every result."""
+        first, *rest = self.ends
         counts = [sum(_has(line, column) for line in censored) for column in self.ends]
-        if len(counts) == 2 and counts[0] > counts[1]:
-            first, second = self.ends
+        parameter = "--end_column" if self._starts else "--time_column"
+        if rest and counts[0] > counts[1]:
             yield (
                 f'patients without an event have a "{first}", which is named as the time of the '
-                f"event. Name that column first, and the last follow-up second: {second},{first}."
+                f"event. Name the last follow-up second: {parameter} {rest[0]},{first}."
+            )
+        elif not rest and _HALVES.get(first) in self._table.columns:
+            yield f'"{first}" is no time of death. Pass {parameter} {_HALVES[first]},{first}.'
+        elif (
+            len(censored) >= _FEWEST_FOR_A_PATTERN
+            and not any(counts)
+            and any(_has(line, first) for line in self._table.lines)
+        ):
+            yield (
+                f'no patient without an event has a "{first}". Give their last follow-up there, '
+                f"or name its column too: {parameter} {first},COLUMN."
             )
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from histoprog.artefacts.model import Kind
 from histoprog.cohort.faults import fault
-from histoprog.cohort.numbers import parse_number, unsure_marks
+from histoprog.cohort.numbers import Marks, marks_of, parse_number
 from histoprog.cohort.rows import SheetRow, is_missing
 from histoprog.cohort.table import Table, column_name
 
@@ -22,7 +22,7 @@ class _Cell:
     where: str
     patient: str
     text: str
-    unsure: set[str]
+    marks: Marks
 
 
 @dataclass
@@ -57,7 +57,7 @@ class TraitReader:
                 if why := fault(column, cell.text):
                     raise ValueError(why)
                 text = spelling[cell.text.casefold()]
-                value = parse_number(text, cell.unsure) if numeric else text
+                value = parse_number(text, cell.marks) if numeric else text
             except ValueError as error:
                 self.problems.append(f'{cell.where}: "{column}" {error}')
                 continue
@@ -90,13 +90,13 @@ class TraitReader:
         cells = []
         for table in self.tables:
             texts = [line.cells.get(column, "") for line in table.lines]
-            unsure = unsure_marks(texts, table.delimiter)
+            marks = marks_of(texts, table.delimiter)
             is_sheet = table is self.tables[0]
             for line, text in zip(table.lines, texts, strict=True):
                 patient = line.cells.get("patient_id", "")
                 patient = implied.get(line.where, patient) if is_sheet else patient
                 if patient in patients and not is_missing(column, text):
-                    cells.append(_Cell(line.where, patient, " ".join(text.split()), unsure))
+                    cells.append(_Cell(line.where, patient, " ".join(text.split()), marks))
         return cells
 
     def _labels(self) -> dict[str, str]:

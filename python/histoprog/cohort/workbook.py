@@ -35,11 +35,7 @@ def workbook_grids(path: Path) -> Iterator[list[Grid]]:
         with _readable():
             surveys = survey_workbook(path)
             book = load_workbook(file, read_only=True, data_only=True, keep_links=False)
-            grids = [
-                _grid(sheet, surveys[sheet._worksheet_path])
-                for sheet in book.worksheets
-                if sheet.sheet_state == "visible"
-            ]
+            grids = [_grid(s, surveys) for s in book.worksheets if s.sheet_state == "visible"]
         with closing(book):
             yield grids
 
@@ -54,7 +50,8 @@ def _readable() -> Iterator[None]:
         ) from None
 
 
-def _grid(sheet: Any, survey: Survey) -> Grid:
+def _grid(sheet: Any, surveys: dict[str, Survey]) -> Grid:
+    survey = surveys[sheet._worksheet_path]
     # Some programs state a wrong size, at which openpyxl would stop.
     sheet.reset_dimensions()
     read = partial(_rows, sheet, survey.uncalculated)

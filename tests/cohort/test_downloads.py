@@ -1,0 +1,173 @@
+"""Made-up patients, in the layouts of cBioPortal, GDC and UCSC Xena."""
+
+import pytest
+
+from histoprog.cohort.sheet import read_sheet
+from histoprog.cohort.traits import TraitReader
+from table_files import open_tables, survival
+
+SLIDES = "slide,patient_id\na.svs,T-1\nb.svs,T-2\nc.svs,T-3\n"
+CBIOPORTAL = (
+    "#Patient ID\tOS Months\tOS Status\n#STRING\tNUMBER\tSTRING\n#1\t1\t1\n"
+    "PATIENT_ID\tOS_MONTHS\tOS_STATUS\n"
+    "T-1\t2.17\t1:DECEASED\nT-2\t23.95\t0:LIVING\nT-3\t[Not Available]\t0:LIVING\n"
+)
+GDC = "case\tdays_to_death\tdays_to_last_follow_up\tvital_status\tdays_to_birth\n" + 2 * (
+    "T-1\t822\t700\tDead\t-21,496.0\nT-2\t'--\t1490\tAlive\t-22,702\nT-3\t'--\t90\tDead\t'--\n"
+)
+GDC_COLUMNS = {
+    "patient_column": "case",
+    "time_column": "days_to_death,days_to_last_follow_up",
+    "event_column": "vital_status",
+}
+
+
+def test_comment_rows_that_repeat_the_header_are_no_patients(read):
+    sheet = read(SLIDES, CBIOPORTAL, time_column="OS_MONTHS", event_column="OS_STATUS")
+    assert survival(sheet) == {"T-1": (2.17, True), "T-2": (23.95, False)}
+    assert not sheet.notes
+
+
+def test_a_dead_patient_without_a_date_of_death_does_not_die_at_last_follow_up(read):
+    sheet = read(SLIDES, GDC, **GDC_COLUMNS)
+    assert survival(sheet) == {"T-1": (822, True), "T-2": (1490, False)}
+    assert sheet.undated == ["T-3"]
+    assert "T-3" in sheet.notes[0]
+
+
+def test_a_row_for_each_sample_and_ids_with_dots_join(read):
+    xena = (
+        "sample\t_EVENT\t_PATIENT\t_OS\nT.1.01\t1\tT.1\t4\nT.1.11\t1\tT.1\t4\nT.2.01\t0\tT.2\t9\n"
+    )
+    sheet = read(SLIDES, xena, patient_column="_PATIENT", time_column="_OS", event_column="_EVENT")
+    assert survival(sheet) == {"T-1": (4, True), "T-2": (9, False)}
+    assert any("T.1 in clinical.csv is T-1" in note for note in sheet.notes)
+
+
+def test_an_id_with_dots_is_not_taken_from_the_patient_who_has_it(read):
+    sheet = read("slide,patient_id\na.svs,1.2\nb.svs,1-2\n", "patient_id,time,event\n1.2,4,1")
+    assert survival(sheet) == {"1.2": (4, True)}
+
+
+def test_the_parameters_apply_to_a_samplesheet_and_displace_the_usual_columns(read):
+    text = 'slide,Case,time,"OS, months",Status,Type\na.svs,P,99,5,2,X\nb.svs,Q,99,6,1,Y'
+    named = {"patient_column": "case", "time_column": "OS, months", "event_column": "status"}
+    sheet = read(text, **named, label_column="type", event_value="2")
+    assert survival(sheet) == {"P": (5, True), "Q": (6, False)}
+    assert sheet.outcomes.subtype == {"a": "X", "b": "Y"}
+
+
+@pytest.mark.parametrize(
+    ("changed", "words"),
+    [
+        ({"time_column": "days_to_last_follow_up,days_to_death"}, GDC_COLUMNS["time_column"]),
+        ({"time_column": "days_to_last_follow_up"}, GDC_COLUMNS["time_column"]),
+        ({"event_column": "vital"}, '"vital" is no column'),
+        ({"event_column": "vitalstate"}, "Did you mean vital_status"),
+        ({"event_column": None}, "--event_column"),
+        ({"patient_column": None}, "--patient_column"),
+        ({"event_value": "Deceased"}, "holds alive, dead"),
+        ({"start_column": "days_to_birth"}, "go together"),
+    ],
+)
+def test_a_wrong_choice_of_columns_is_refused_with_the_remedy(read, changed, words):
+    assert words in read(SLIDES, GDC, **GDC_COLUMNS | changed).problems[0]
+
+
+def test_times_of_death_alone_are_refused(read):
+    rows = "slide,patient_id,time,event\na.svs,P,5,1\n" + "".join(f"{n},{n},,0\n" for n in "bcdef")
+    (problem,) = read(rows).problems
+    assert "last follow-up" in problem
+
+
+@pytest.mark.parametrize(
+    ("clinical", "columns"),
+    [
+        ("patient_id,time,censored\nT-1,5,1\nT-2,6,0", {"event_column": "censored"}),
+        ("patient_id,time,event\nT-1,5,1\nT-9,6,2", {}),
+        ("patient_id,time,event\nT-1,5,1", {"event_value": "dead"}),
+    ],
+)
+def test_a_coding_that_is_not_evident_is_not_guessed(read, clinical, columns):
+    (problem,) = read(SLIDES, clinical, **columns).problems
+    assert "--event_value" in problem
+
+
+def test_all_who_fail_to_join_are_kept_for_the_report(read):
+    others = [f"U-{n:02}" for n in range(30)]
+    sheet = read(SLIDES, "patient_id,label\nT-1,X\n,X\n" + "".join(f"{p},X\n" for p in others))
+    assert list(sheet.unjoined.values()) == [["T-2", "T-3"], others, ["row 3"]]
+
+
+def traits(folder, name, sheet, clinical=None, **columns):
+    tables = open_tables(folder, sheet, clinical, **columns)
+    reader = TraitReader(tables.both, read_sheet(tables).rows)
+    return reader.read(name, "--covariates"), reader.problems
+
+
+def test_covariates_are_read_from_a_download_but_its_outcome_is_none(tmp_path):
+    found = traits(tmp_path, "days_to_birth", SLIDES, GDC, **GDC_COLUMNS)
+    assert found == ({"T-1": -21496, "T-2": -22702}, [])
+    assert "the outcome" in traits(tmp_path, "vital_status", SLIDES, GDC, **GDC_COLUMNS)[1][0]
+
+
+def test_a_sheet_without_patient_ids_has_its_covariates(tmp_path):
+    assert traits(tmp_path, "age", "slide,age\na.svs,61") == ({"a": 61}, [])
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("slide,age\na,61\nb,>89\nc,70", 'row 3: "age" is ">89"'),
+        ("slide,age\n" + "".join(f"{n},{n} years\n" for n in range(50, 62)), '"50 years"'),
+        ("slide,age\na,old\nb,#REF!", "#REF!"),
+        ("slide,age,Age\na,61,62", '2 columns are named "age"'),
+    ],
+)
+def test_a_damaged_covariate_never_becomes_categories(tmp_path, text, words):
+    assert words in traits(tmp_path, "age", text)[1][0]
+
+
+def dated(read, *spans):
+    rows = "".join(f"{n};{n};1;{span}\n" for n, span in enumerate(spans))
+    return read("slide;patient_id;event;from;to\n" + rows, start_column="from", end_column="to")
+
+
+@pytest.mark.parametrize(
+    "spans",
+    [
+        ("2020-02-01;2020-03-02", "2019-12-25 10:30:00;2020-01-24T08:00"),
+        ("01/02/2020;02/03/2020", "25/12/2019;24/01/2020"),
+        ("2/1/20;3/2/20", "12/25/19;1/24/20"),
+        ("01.02.2020;20200302", "25.12.2019;2020/01/24"),
+        ("1-Feb-20;March 2, 2020", "25DEC2019;24th January 2020"),
+    ],
+)
+def test_dates_give_a_time_in_days(read, spans):
+    sheet = dated(read, *spans)
+    assert survival(sheet) == {"0": (30, True), "1": (30, True)}
+    assert {row.time_unit for row in sheet.rows} == {"days"}
+
+
+@pytest.mark.parametrize(
+    ("spans", "words"),
+    [
+        (["01/02/2020;2021-01-01"], "does not show which comes first"),
+        (["13/02/2020;2021-01-01", "02/13/2020;2021-01-01"], "both orders"),
+        (["2020-01-02;2021-01-01", "13/02/2020;2021-01-01"], "swapped"),
+        (["2020-02-30;2021-01-01"], "no date"),
+        (["14-07-16;2021-01-01"], "no date"),
+        (["41836;2021-01-01"], "no date"),
+        (["2021-01-02;2021-01-01"], "before"),
+    ],
+)
+def test_a_date_that_is_unsure_or_impossible_is_refused(read, spans, words):
+    problem = dated(read, *spans).problems[0]
+    assert all(word in problem for word in ("row 2", '"from"', words)), problem
+
+
+def test_two_end_dates_are_chosen_by_the_event(read):
+    text = "slide,patient_id,event,from,died,seen\na,P,1,2020-01-01,2020-01-11,2020-01-05\n"
+    text += "b,Q,0,2020-01-01,,2020-01-21\nc,R,1,2020-01-01,,2020-01-21"
+    sheet = read(text, start_column="from", end_column="died,seen")
+    assert survival(sheet) == {"P": (10, True), "Q": (20, False)}
