@@ -90,6 +90,12 @@ def test_a_cell_that_has_lost_its_value_is_named(read, row, words):
     assert all(word in problem for word in ["row 2", *words]), problem
 
 
+def test_text_with_thousands_does_not_change_a_stored_number(read):
+    rows = [HEADER, ["a.svs", "P", 1.234, 1], ["b.svs", "Q", "1.250,5", 1]]
+    (problem,) = read(xlsx(rows)).problems
+    assert "row 2" in problem
+
+
 def test_dates_give_days(read):
     rows = [["slide", "patient_id", "event", "From", "To"]]
     rows += [["a.svs", "P", 1, date(2020, 2, 1), datetime(2020, 3, 2, 9, 30)]]

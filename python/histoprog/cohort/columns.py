@@ -12,7 +12,7 @@ class ColumnSettings(Record):
     time_column: str | None = Field(
         None,
         description="Column of the survival time, if it is not time; "
-        "or two, as in days_to_death,days_to_last_follow_up",
+        "or two, joined by a comma: that of the event, then the last follow-up",
     )
     event_column: str | None = Field(None, description="Column of the event, if it is not event")
     label_column: str | None = Field(None, description="Column of the subtype, if it is not label")
@@ -22,7 +22,7 @@ class ColumnSettings(Record):
     end_column: str | None = Field(
         None,
         description="Column of the date that time is counted to; "
-        "or two, as in date_of_death,date_last_seen",
+        "or two, joined by a comma: that of the event, then the last follow-up",
     )
     event_value: str | None = Field(
         None, description="The value that means an event, where it is not 1, yes, true or dead"

@@ -26,7 +26,9 @@ def marks_of(texts: Iterable[str], delimiter: str) -> Marks:
         elif (grouped := _GROUPED.fullmatch(text)) and (grouped[2] or grouped[3]):
             thousands.add(grouped[1])
     usual = {"."} if delimiter != ";" else set()
-    return Marks((decimal or usual) - thousands, thousands - decimal)
+    # Beside a workbook's text, its numbers have decimal points all the same.
+    stored = set() if delimiter else {"."}
+    return Marks((decimal or usual) - thousands, thousands - decimal - stored)
 
 
 def parse_number(text: str, marks: Marks) -> float:

@@ -50,8 +50,8 @@ class Survey:
         if self._width > _EXCELS_COLUMNS:
             raise too_large(f"{MOST_COLUMNS:,} columns")
 
-    def text(self, _: str) -> None:
-        if self.uncalculated and self._tag == "v":
+    def text(self, text: str) -> None:
+        if self.uncalculated and self._tag == "v" and text.strip():
             self.uncalculated.discard(self._cell.get("r", ""))
 
 
