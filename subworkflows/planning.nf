@@ -6,6 +6,7 @@ include { environment } from './environment'
 include { EXAMPLE } from './example'
 include { readJson ; fileParameter ; beside ; snapshot ; stageable } from './files'
 include { givenFiles ; givenFolder } from './given'
+include { retireInterruptedTasks } from './interrupted'
 include { clashes } from './outdir'
 
 def usage() {
@@ -93,6 +94,7 @@ workflow PLANNING {
     def clinical = table('clinical', params.clinical)
     def given = givenFolder()
     def simulated = !input && workflow.profile.tokenize(',').contains('test')
+    retireInterruptedTasks()
 
     sheets = simulated
         ? EXAMPLE(sourceDigests().findAll { name, _digest -> name.startsWith('simulate/') }.toString()).map { folder -> [folder.resolve('samplesheet.csv')] }

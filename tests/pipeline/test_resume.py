@@ -26,6 +26,9 @@ SLIDES = {
     **{f"{number}.svs": "plain" for number in (0, 2, 5)},
 }
 NAMED = ["s[1] $x.mrxs", "series/a?.dcm", "series/c.dcm", "0.svs", "1.vms", "2.svs", "5.svs"]
+KILL_NEXTFLOW = """
+process { withName: EMBED { maxForks = 1; beforeScript = 'touch killed; kill -9 $PPID; exit 1' } }
+"""
 
 
 class Study:
@@ -37,15 +40,15 @@ class Study:
             shutil.copy(ROOT / name, folder / "clone")
         write_files(folder, SLIDES | {"w/config.json": "a", "w/model.safetensors": "a"})
 
-    def resume(self, slides, options="", outdir="results", **columns):
+    def resume(self, slides, options="", outdir="results", succeeds=True, **columns):
         """Count the tasks that ran, by process."""
         rows = {"slide": NAMED[:slides], "patient_id": NAMED[:slides], "time": 5, "event": 1}
         write_sheet(self.folder / "sheet.csv", rows | {"age": 60} | columns)
         command = "run --input sheet.csv --weights w --batch_slides 5 --folds 0 -stub-run -resume"
         path = str(self.folder / "clone/python")
-        histoprog(self.folder, f"{command} --outdir {outdir} {options}", PYTHONPATH=path)
-        tasks = trace(self.folder / outdir)
-        return Counter(tasks.process[tasks.status != "CACHED"])
+        histoprog(self.folder, f"{command} --outdir {outdir} {options}", succeeds, PYTHONPATH=path)
+        tasks = trace(self.folder / outdir) if succeeds else None
+        return Counter() if tasks is None else Counter(tasks.process[tasks.status != "CACHED"])
 
 
 @pytest.fixture(scope="module")
@@ -88,8 +91,12 @@ def test_each_change_reruns_only_what_depends_on_it(study):
 
     with (study.folder / "clone/python/histoprog/encoders/network.py").open("a") as code:
         code.write("EDITED = True\n")
+    (study.folder / "kill.config").write_text(KILL_NEXTFLOW)
+    study.resume(7, "--until features -c kill.config", succeeds=False)
     ran = study.resume(7, "--until features")
     assert (ran["QC"], ran["TILE"], ran["EMBED"], ran["WEIGHTS"]) == (0, 0, 2, 0)
+    (killed,) = study.folder.glob("work/*/*/killed")
+    assert not (killed.parent / "features").exists()
 
 
 @pytest.mark.parametrize(
