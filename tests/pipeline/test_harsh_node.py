@@ -24,6 +24,7 @@ env.OPENBLAS_NUM_THREADS = '64'
 env.PYTHONPATH = '%s'
 process.beforeScript = { "export ATTEMPT=${task.attempt}" }
 process { withLabel: threaded { cpus = 2 } }
+process { withName: SAMPLE { cpus = 4096; memory = 64.TB } }
 """
 
 
@@ -57,6 +58,12 @@ def test_a_task_that_runs_out_of_memory_is_retried_with_twice_as_much(folder, pr
     first, second = trace(folder / "results").query(f"process == '{process}'").itertuples()
     assert (first.exit, second.exit) == (status, "0")
     assert float(second.memory.removesuffix(" GB")) == 2 * float(first.memory.removesuffix(" GB"))
+
+
+def test_a_request_beyond_the_machine_is_cut_down_to_it(folder):
+    (task,) = trace(folder / "results").query("process == 'SAMPLE'").itertuples()
+    assert task.status == "COMPLETED"
+    assert int(task.cpus) <= os.cpu_count()
 
 
 def test_a_task_killed_while_writing_leaves_nothing_under_the_final_name(folder):
