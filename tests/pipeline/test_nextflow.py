@@ -146,11 +146,15 @@ def test_having_no_good_slide_fails_the_run_and_still_lists_them(tmp_path):
     write_pyramid(tmp_path / "blank.svs", np.full((900, 900, 3), 244, np.uint8), 1)
     (tmp_path / "cut.svs").write_bytes((tmp_path / "blank.svs").read_bytes()[:2000])
     write_sheet(tmp_path / "sheet.csv", {"slide": ["blank.svs", "cut.svs"]})
-    log = histoprog(tmp_path, "run --input sheet.csv --encoder resnet18", succeeds=False)
+    command = "run --input sheet.csv --encoder resnet18"
+    log = histoprog(tmp_path, command, succeeds=False, HISTOPROG_OBJECT_STORE="1")
     slides = read_csv(tmp_path / "results/slides.csv")
     assert slides.status.tolist() == ["excluded", "unreadable"]
     assert slides.tiles.sum() == 0
     assert "No development slide is usable" in log
+    # As in the cloud profiles, where an empty output would be lost.
+    assert list(tmp_path.glob("work/*/*/features/.keep"))
+    assert not list(tmp_path.glob("results/**/.keep"))
 
 
 def test_an_installed_wheel_carries_the_pipeline(tmp_path):
