@@ -31,6 +31,7 @@ workflow RESULTS {
 
     everything = results
         .mix(REPORT.out.page.map { page -> ['report.html': page] }, REPORT.out.figures.map { folder -> everyFile(folder, 'figures/') })
+        .mix(REPORT.out.pages.map { folder -> everyFile(folder, '') })
         .toList()
         .map { maps -> maps.collectEntries { sources -> sources } }
 
