@@ -7,7 +7,8 @@ process SCREEN {
     path 'atlas.h5'
 
     output:
-    tuple val(batch), path('screened/features'), path('screened/nuclei'), path('screened/patches')
+    tuple val(batch), path('screened/features'), path('screened/nuclei'), path('screened/patches'), emit: kept
+    path 'screened/artefacts.json', emit: counts
 
     script:
     """
@@ -17,5 +18,6 @@ process SCREEN {
     stub:
     """
     mkdir -p screened/features screened/nuclei screened/patches
+    touch screened/artefacts.json
     """
 }

@@ -15,11 +15,11 @@ def frozenFiles() {
         return [:]
     }
     if (root.isFile()) {
-        return params.model ? [:] : ['atlas.h5': root]
+        return params.model ? [:] : ['atlas.h5': root, 'model.json': root.resolveSibling('model.json')].findAll { _name, path -> path.isFile() }
     }
     def folders = ['arms', 'regions'].findAll { name -> root.resolve(name).isDirectory() }
     def inside = folders.collectMany { folder -> root.resolve(folder).list().collect { name -> folder + '/' + name } }
-    def names = params.model ? ['model.json', 'atlas.h5'] + inside : ['atlas.h5']
+    def names = ['model.json', 'atlas.h5'] + (params.model ? inside : [])
     return names.sort().collectEntries { name -> [name, root.resolve(name)] }.findAll { _name, path -> path.isFile() }
 }
 

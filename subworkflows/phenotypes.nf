@@ -28,12 +28,12 @@ workflow PHENOTYPES {
     masks = measured.map { batch, folder, _nuclei, _features -> [batch, folder] }
     all = measured.map { batch, _masks, nuclei, features -> [batch, features, nuclei] }.join(cut)
     SCREEN(jobsOf(batches, 'screen').join(all), reviewed)
-    kept = batches.filter { batch -> !batch.jobs.containsKey('screen') }.map { batch -> [batch.id] }.join(all).mix(SCREEN.out)
+    kept = batches.filter { batch -> !batch.jobs.containsKey('screen') }.map { batch -> [batch.id] }.join(all).mix(SCREEN.out.kept)
 
     emit:
     atlases
     clean = kept.join(masks).map { batch, features, nuclei, _patches, folder -> [batch, folder, nuclei, features] }
     patches = kept.map { _batch, _features, _nuclei, folder -> folder }.collect()
-    parts = finalFold(atlases)
+    parts = SCREEN.out.counts.mix(finalFold(atlases))
     results = finalFold(atlases).map { atlas -> ['atlas/atlas.h5': atlas] }
 }

@@ -29,13 +29,14 @@ def feasible(plan, tally) {
     def folds = plan.folds.findAll { fold -> !unusable.containsAll(fold.training) }.collect { fold ->
         def own = unusable.intersect(fold.training.toSet()).toList()
         def jobs = fold.jobs.findAll { stage, _job -> stage != 'atlas' || !unembedded.containsAll(fold.training) }
-        def told = jobs.collectEntries { stage, job -> [stage, leavingOut(job, stage == 'attend' ? tally.unusable : own)] }
+        def told = jobs.collectEntries { stage, job -> [stage, leavingOut(job, stage in ['score', 'attend'] ? tally.unusable : own)] }
         fold + [jobs: told, networks: fold.networks.collect { job -> leavingOut(job, own) }]
     }
     def batches = plan.batches.collect { batch ->
         batch + [jobs: allLeavingOut(batch.jobs, batch.keys.findAll { key -> unusable.contains(key) })]
     }
-    return plan + [folds: folds, batches: batches, jobs: allLeavingOut(plan.jobs, tally.unusable)]
+    def refits = plan.refits.collect { job -> leavingOut(job, tally.unusable) }
+    return plan + [folds: folds, batches: batches, refits: refits, jobs: allLeavingOut(plan.jobs, tally.unusable)]
 }
 
 def usableFiles(names, tally) {

@@ -204,7 +204,15 @@ class Run:
         sources = [*self.folder.glob("*.json"), *self.folder.glob("*.h5")]
         sources += [
             self.folder / name
-            for name in ("tiled/overlays", "cluster_maps", "heatmaps", "zoom", "maps", *renamed)
+            for name in (
+                "tiled/overlays",
+                "cluster_maps",
+                "heatmaps",
+                "screened/artefacts.json",
+                "zoom",
+                "maps",
+                *renamed,
+            )
         ]
         for number, source in enumerate(filter(Path.exists, sources)):
             name = renamed.get(str(source.relative_to(self.folder)), source.name)

@@ -1,6 +1,7 @@
 """A small version of the benchmark, through the stage commands."""
 
 import json
+import re
 
 import h5py
 import numpy as np
@@ -89,6 +90,19 @@ def test_the_geojson_has_each_tile_with_the_mean_of_the_raster(run):
         # The raster is smoothed, so it takes in a little of the neighbouring tiles.
         assert score == pytest.approx(mean, abs=0.03)
         assert (tile["properties"]["classification"]["name"] == "Relevant") == (score > 0.5)
+
+
+def test_the_model_holds_no_patients_id_or_time(run, sheet):
+    stored = " ".join(path.read_text() for path in run.folder.glob("models/final/**/*.json"))
+    words, rows = set(re.findall(r"[\w.-]+", stored)), read_csv(sheet)
+    assert "split_time" in words
+    assert not words & {*rows.patient_id, *(time for time in map(repr, rows.time) if len(time) > 4)}
+    median = rows.query("cohort == 'development' and event == 1").time.median()
+    assert (
+        0.9 * median
+        < run.json("models/final/regions/regions.json")["labeller"]["split_time"]
+        < median
+    )
 
 
 def test_the_viewer_can_show_the_relevance(run):

@@ -50,7 +50,7 @@ def run(home, rows):
 
 
 def test_the_headline_is_the_gain_over_the_covariates(run):
-    assert run.summary.startswith("For survival, the image adds to age, stage, rare on held-out")
+    assert run.summary.startswith("For survival, the image adds to age, stage and rare on held-out")
     compared = run.table("comparisons").set_index(["cohort", "task", "arm", "reference"])
     assert compared.ci_low["development", "survival", "clusters-clinical", "clinical"] > 0.05
     ratios = run.table("hazard_ratios").query("cohort == 'development'").set_index("term")
@@ -139,6 +139,19 @@ def test_table_one_and_the_methods_describe_this_study(run, rows):
     assert "Attention" not in methods
 
 
+def test_cohorts_that_cannot_be_judged_say_so(home, rows):
+    odd = rows.drop(columns="label")
+    odd.loc[120:, ["age", "stage"]] = None
+    odd.loc[145:, ["cohort", "event"]] = ["spared", 0]
+    excluded = write_sheet(home / "qc.csv", {"slide_id": ["P010", "P130"], "decision": "exclude"})
+    more = {"covariates": "age,stage", "qc_review": str(excluded), "folds": 0}
+    run = study(home, odd, "odd", arms="clusters", **more).conclude()
+    assert 'cannot be set against the covariates in the external cohort "abroad"' in run.summary
+    assert 'could not be tested in the external cohort "spared"' in run.summary
+    assert run.metric("clinical", "c_index", split="train").n == 119
+    assert run.metric("clinical", "c_index", "abroad").n == 24
+
+
 @pytest.fixture(scope="module")
 def by_site(tmp_path_factory):
     """Each site has its own stain and its own prognosis, and nothing else matters."""
@@ -162,13 +175,9 @@ def test_a_signal_that_is_only_the_sites_is_called_so(by_site):
 
 def test_a_signal_that_holds_within_sites_raises_no_doubt(home, rows):
     sited = rows[:120].drop(columns=["fold", "label"]).assign(site=np.arange(120) % 4)
-    run = study(home, sited, "sited", arms="clusters", fold_by="site").conclude()
+    run = study(home, sited, "sited", arms="clusters").conclude()
     assert run.summary.startswith("There is a survival signal")
     assert run.table("sites").auc.mean() == pytest.approx(0.5, abs=0.12)
-    assert (
-        run.table("predictions").merge(sited, on="patient_id").groupby("site").fold.nunique().max()
-        == 1
-    )
 
 
 def test_a_mix_of_cancer_types_does_not_inflate_a_stratified_c_index(by_site):

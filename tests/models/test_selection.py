@@ -22,7 +22,7 @@ def chosen(tmp_path):
             blocks = [(np.nan_to_num(scores, nan=99)[:, None], None)]
             tiles = Embeddings.write(tmp_path / "t.h5", header, blocks)
             write_tile_scores(tmp_path / "s.h5", {("net", "nuclei"): scores})
-            profiles += profile_specimen("k", tiles, [view], tmp_path / "s.h5", settings).values()
+            profiles += profile_specimen(tiles, [view], tmp_path / "s.h5", settings).values()
         return describe(ARMS[arm], [pool(profiles)], settings).item() if profiles else None
 
     return chosen

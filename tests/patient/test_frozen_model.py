@@ -85,9 +85,17 @@ def test_nothing_is_refitted(applied):
 def test_one_patient_alone_gets_the_scores_of_the_batch_in_every_arm(
     applied, model, home, tmp_path
 ):
-    files = [home / "npy/P070.npy", home / "npy/P071.npy"]
+    names = {"P070": "z", "P071": "a"}
+    files = [
+        shutil.copy(home / f"npy/{old}.npy", tmp_path / f"{new}.npy") for old, new in names.items()
+    ]
     _, said = predict(tmp_path, model, *files, "--covariate", "Age=73")
-    batch = applied.table("predictions").query("patient_id == 'P070'").fillna("")
+    batch = (
+        applied.table("predictions")
+        .query("patient_id == 'P070'")
+        .fillna("")
+        .replace({"slide_id": names})
+    )
     assert len(batch) == 3 * len(ARMS)
     assert {(r["task"], r["arm"], r["slide_id"] or ""): r["score"] for r in said["results"]} == {
         (r.task, r.arm, r.slide_id): pytest.approx(r.score, abs=1e-12) for r in batch.itertuples()

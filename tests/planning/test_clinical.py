@@ -42,6 +42,8 @@ def evaluated(plan):
         ({(3, "age"): ">89"}, {"covariates": "age"}, 'row 5: "age" is ">89"'),
         ({}, {"covariates": "grade"}, 'needs a column "grade"'),
         ({}, {"covariates": "age,time"}, "which is the outcome"),
+        ({}, {"covariates": "age", "time_column": "age"}, "which is the outcome"),
+        ({(0, "grade"): "NA"}, {"covariates": "grade"}, "empty for everyone"),
         ({}, {"arms": "clinical"}, "--covariates"),
         ({}, {"subgroups": "stage=IV"}, "holds I, II, III"),
         ({}, {"subgroups": "age<old"}, "no number"),

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 from typer.testing import CliRunner
 
-from cohorts import WIDTH, feature_cohort, write_sheet
+from cohorts import CENTRES, WIDTH, feature_cohort, write_sheet
 from histoprog.artefacts.atlas import Atlas
 from histoprog.artefacts.embeddings import Embeddings, EmbeddingsHeader, Origin
 from histoprog.atlas.screening import Screen
@@ -70,6 +70,29 @@ def test_the_frozen_model_drops_them_too(after, sheet, tmp_path):
         scores.append({result["arm"]: result["score"] for result in results})
     assert list(scores[0]) == ARMS
     assert scores[0] == scores[1]
+
+
+def test_artefacts_do_not_count_as_enough_tissue(after, tmp_path):
+    np.save(tmp_path / "new.npy", np.vstack([np.tile(INK, (40, 1)), CENTRES[:1]]))
+    model = ["--model", str(after.folder / "models/final"), "--out", str(tmp_path)]
+    said = CliRunner().invoke(app, ["predict", str(tmp_path / "new.npy"), *model])
+    assert "too little tissue: 1 of" in said.output
+
+
+@pytest.mark.parametrize(("shift", "flags"), [(0, []), (9, ["far from the atlas"] * 3)])
+def test_a_slide_of_only_ink_is_counted_and_one_of_another_stain_is_flagged(
+    after, tmp_path, shift, flags
+):
+    np.save(tmp_path / "odd.npy", np.tile(INK, (30, 1)) + shift)
+    sheet = write_sheet(tmp_path / "new.csv", {"features": ["odd.npy"]})
+    run = Run(tmp_path / "run", sheet, model=str(after.folder / "models/final"))
+    page = run.measure().learn().conclude().folder / "report.html"
+    assert run.table("predictions").flag.tolist() == flags
+    assert ("only artefact clusters: odd" in page.read_text()) == (not flags)
+
+
+def test_a_models_atlas_brings_its_review(after, sheet):
+    assert "screen" in plan(sheet, atlas=str(after.folder / "models/final")).batches[0].jobs
 
 
 def test_names_appear_in_the_report_and_its_tables_as_text(after, review):

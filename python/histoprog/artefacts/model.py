@@ -54,7 +54,7 @@ class Coding(Record):
 
 
 class Outlook(Record):
-    """What a survival score means: survival is `exp(-hazard(time) * exp(slope * score))`."""
+    """What a score means: survival is `exp(-hazard(time) * exp(slope * (score - median)))`."""
 
     percentiles: list[float]
     """The 1st to the 99th, of the training patients' scores."""
@@ -76,7 +76,9 @@ class Outlook(Record):
         """NaN beyond the limit."""
         steps = np.linspace(0, self.limit, len(self.cumulative_hazard))
         hazard = np.interp(time, steps, self.cumulative_hazard, right=np.nan)
-        return np.asarray(np.exp(-hazard * np.exp(np.minimum(self.slope * scores, 600))))
+        return np.asarray(
+            np.exp(-hazard * np.exp(np.minimum(self.slope * (scores - self.median), 600)))
+        )
 
 
 class FrozenArm(Document):
@@ -109,6 +111,8 @@ class ModelCard(Document):
     median_follow_up: float | None
     horizons: list[float]
     """This and the median are rounded to two digits, unless the user chose them."""
+    annotated: bool
+    """Whether most slides that it learned from were cut down to annotated regions."""
     review: ClusterReview = ClusterReview()
     """Of the model's atlas. Its artefact tiles are dropped before any arm sees a slide."""
     origin: Origin | None = None

@@ -59,6 +59,7 @@ class Labeller(Document):
     log_odds: Linear
     """Of an event before `split_time`, from `features`. Its penalty is the LDA's shrinkage."""
     split_time: float
+    """A median is some patient's own time, and so is kept to two digits."""
     split_at: Literal["horizon", "median event"]
     auc: float
     """Of tiles, out of fold, with every patient counting alike."""

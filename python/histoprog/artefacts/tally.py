@@ -5,9 +5,9 @@ from histoprog.artefacts.files import Document, Record
 from histoprog.artefacts.status import SlideStatus
 
 
-class NucleiCounts(Document):
+class TileCounts(Document):
     tiles: dict[str, int]
-    """Those with enough nuclei, by specimen key."""
+    """By specimen key."""
 
 
 class Tally(Document):

@@ -7,6 +7,8 @@ from histoprog.artefacts.atlas import Atlas
 from histoprog.artefacts.embeddings import Embeddings
 
 _SOFTNESS = 0.25
+MOST_FAR_TILES = 0.5
+"""A specimen with a larger share of its tiles beyond reach is far from the atlas."""
 
 
 def project(atlas: Atlas, features: Floats) -> Floats:

@@ -26,6 +26,9 @@ def take_census(job: CensusJob, atlas: Atlas, profiles: Profiles, out: Path) -> 
     """Write the tables of compositions, clusters and sites into `out`."""
     view, settings = profiles[ARMS["clusters"].view(atlas.digest, None)], job.settings
     units = units_in(view, "survival", job.specimens)
+    out.mkdir(parents=True, exist_ok=True)
+    if not units:
+        return Census(clusters=[])
     cohorts = np.array([unit.specimens[0].cohort for unit in units])
     totals = np.array([profile.total for profile in pooled(view, units)])
     counts = hard_counts(totals)

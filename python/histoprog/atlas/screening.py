@@ -11,7 +11,7 @@ from histoprog.artefacts.arrays import Flags, Integers
 from histoprog.artefacts.atlas import Atlas
 from histoprog.artefacts.embeddings import BLOCK_ROWS, Block, Embeddings
 from histoprog.artefacts.relevance import Patches
-from histoprog.atlas.assignment import clusters_of
+from histoprog.atlas.assignment import MOST_FAR_TILES, beyond_reach, clusters_of
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,10 @@ class Screen:
 
 
 def screen_of(atlas: Atlas, artefacts: list[int], tiles: Embeddings) -> Screen:
-    return Screen(tiles, np.isin(clusters_of(atlas, tiles), artefacts))
+    """In another stain the nearest cluster means little, so such a slide is left to be flagged."""
+    far = np.concatenate([beyond_reach(atlas, block) for block in tiles.blocks()])
+    unsure = far & (far.mean() > MOST_FAR_TILES)
+    return Screen(tiles, np.isin(clusters_of(atlas, tiles), artefacts) & ~unsure)
 
 
 def copy_kept(tiles: Embeddings, kept: Flags, out: Path) -> None:

@@ -8,7 +8,7 @@ def nuclei(job: JobText, slides: Sources, masks: Masks, out: Out = Path()) -> No
     from histoprog.artefacts.jobs import NucleiJob
     from histoprog.artefacts.mask import Mask
     from histoprog.artefacts.status import SlideStatus
-    from histoprog.artefacts.tally import NucleiCounts
+    from histoprog.artefacts.tally import TileCounts
     from histoprog.dover.patches import cut_patches
     from histoprog.nuclei.survey import survey_nuclei
     from histoprog.slides.reader import open_slide
@@ -27,4 +27,4 @@ def nuclei(job: JobText, slides: Sources, masks: Masks, out: Out = Path()) -> No
             if found.tiles and key in task.teachers:
                 patches = cut_patches(key, slide, found, core=task.teachers[key] != "wsi")
                 patches.write(out / "patches" / name)
-    NucleiCounts(tiles=counts).write(out / "counts.json")
+    TileCounts(tiles=counts).write(out / "counts.json")

@@ -16,6 +16,11 @@ def predict(
     covariate: Annotated[
         list[str] | None, typer.Option(help="NAME=VALUE, once for each of the model's covariates")
     ] = None,
+    annotation: Annotated[
+        list[Path] | None,
+        typer.Option(exists=True, dir_okay=False, help="Regions to keep, once for each slide"),
+    ] = None,
+    annotation_classes: Annotated[str, typer.Option(help="Their classes; all by default")] = "",
     mpp: Annotated[float | None, typer.Option(help="µm/px, where the file lacks it")] = None,
     horizons: Annotated[str, typer.Option(help="Times of survival; by default the study's")] = "",
     out: Annotated[
@@ -32,9 +37,11 @@ def predict(
 
     out = out or Path("predictions", files[0].stem)
     with TemporaryDirectory() as scratch:
-        chosen = {"device": device, "horizons": horizons}
+        chosen = {"device": device, "horizons": horizons, "annotation_classes": annotation_classes}
         try:
-            study = patient_study(model, files, mpp, covariate or [], {**chosen}, Path(scratch))
+            study = patient_study(
+                model, files, annotation or [], mpp, covariate or [], {**chosen}, Path(scratch)
+            )
         except BadRequestError as error:
             fail(error)
         report = StraightLine(study, model, Path(scratch), threads).run(weights, out)

@@ -32,7 +32,7 @@ def profile(
         own = [each for each in wanted if each.arm.grid == grid]
         batch = [(key, tiles) for key, tiles in embeddings_in(folder) if key not in task.left_out]
         for key, tiles in progress(batch, f"Summarising {grid}"):
-            found = profile_specimen(key, tiles, own, scores / f"{key}.h5", task.settings)
+            found = profile_specimen(tiles, own, scores / f"{key}.h5", task.settings)
             for name, summary in found.items():
                 views[name][key] = summary
     write_profiles(out, views)

@@ -21,15 +21,18 @@ def screen(
     from histoprog.artefacts.embeddings import embeddings_in
     from histoprog.artefacts.jobs import ScreenJob
     from histoprog.artefacts.relevance import Patches
+    from histoprog.artefacts.tally import TileCounts
     from histoprog.atlas.screening import copy_kept, screen_of
 
-    artefacts, reviewed = ScreenJob.model_validate_json(job.read()).artefacts, Atlas.read(atlas)
+    task, reviewed = ScreenJob.model_validate_json(job.read()), Atlas.read(atlas)
     for folder in ("features", "nuclei", "patches"):
         (out / folder).mkdir(parents=True, exist_ok=True)
     screens = {}
     for key, tiles in progress(list(embeddings_in(features)), "Screening"):
-        screens[key] = screen_of(reviewed, artefacts, tiles)
+        screens[key] = screen_of(reviewed, task.artefacts, tiles)
         copy_kept(tiles, ~screens[key].spoilt, out / "features" / f"{key}.h5")
+    counts = {key: own.spoilt.sum() for key, own in screens.items() if key not in task.left_out}
+    TileCounts(tiles=counts).write(out / "artefacts.json")
     for key, tiles in embeddings_in(nuclei):
         own, side, name = screens.get(key), tiles.header.side or 0, f"{key}.h5"
         kept = own.clean(tiles.coords(), side) if own else np.ones(tiles.tiles, bool)

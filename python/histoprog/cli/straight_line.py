@@ -11,7 +11,7 @@ from histoprog.artefacts.patient import PatientReport
 from histoprog.artefacts.plan import Batch, Jobs
 from histoprog.artefacts.predictions import Predictions
 from histoprog.artefacts.profiles import Profiles
-from histoprog.artefacts.tally import Tally
+from histoprog.artefacts.tally import Tally, TileCounts
 from histoprog.cli.attend import attend
 from histoprog.cli.embed import embed
 from histoprog.cli.heatmaps import heatmaps
@@ -74,6 +74,12 @@ class StraightLine:
             self._link(self.model / "regions", "regions/1")
         for batch in self.plan.batches:
             self._summarise(batch, at / "batches" / batch.id)
+        dropped = (
+            TileCounts.read(path).tiles for path in at.glob("batches/*/screened/artefacts.json")
+        )
+        artefacts = sum(sum(each.values()) for each in dropped)
+        if reasons := list(unusable(self.study, card, counted, artefacts)):
+            return declined(self.study, counted, reasons)
         self._call(score, fold.jobs, self.model, at / "profiles", at / "scored/regressions.json")
         self._call(attend, fold.jobs, at / "models", at / "features", at / "scored")
         scored = [Predictions.read(path) for path in sorted(at.glob("scored/*.json"))]

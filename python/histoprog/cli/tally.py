@@ -20,12 +20,12 @@ def tally(
     from histoprog.artefacts.jobs import TallyJob
     from histoprog.artefacts.samples import read_samples
     from histoprog.artefacts.status import SlideStatus
-    from histoprog.artefacts.tally import NucleiCounts
+    from histoprog.artefacts.tally import TileCounts
     from histoprog.cohort.tally import tally_slides, write_slides_table
 
     task = TallyJob.model_validate_json(job.read())
     found = {path.stem: SlideStatus.read(path) for path in statuses.glob("*/*.json")}
-    counts = (NucleiCounts.read(path).tiles for path in nuclei.glob("*.json"))
+    counts = (TileCounts.read(path).tiles for path in nuclei.glob("*.json"))
     counted = tally_slides(
         task, found, read_samples(samples) if samples else {}, dict(ChainMap(*counts))
     )

@@ -53,7 +53,7 @@ def _reviewed(status: SlideStatus, decision: Decision | None) -> SlideStatus:
         if not status.could_be_kept:
             return status.model_copy(update={"reason": f"There is nothing to keep.{said}"})
         return status.model_copy(update={"status": "ok", "reason": f"Kept on review.{said}"})
-    if decision == "exclude" and status.status != "unreadable":
+    if decision == "exclude":
         status = status.model_copy(
             update={"status": "excluded", "reason": f"Excluded on review.{said}"}
         )

@@ -11,6 +11,7 @@ from histoprog.artefacts.arrays import Flags, Floats, Integers
 from histoprog.artefacts.model import Linear
 from histoprog.artefacts.regions import Labeller, RegionSettings
 from histoprog.cohort.folds import deal
+from histoprog.cohort.follow_up import rounded_down
 from histoprog.cohort.units import Survival
 from histoprog.dover.mrmr import mrmr
 from histoprog.dover.tile_auc import auc_by_patient
@@ -70,7 +71,7 @@ def weak_labels(
     labeller = Labeller(
         features=[names[column] for column in columns],
         log_odds=log_odds,
-        split_time=split,
+        split_time=settings.horizon or rounded_down(split),
         split_at="horizon" if settings.horizon else "median event",
         auc=auc,
         auc_low=low,

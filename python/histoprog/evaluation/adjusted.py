@@ -22,6 +22,8 @@ def adjusted_ratios(arms: dict[str, Scored], covariates: Traits) -> Iterator[Adj
     scored = arms[image or next(iter(arms))]
     cohort, outcome = scored.rows[0].cohort, scored.truth
     assert isinstance(outcome, Survival)
+    anyone = {row.patient_id for row in scored.rows}
+    covariates = {name: values for name, values in covariates.items() if anyone & values.keys()}
     complete = np.array([all(r.patient_id in v for v in covariates.values()) for r in scored.rows])
     patients = [row.patient_id for row, kept in zip(scored.rows, complete, strict=True) if kept]
     outcome = outcome[complete]
@@ -44,6 +46,8 @@ def adjusted_ratios(arms: dict[str, Scored], covariates: Traits) -> Iterator[Adj
     for term in terms:
         blank = Adjusted(cohort=cohort, term=term, n=len(patients), events=outcome.event.sum())
         reason = "no event" if term in eventless else "it is constant, or the fit has no maximum"
+        if outcome.event.sum() <= len(terms):
+            reason = "too few events among the patients who lack no covariate"
         yield blank.model_copy(update=fits.get(term, {"note": f"{NOT_ESTIMABLE}: {reason}"}))
 
 

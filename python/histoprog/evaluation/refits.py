@@ -23,7 +23,7 @@ _SMALLEST_LEFT_OUT = 0.1
 def refit(job: RefitJob, views: dict[str, View], rounds: Iterable[int]) -> Refits:
     """`views` holds the arm's profiles for each fold that could make them."""
     arm, settings, anyone = ARMS[job.arm], job.settings, next(iter(views.values()), {})
-    units = units_for(arm, anyone, job.task, job.specimens)
+    units = units_for(arm, anyone, job.task, job.admitted)
     units, truth = with_truth(job.task, units, job.outcomes)
     views = {fold: views[fold] for fold in sorted({unit.fold for unit in units} & set(views))}
     if len(views) < 2:

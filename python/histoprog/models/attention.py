@@ -35,7 +35,7 @@ def train_arm(
     headers, unfitted, outlook = {}, dict[Task, str](), None
     for task in job.tasks:
         units, truth = with_truth(task, _units(task, job.specimens, files), job.outcomes)
-        bags = [[files[specimen.key] for specimen in unit.specimens] for unit in units]
+        bags = [list(_bag(unit, files).values()) for unit in units]
         try:
             if not bags:
                 raise TooLittleDataError(NOBODY)
@@ -70,6 +70,12 @@ def _units(task: Task, specimens: list[Specimen], files: dict[str, Embeddings]) 
     return units_of(task, (specimen for specimen in specimens if specimen.key in files))
 
 
+def _bag(unit: Unit, files: dict[str, Embeddings]) -> dict[str, Embeddings]:
+    """In an order that owes nothing to the slides' names, since TransMIL sees it."""
+    slides = [(specimen.key, files[specimen.key]) for specimen in unit.specimens]
+    return dict(sorted(slides, key=lambda pair: pair[1].fingerprint()) if slides[1:] else slides)
+
+
 def attend(
     job: AttendJob,
     arms: dict[Path, FrozenArm],
@@ -90,13 +96,14 @@ def attend(
         weights: dict[str, dict[str, Floats]] = {s.key: {} for s in patient.specimens}
         for (arm, task), network in networks.items():
             for unit in units_of(task, patient.specimens):
-                bag = [files[specimen.key] for specimen in unit.specimens]
+                slides = _bag(unit, files)
+                bag = list(slides.values())
                 ledgers[arm].check(each.header.origin for each in bag)
                 said, attention = network(bag)
                 outputs[arm, task].append((unit, said))
                 parts = np.split(attention, np.cumsum([each.tiles for each in bag])[:-1])
-                for specimen, part in zip(unit.specimens, parts, strict=True):
-                    weights[specimen.key][f"{arm}/{task}"] = part
+                for key, part in zip(slides, parts, strict=True):
+                    weights[key][f"{arm}/{task}"] = part
         for key in weights if networks and patient.fold == job.fold else ():
             write_attention(out / f"{key}.h5", job.fold, files[key], weights[key])
     for (arm, task), found in outputs.items():

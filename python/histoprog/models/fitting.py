@@ -47,7 +47,7 @@ def fit_arm(
     fitted: dict[str, Any] = {}
     codings, unfitted, notes = dict[Task, list[Coding]](), dict[Task, str](), []
     for task in (task for task in job.tasks if task in arm.tasks):
-        units, truth = with_truth(task, units_for(arm, view, task, job.specimens), job.outcomes)
+        units, truth = with_truth(task, units_for(arm, view, task, job.admitted), job.outcomes)
         patients = [unit.patient_id for unit in units]
         try:
             _check(arm, view, units, regions)

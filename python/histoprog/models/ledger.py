@@ -32,7 +32,7 @@ class Ledger:
     @cached_property
     def shown(self) -> list[Specimen]:
         fold = self.job.fold
-        return [s for s in self.job.specimens if s.fold == fold or trains(s, fold)]
+        return [s for s in self.job.admitted if s.fold == fold or trains(s, fold)]
 
     def check(self, origins: Iterable[Origin]) -> None:
         if foreign := set(origins) - {self.frozen.origin}:
@@ -61,7 +61,10 @@ class Ledger:
         done = {(unit.patient_id, unit.slide_id) for unit in scored}
         for unit in units_of(task, held_out(self.job)):
             if (unit.patient_id, unit.slide_id) not in done:
-                reason = reasons.get(unit.patient_id) or "no tile that this arm can use"
+                reason = (
+                    reasons.get(unit.patient_id)
+                    or "no usable slide, or no tile that this arm can use"
+                )
                 yield Unscored(**self._names(task, unit), reason=reason)
 
     def _prediction(self, task: Task, unit: Unit, **said: Any) -> Prediction:

@@ -17,7 +17,7 @@ def fit_outlook(
     last = last_supported(outcome.time)
     limit = last if last == horizon else rounded_down(last)
     order = np.argsort(outcome.time, kind="stable")
-    time, hazard = outcome.time[order], np.exp(slope * scores[order])
+    time, hazard = outcome.time[order], np.exp(slope * (scores[order] - np.median(scores)))
     deaths = time[outcome.event[order]]
     at_risk = hazard[::-1].cumsum()[::-1][np.searchsorted(time, deaths)]
     passed = np.searchsorted(deaths, np.linspace(0, limit, _STEPS + 1), side="right")

@@ -53,10 +53,10 @@ def viewpoints(
 
 
 def profile_specimen(
-    key: str, tiles: Embeddings, views: list[Viewpoint], scores: Path, settings: ProfileSettings
+    tiles: Embeddings, views: list[Viewpoint], scores: Path, settings: ProfileSettings
 ) -> dict[str, Profile]:
     """Read the tiles once for all views, and leave out the views in which none is eligible."""
-    rankings = {view.name: _ranking(view, key, tiles.tiles, scores, settings) for view in views}
+    rankings = {view.name: _ranking(view, tiles, scores, settings) for view in views}
     profiles: dict[str, Profile] = {}
     for number, block in enumerate(tiles.blocks()):
         for view, rows in _rows(views, block):
@@ -68,16 +68,17 @@ def profile_specimen(
 
 
 def _ranking(
-    view: Viewpoint, key: str, tiles: int, scores: Path, settings: ProfileSettings
+    view: Viewpoint, tiles: Embeddings, scores: Path, settings: ProfileSettings
 ) -> Floats | None:
     if view.arm.tiles == "random":
         # All stay below the threshold, so that only the first few are ever taken.
-        return generator(settings.seed, "random tiles", key).uniform(0, RELEVANT, tiles)
+        rng = generator(settings.seed, "random tiles", tiles.fingerprint())
+        return rng.uniform(0, RELEVANT, tiles.tiles)
     if view.network is None or view.arm.grid is None:
         return None
     relevance = read_tile_scores(scores, view.network, view.arm.grid)
     if relevance is None:
-        return np.full(tiles, np.nan)
+        return np.full(tiles.tiles, np.nan)
     return relevance if view.arm.tiles == "hot" else 1 - relevance
 
 

@@ -10,13 +10,12 @@ from histoprog.artefacts.jobs import ScoreJob
 from histoprog.artefacts.model import FrozenArm, SubtypeModel, SurvivalModel
 from histoprog.artefacts.predictions import Prediction, Unscored
 from histoprog.artefacts.profiles import Profiles, View
+from histoprog.atlas.assignment import MOST_FAR_TILES
 from histoprog.cohort.units import Unit
 from histoprog.models.arms import ARMS, FAR_TILES
 from histoprog.models.covariates import encode, unseen_level
 from histoprog.models.description import describe_units, units_for
 from histoprog.models.ledger import Ledger
-
-_MOST_FAR_TILES = 0.5
 
 
 def probabilities(model: SubtypeModel, x: Floats) -> Floats:
@@ -62,4 +61,4 @@ def score_arm(
 def far_specimens(profiles: Profiles, atlas: str) -> set[str]:
     """The keys of those most of whose tiles are unlike nearly all that made the atlas."""
     view = profiles[FAR_TILES.view(atlas, None)]
-    return {key for key, seen in view.items() if seen.total[0] > _MOST_FAR_TILES * seen.tiles}
+    return {key for key, seen in view.items() if seen.total[0] > MOST_FAR_TILES * seen.tiles}

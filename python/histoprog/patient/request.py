@@ -1,6 +1,7 @@
 """One patient's files and covariates, as the study of a cohort of one."""
 
 import csv
+from itertools import zip_longest
 from pathlib import Path
 
 from pydantic import JsonValue, ValidationError
@@ -21,6 +22,7 @@ class BadRequestError(Exception):
 def patient_study(
     model: Path,
     files: list[Path],
+    annotations: list[Path],
     mpp: float | None,
     covariates: list[str],
     parameters: dict[str, JsonValue],
@@ -32,6 +34,8 @@ def patient_study(
         raise BadRequestError(
             f"{model} has no readable model.json. Give the model/ folder of a study's results."
         ) from None
+    if annotations and len(annotations) != len(files):
+        raise BadRequestError("give one --annotation for each slide, in the same order.")
     values = _covariates(card, covariates)
     arms = str(card.parameters["arms"]).split(",")
     usable = [name for name in arms if covariates or not ARMS[name].covariates]
@@ -39,11 +43,14 @@ def patient_study(
     if not usable:
         raise BadRequestError(f"every arm of the model needs covariates. Pass {wanted}.")
     with (scratch / "patient.csv").open("w", encoding="utf-8", newline="") as sheet:
-        writer = csv.DictWriter(sheet, ["patient_id", "slide", "features", "mpp", *values])
+        writer = csv.DictWriter(
+            sheet, ["patient_id", "slide", "features", "annotation", "mpp", *values]
+        )
         writer.writeheader()
-        for file in files:
+        for file, annotation in zip_longest(files, map(Path.absolute, annotations)):
             column = "features" if file.name.lower().endswith(FEATURE_SUFFIXES) else "slide"
-            writer.writerow({"patient_id": "patient", column: file.absolute(), "mpp": mpp} | values)
+            row = {"patient_id": "patient", column: file.absolute(), "annotation": annotation}
+            writer.writerow(row | {"mpp": mpp} | values)
     asked = parameters | {"model": str(model), "arms": ",".join(usable), "batch_slides": len(files)}
     request = Request(parameters=asked | {"input": "the patient"}, source=source_digests())
     study = read_study(request, scratch / "patient.csv", None, model)

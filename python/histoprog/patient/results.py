@@ -19,9 +19,9 @@ from histoprog.planning.study import Study
 _DRIVERS = 5
 
 
-def unusable(study: Study, card: ModelCard, tally: Tally) -> Iterator[str]:
+def unusable(study: Study, card: ModelCard, tally: Tally, artefacts: int = 0) -> Iterator[str]:
     """The reasons to decline that are known before anything is scored."""
-    tiles = tiles_of(tally, [specimen.key for specimen in study.specimens])
+    tiles = tiles_of(tally, [specimen.key for specimen in study.specimens]) - artefacts
     if not tally.fingerprints:
         yield from _left_out(study, tally)
     elif tally.problems:
@@ -30,6 +30,7 @@ def unusable(study: Study, card: ModelCard, tally: Tally) -> Iterator[str]:
         yield (
             f"There is too little tissue: {tiles} of the {card.fewest_tiles} tiles needed, which "
             "is half of what the smallest training specimens had."
+            + (f" Another {artefacts} are artefacts." if artefacts else "")
         )
 
 

@@ -55,7 +55,10 @@ def _region_problems(given: Given, rows: list[SheetRow], outcomes: Outcomes) -> 
         )
 
 
-def unused_outcomes(given: Given, rows: list[SheetRow], outcomes: Outcomes) -> Iterator[str]:
+def warnings(given: Given, rows: list[SheetRow], outcomes: Outcomes) -> Iterator[str]:
+    whole = [row.slide_id for row in rows if not (row.annotation or row.features)]
+    if given.card and given.card.annotated and whole:
+        yield f"The model learned from annotations, but these slides have none: {some(whole)}."
     if outcomes.subtype and not primary_arm(given.parameters.arm_names, "subtype"):
         yield "The labels are not used, since no arm in --arms predicts subtype."
     for task in outcomes.tasks:

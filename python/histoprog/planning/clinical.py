@@ -36,13 +36,18 @@ class Clinical:
 def read_clinical(reader: TraitReader, parameters: Parameters, card: ModelCard | None) -> Clinical:
     """Mistakes are added to the reader's."""
     kinds = card.covariates if card else {}
-    names = map(column_name, parameters.covariates.split(",")) if parameters.uses_covariates else ()
+    asked = map(column_name, parameters.covariates.split(",")) if parameters.uses_covariates else ()
     asked_by = "The --model" if card else "--covariates"
+    labels, outcome = _named(parameters.label_column), {"time", "event"}
+    outcome |= _named(parameters.time_column, parameters.event_column, parameters.end_column)
+    names = ("label" if name in labels else name for name in asked)
     covariates = {name: reader.read(name, asked_by, kinds.get(name)) for name in names}
     for name, values in covariates.items():
         levels = {value for value in values.values() if isinstance(value, str)}
-        if name in ("time", "event"):
+        if name in outcome:
             reader.problems.append(f'--covariates has "{name}", which is the outcome. Remove it.')
+        elif not values and reader.has(name) and not (card or reader.problems):
+            reader.problems.append(f'--covariates has "{name}", which is empty for everyone.')
         elif len(levels) > _MOST_LEVELS and not card:
             reader.problems.append(
                 f'--covariates has "{name}", which is text with {len(levels)} different values. '
@@ -57,3 +62,7 @@ def read_clinical(reader: TraitReader, parameters: Parameters, card: ModelCard |
         strata={p: " / ".join(each.get(p, "") for each in strata) for own in strata for p in own},
         subgroups=read_subgroups(parameters.subgroups, reader),
     )
+
+
+def _named(*listed: str | None) -> set[str]:
+    return {column_name(name) for each in listed if each for name in [each, *each.split(",")]}

@@ -76,6 +76,7 @@ def cohort_jobs(study: Study, stages: Stages) -> Jobs:
 
 
 def _card(study: Study) -> ModelCard:
+    rows = [row for row in study.rows.values() if row.cohort == DEVELOPMENT]
     return ModelCard(
         version=metadata.version("histoprog"),
         parameters=study.parameters.model_dump(include=FROZEN),
@@ -83,8 +84,7 @@ def _card(study: Study) -> ModelCard:
         review=study.reviews.clusters,
         covariates=study.clinical.kinds,
         time_unit=study.time_unit,
-        median_follow_up=median_follow_up(
-            [row for row in study.rows.values() if row.cohort == DEVELOPMENT]
-        ),
+        median_follow_up=median_follow_up(rows),
+        annotated=2 * sum(bool(row.annotation) for row in rows) > len(rows),
         horizons=study.horizons,
     )

@@ -10,6 +10,7 @@ from histoprog.artefacts.atlas import Atlas
 from histoprog.artefacts.embeddings import Origin
 from histoprog.artefacts.model import FrozenArm, ModelCard
 from histoprog.artefacts.relevance import RegionFit
+from histoprog.artefacts.review import ClusterReview
 from histoprog.planning.parameters import FROZEN, Parameters, read_parameters
 
 
@@ -19,6 +20,7 @@ class Given:
     problems: list[str] = field(default_factory=list)
     card: ModelCard | None = None
     origin: Origin | None = None
+    review: ClusterReview = field(default_factory=ClusterReview)
     has_atlas: bool = False
 
 
@@ -55,7 +57,7 @@ def read_given(asked: dict[str, JsonValue], folder: Path | None) -> Given:
 
 def _read_model(given: Given, folder: Path) -> dict[str, JsonValue]:
     given.card = ModelCard.read(folder / "model.json")
-    given.origin = given.card.origin
+    given.origin, given.review = given.card.origin, given.card.review
     for name in str(given.card.parameters["arms"]).split(","):
         arm = FrozenArm.read(folder / "arms" / f"{name}.json")
         for task in arm.attention:
@@ -70,7 +72,11 @@ def _read_model(given: Given, folder: Path) -> dict[str, JsonValue]:
 
 
 def _read_atlas(given: Given, folder: Path) -> dict[str, JsonValue]:
-    header = Atlas.read(folder / "atlas.h5").header
+    atlas = Atlas.read(folder / "atlas.h5")
+    if (folder / "model.json").is_file():
+        review = ModelCard.read(folder / "model.json").review
+        given.review = review if review.atlas == atlas.name else given.review
+    header = atlas.header
     given.origin = header.origin
     return header.settings.model_dump(exclude={"seed"}) | header.origin.parameters
 

@@ -26,7 +26,7 @@ class Reviews:
 
 def read_reviews(given: Given, folder: Path | None, slides: set[str]) -> Reviews:
     """`folder` holds each table under the name of its parameter."""
-    found, parameters = Reviews(), given.parameters
+    found, parameters = Reviews(clusters=given.review), given.parameters
 
     def table(name: str, anchors: tuple[str, ...]) -> Table | None:
         written = getattr(parameters, name)
@@ -49,6 +49,4 @@ def read_reviews(given: Given, folder: Path | None, slides: set[str]) -> Reviews
             found.problems.append("A --model keeps its own review. Leave out --cluster_review.")
         elif folder and given.has_atlas and not found.problems:
             found.problems += Atlas.read(folder / "atlas.h5").misfits(found.clusters)
-    if given.card:
-        found.clusters = given.card.review
     return found

@@ -14,7 +14,7 @@ from histoprog.cohort.sources import Source, read_tables
 from histoprog.cohort.table import Table
 from histoprog.cohort.traits import TraitReader
 from histoprog.planning.batches import key_of
-from histoprog.planning.checks import mismatches, unused_outcomes
+from histoprog.planning.checks import mismatches, warnings
 from histoprog.planning.clinical import Clinical, read_clinical
 from histoprog.planning.digests import PACKAGE, source_digests
 from histoprog.planning.given import Given, read_given
@@ -99,7 +99,7 @@ def read_study(
         )
         for key, row in study.rows.items()
     ]
-    study.notes += [*sheet.notes, *unused_outcomes(given, sheet.rows, study.outcomes)]
+    study.notes += [*sheet.notes, *warnings(given, sheet.rows, study.outcomes)]
     folds = _folds(study)
     study.specimens = [
         s.model_copy(update={"fold": folds.get(s.patient_id, FINAL)}) for s in study.specimens

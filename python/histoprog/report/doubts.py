@@ -1,9 +1,8 @@
 """Reasons to distrust a result. The report gives them before the result itself."""
 
 from collections.abc import Iterator
-from itertools import product
 
-from histoprog.artefacts.cohort import Task
+from histoprog.artefacts.cohort import DEVELOPMENT, Task
 from histoprog.artefacts.evaluation import HEADLINE_METRIC
 from histoprog.models.arms import ARMS
 from histoprog.report.findings import Findings
@@ -13,8 +12,6 @@ _CHANCE = 0.5
 
 
 def doubts(findings: Findings) -> Iterator[Verdict]:
-    for task, cohort in product(findings.job.outcomes.tasks, findings.cohorts):
-        yield from _about_sites(findings, task, cohort)
     yield from _about_regions(findings)
     if seen := findings.shaped_the_atlas:
         yield Verdict(
@@ -25,7 +22,7 @@ def doubts(findings: Findings) -> Iterator[Verdict]:
         )
 
 
-def _about_sites(findings: Findings, task: Task, cohort: str) -> Iterator[Verdict]:
+def doubts_about_sites(findings: Findings, task: Task, cohort: str) -> Iterator[Verdict]:
     """Speak up where most of a signal is gone within sites, or cannot be shown there."""
     name, arm = HEADLINE_METRIC[task], findings.primary(task)
     pooled = findings.metric(cohort, task, arm, name)
@@ -45,6 +42,10 @@ def _about_sites(findings: Findings, task: Task, cohort: str) -> Iterator[Verdic
             f"but {with_interval(within)} between patients of one site. So the model mostly tells "
             "sites apart, whose outcomes differ, and it may have learned their stain or scanner."
         )
+    sites = {(s.cohort, findings.job.sites[s.patient_id]) for s in findings.usable}
+    unseen = not any((DEVELOPMENT, site) in sites for own, site in sites if own == cohort)
+    if unseen and findings.job.given != "model":
+        evidence += " None of these sites trained the model, which makes that less likely."
     if auc := findings.census.site_auc:
         evidence += f" The mix of tissue patterns predicts the site with an AUC of {auc:.2f}."
     yield Verdict("none", f"The {task} signal {where(cohort)} may be the site's.", evidence)

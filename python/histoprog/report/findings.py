@@ -18,7 +18,7 @@ from histoprog.artefacts.evaluation import (
 )
 from histoprog.artefacts.files import Document
 from histoprog.artefacts.jobs import ReportJob
-from histoprog.artefacts.tally import Census, ClusterSize, Tally
+from histoprog.artefacts.tally import Census, ClusterSize, Tally, TileCounts
 from histoprog.atlas.gallery import at_random, typical
 from histoprog.models.arms import ARMS, primary_arm
 from histoprog.report.region_findings import RegionFindings
@@ -34,6 +34,7 @@ class Findings:
     overlays: dict[str, Path]
     atlas: AtlasHeader | None
     atlas_name: str | None
+    artefact_tiles: dict[str, int]
     census: Census
     umap: Umap | None
     gallery: dict[int, list[Crop]]
@@ -53,6 +54,7 @@ class Findings:
 
         census, effects = part("census.json", Census), part("effects.json", Effects)
         crops = [crop for path in parts.glob("*/gallery.h5") for crop in read_crops(path)]
+        screened = map(TileCounts.read, parts.glob("*/artefacts.json"))
         patients = {specimen.key: specimen.patient_id for specimen in job.specimens}
         atlas = next(map(Atlas.read, parts.glob("*/atlas.h5")), None)
         return cls(
@@ -62,6 +64,7 @@ class Findings:
             overlays={path.stem: path for path in parts.glob("*/overlays/*.jpg")},
             atlas=atlas.header if atlas else None,
             atlas_name=atlas.name if atlas else None,
+            artefact_tiles={key: tiles for each in screened for key, tiles in each.tiles.items()},
             census=census or Census(clusters=[]),
             umap=part("umap.json", Umap),
             gallery=typical(crops, patients),
@@ -108,8 +111,13 @@ class Findings:
 
     @cached_property
     def usable(self) -> list[Specimen]:
-        unusable = set(self.tally.unusable)
+        unusable = {*self.tally.unusable, *self.only_artefacts}
         return [specimen for specimen in self.job.specimens if specimen.key not in unusable]
+
+    @cached_property
+    def only_artefacts(self) -> set[str]:
+        statuses = self.tally.statuses
+        return {key for key, tiles in self.artefact_tiles.items() if tiles == statuses[key].tiles}
 
     def metric(
         self, cohort: str, task: Task, arm: str, name: str, split: str = "held_out"

@@ -11,7 +11,7 @@ Table = list[tuple[str, list[int]]]
 def cohort_flow(findings: Findings) -> Table:
     """One row for each step, with a count for each cohort."""
     outcomes, statuses = findings.job.outcomes, findings.tally.statuses
-    unusable = set(findings.tally.unusable)
+    unusable, kept = set(findings.tally.unusable), {specimen.key for specimen in findings.usable}
 
     def slides(test: Callable[[Specimen], bool]) -> list[int]:
         chosen = [s.cohort for s in findings.job.specimens if test(s)]
@@ -22,7 +22,7 @@ def cohort_flow(findings: Findings) -> Table:
         return [list(chosen.values()).count(cohort) for cohort in findings.cohorts]
 
     def usable(specimen: Specimen) -> bool:
-        return specimen.key not in unusable
+        return specimen.key in kept
 
     def tiles(counts: dict[str, int]) -> list[int]:
         return [
@@ -30,18 +30,27 @@ def cohort_flow(findings: Findings) -> Table:
             for cohort in findings.cohorts
         ]
 
-    nuclei = findings.tally.nuclei_tiles
+    nuclei, spoilt = findings.tally.nuclei_tiles, findings.artefact_tiles
     rows = [
         ("Patients given", patients(lambda _: True)),
         ("Slides given", slides(lambda _: True)),
         ("– unreadable", slides(lambda s: statuses[s.key].status == "unreadable")),
         ("– excluded", slides(lambda s: statuses[s.key].status == "excluded")),
-        ("– without a tile", slides(lambda s: statuses[s.key].status == "ok" and not usable(s))),
+        (
+            "– without a tile",
+            slides(lambda s: statuses[s.key].status == "ok" and s.key in unusable),
+        ),
+        *(
+            [("– all artefact", slides(lambda s: s.key in findings.only_artefacts))]
+            if spoilt
+            else []
+        ),
         ("Slides used", slides(usable)),
         (
             "Tiles to embed" if nuclei else "Tiles",
             tiles({key: status.tiles for key, status in statuses.items()}),
         ),
+        *([("– in artefact clusters", tiles(spoilt))] if spoilt else []),
         *([("Tiles of 128 µm with nuclei", tiles(nuclei))] if nuclei else []),
         ("Patients with a used slide", patients(usable)),
     ]

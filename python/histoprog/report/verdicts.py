@@ -1,14 +1,13 @@
 """The result in plain words. It rests on the primary arm alone."""
 
 from collections.abc import Iterator
-from itertools import product
 
 from histoprog.artefacts.cohort import DEVELOPMENT, Task
 from histoprog.artefacts.evaluation import HEADLINE_METRIC, SIGNIFICANT, Comparison, Metric
 from histoprog.models.arms import ARMS
-from histoprog.report.doubts import doubts
+from histoprog.report.doubts import doubts, doubts_about_sites
 from histoprog.report.findings import Findings
-from histoprog.report.wording import METRIC_NAMES, Verdict, count, interval, p_value, where
+from histoprog.report.wording import METRIC_NAMES, Verdict, count, interval, listed, p_value, where
 
 
 def verdicts(findings: Findings) -> Iterator[Verdict]:
@@ -28,15 +27,23 @@ def verdicts(findings: Findings) -> Iterator[Verdict]:
         yield Verdict("untested", "No model was fitted.", f"{cause} {_progress(findings)}")
         return
     yield from doubts(findings)
-    for task, cohort in product(tasks, findings.cohorts):
-        if gain := findings.gain(cohort, task, "clusters-clinical"):
-            yield _judge_gain(findings, gain)
     for task in filter(findings.primary, tasks):
+        for cohort in findings.cohorts:
+            yield from doubts_about_sites(findings, task, cohort)
+            if gain := findings.gain(cohort, task, "clusters-clinical"):
+                yield _judge_gain(findings, gain)
         name = HEADLINE_METRIC[task]
         found = [findings.metric(c, task, findings.primary(task), name) for c in findings.cohorts]
         if not any(found):
             yield _untested(findings, task)
+            continue
         yield from (_judge(findings, metric) for metric in found if metric)
+        for cohort, metric in zip(findings.cohorts, found, strict=True):
+            if not metric and cohort != DEVELOPMENT:
+                cause = "It has no two scored patients whose outcomes can be compared."
+                yield Verdict(
+                    "untested", f"{task.capitalize()} could not be tested {where(cohort)}.", cause
+                )
 
 
 def _progress(findings: Findings) -> str:
@@ -61,7 +68,17 @@ def _untested(findings: Findings, task: Task) -> Verdict:
 
 def _judge_gain(findings: Findings, gain: Comparison) -> Verdict:
     adds = (gain.ci_low or 0) > 0 and gain.p <= SIGNIFICANT
-    covariates = ", ".join(findings.job.covariates)
+    patients = {s.patient_id for s in findings.usable if s.cohort == gain.cohort}
+    known = {
+        name: [values[patient] for patient in patients & values.keys()]
+        for name, values in findings.job.covariates.items()
+    }
+    covariates = listed([name for name, values in known.items() if len(set(values)) > 1])
+    if not covariates:
+        headline = (
+            f"For {gain.task}, the image cannot be set against the covariates {where(gain.cohort)}."
+        )
+        return Verdict("untested", headline, "They are all missing or constant there.")
     verb = "adds" if adds else "is not shown to add"
     evidence = (
         f"With the mix of tissue patterns, the {METRIC_NAMES[gain.metric]} changes by "
@@ -70,6 +87,10 @@ def _judge_gain(findings: Findings, gain: Comparison) -> Verdict:
     )
     if alone := findings.metric(gain.cohort, gain.task, gain.reference, gain.metric):
         evidence += f", from {alone.value:.2f} with the covariates alone"
+    if lacking := [
+        f"{n} for {len(patients) - len(v)}" for n, v in known.items() if len(v) < len(patients)
+    ]:
+        evidence += f". Imputed: {', '.join(lacking)} of {count(len(patients), 'patient')}"
     headline = f"For {gain.task}, the image {verb} to {covariates} {where(gain.cohort)}."
     return Verdict("signal" if adds else "none", headline, f"{evidence}.")
 
