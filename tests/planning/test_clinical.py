@@ -75,6 +75,11 @@ def test_covariates_are_numbers_or_categories_however_they_are_typed(planned):
     assert ("P01" in covariates["age"], "P02" in covariates["stage"]) == (False, False)
 
 
+def test_a_patient_may_have_slides_from_two_sites(planned):
+    twice = {(2, "patient_id"): "P00", (2, "time"): 10}
+    assert evaluated(planned(twice))["sites"]["P00"] == "S0 + S2"
+
+
 def test_no_fold_learns_from_a_covariate_that_it_holds_out(planned):
     for fold in planned(covariates="age").folds:
         fit = json.loads(fold.jobs["fit"])

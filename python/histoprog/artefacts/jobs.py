@@ -209,7 +209,8 @@ class EvaluateJob(OutcomesJob):
 class ReportJob(EvaluateJob):
     parameters: dict[str, JsonValue]
     notes: list[str]
-    unjoined: dict[str, list[str]]
+    lists: dict[str, list[str]]
+    """Under their headings, all the patients of whom the notes name a few."""
     decisions: dict[str, Decision]
     review: ClusterReview
     shown: list[str]

@@ -10,7 +10,7 @@ from histoprog.artefacts.cohort import DEVELOPMENT
 from histoprog.cohort.columns import ColumnSettings
 from histoprog.cohort.grid import GUARDED
 from histoprog.cohort.rows import SheetRow
-from histoprog.cohort.sheet import UNDATED, join_tables
+from histoprog.cohort.sheet import join_tables
 from histoprog.cohort.sources import Source, read_tables
 from histoprog.cohort.table import Line, Table
 
@@ -75,7 +75,7 @@ def add_outcomes(draft: Draft, clinical: Source, columns: ColumnSettings) -> Non
     sheet = join_tables(tables)
     draft.problems += sheet.problems
     draft.notes += sheet.remarks
-    draft.lists |= sheet.unjoined | ({UNDATED: sheet.undated} if sheet.undated else {})
+    draft.lists |= sheet.lists
     if not any(row.time is not None or row.label for row in sheet.rows):
         draft.notes.append(
             f"{clinical.name} gave no outcomes. "

@@ -17,17 +17,12 @@ def read_decisions(table: Table, slides: set[str], problems: list[str]) -> dict[
     """By slide ID. An empty decision leaves the slide to QC."""
     decisions: dict[str, Decision] = {}
     for line in _lines(table, ("slide_id",), problems):
-        written, said = line.cells.get("slide_id", ""), line.cells.get("decision", "")
-        slide, decision = (
-            written if written in slides else _text(written),
-            _DECISIONS.get(said.casefold()),
-        )
+        slide, said = line.cells.get("slide_id", ""), line.cells.get("decision", "")
+        decision = _DECISIONS.get(said.casefold())
         if not said:
             continue
         if slide not in slides:
-            problems.append(
-                f'{line.where}: "slide_id" is "{written}", which the samplesheet lacks.'
-            )
+            problems.append(f'{line.where}: "slide_id" is "{slide}", which the samplesheet lacks.')
         elif decision is None:
             problems.append(f'{line.where}: "decision" is "{said}". Write keep or exclude.')
         elif decisions.setdefault(slide, decision) != decision:
@@ -50,7 +45,7 @@ def read_cluster_review(table: Table, problems: list[str]) -> ClusterReview:
         elif int(whole[1]) in rows:
             problems.append(f"{line.where}: cluster {whole[1]} has two rows. Delete one.")
         else:
-            name = " ".join(_text(line.cells.get("name", "")).split())
+            name = " ".join(line.cells.get("name", "").split())
             rows[int(whole[1])] = name, _FLAGS[said.casefold()]
     if len(atlases - {""}) != 1 and "atlas" in table.columns:
         problems.append(
@@ -70,8 +65,3 @@ def _lines(table: Table, needed: tuple[str, ...], problems: list[str]) -> Iterat
         for column in lacking
     ]
     yield from () if lacking else table.lines
-
-
-def _text(cell: str) -> str:
-    """Take off the apostrophe that keeps a spreadsheet from seeing a formula."""
-    return re.sub(r"^'(?=[=+@-])", "", cell)

@@ -26,9 +26,12 @@ class Sheet:
     undated: list[str] = field(default_factory=list)
 
     @property
+    def lists(self) -> dict[str, list[str]]:
+        return self.unjoined | ({UNDATED: self.undated} if self.undated else {})
+
+    @property
     def notes(self) -> list[str]:
-        lists = self.unjoined | {UNDATED: self.undated}
-        counted = [f"{who} ({len(ids)}): {some(ids)}." for who, ids in lists.items() if ids]
+        counted = [f"{who} ({len(ids)}): {some(ids)}." for who, ids in self.lists.items()]
         return counted + self.remarks
 
     @property

@@ -1,7 +1,7 @@
 """Columns that a parameter names, such as age and stage, as one value for each patient."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -48,10 +48,12 @@ class TraitReader:
         self.problems += self._misuses(column, asked_by)
         cells = self._cells(column)
         numeric = kind == "number" if kind else _are_numbers([cell.text for cell in cells])
+        numeric &= column != "site"
         # Of two spellings, the same one wins in any order of the rows.
         spelling = {t.casefold(): t for t in sorted((c.text for c in cells), reverse=True)}
         values: dict[str, float | str] = {}
         first: dict[str, _Cell] = {}
+        sites: dict[str, set[str]] = defaultdict(set)
         for cell in cells:
             try:
                 if why := fault(column, cell.text):
@@ -62,7 +64,11 @@ class TraitReader:
                 self.problems.append(f'{cell.where}: "{column}" {error}')
                 continue
             earlier = first.setdefault(cell.patient, cell)
-            if values.setdefault(cell.patient, value) != value:
+            if column == "site":
+                # Slides from two hospitals are no mistake. Their patient has a site of both.
+                sites[cell.patient].add(text)
+                values[cell.patient] = " + ".join(sorted(sites[cell.patient]))
+            elif values.setdefault(cell.patient, value) != value:
                 self.problems.append(
                     f'{cell.where}: "{column}" of patient {cell.patient} differs from that in '
                     f"{earlier.where}. Make them agree."
@@ -80,7 +86,7 @@ class TraitReader:
             if (count := table.columns.count(column)) > 1:
                 yield f'{table.name}: {count} columns are named "{column}". Keep one.'
             outcomes = [name for p in ("time", "end", "event") for name in table.chosen.get(p, [])]
-            if asked_by == "--covariates" and column in set(outcomes) - {"time", "event"}:
+            if asked_by == "--covariates" and column in {*outcomes, "time", "event"}:
                 yield f'--covariates has "{column}", which is the outcome. Remove it.'
 
     def _cells(self, column: str) -> list[_Cell]:

@@ -37,16 +37,13 @@ def read_clinical(reader: TraitReader, parameters: Parameters, card: ModelCard |
     """Mistakes are added to the reader's."""
     kinds = card.covariates if card else {}
     asked = map(column_name, parameters.covariates.split(",")) if parameters.uses_covariates else ()
-    asked_by = "The --model" if card else "--covariates"
-    labels, outcome = _named(parameters.label_column), {"time", "event"}
-    outcome |= _named(parameters.time_column, parameters.event_column, parameters.end_column)
-    names = ("label" if name in labels else name for name in asked)
+    labels = column_name(parameters.label_column or "label")
+    names = ["label" if name == labels else name for name in asked]
+    names, asked_by = (names and list(kinds), "The --model") if card else (names, "--covariates")
     covariates = {name: reader.read(name, asked_by, kinds.get(name)) for name in names}
     for name, values in covariates.items():
         levels = {value for value in values.values() if isinstance(value, str)}
-        if name in outcome:
-            reader.problems.append(f'--covariates has "{name}", which is the outcome. Remove it.')
-        elif not values and reader.has(name) and not (card or reader.problems):
+        if not values and reader.has(name) and not (card or reader.problems):
             reader.problems.append(f'--covariates has "{name}", which is empty for everyone.')
         elif len(levels) > _MOST_LEVELS and not card:
             reader.problems.append(
@@ -62,7 +59,3 @@ def read_clinical(reader: TraitReader, parameters: Parameters, card: ModelCard |
         strata={p: " / ".join(each.get(p, "") for each in strata) for own in strata for p in own},
         subgroups=read_subgroups(parameters.subgroups, reader),
     )
-
-
-def _named(*listed: str | None) -> set[str]:
-    return {column_name(name) for each in listed if each for name in [each, *each.split(",")]}

@@ -64,7 +64,7 @@ def cohort_jobs(study: Study, stages: Stages) -> Jobs:
             **dict(evaluate) | blind,
             parameters=parameters.model_dump(exclude=LOCATIONS),
             notes=study.notes,
-            unjoined=study.unjoined,
+            lists=study.lists,
             decisions=study.reviews.decisions,
             review=review,
             shown=shown_keys(study),

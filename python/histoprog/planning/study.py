@@ -35,7 +35,7 @@ class Study:
     specimens: list[Specimen] = field(default_factory=list)
     outcomes: Outcomes = field(default_factory=Outcomes)
     clinical: Clinical = field(default_factory=lambda: Clinical({}, {}, {}, {}))
-    unjoined: dict[str, list[str]] = field(default_factory=dict)
+    lists: dict[str, list[str]] = field(default_factory=dict)
     reviews: Reviews = field(default_factory=Reviews)
     time_unit: str | None = None
 
@@ -89,7 +89,7 @@ def read_study(
     reader = TraitReader(tables.both, sheet.rows)
     study.clinical = read_clinical(reader, parameters, given.card)
     study.problems += sheet.problems + unit_problems + list(dict.fromkeys(reader.problems))
-    study.mentions, study.unjoined = _mentions(tables.sheet), sheet.unjoined
+    study.mentions, study.lists = _mentions(tables.sheet), sheet.lists
     outcomes = sheet.outcomes.model_copy(update={"strata": study.clinical.strata})
     study.outcomes = outcomes.until(parameters.horizon) if parameters.horizon else outcomes
     study.rows = {key_of(row.slide_id): row for row in sheet.rows}
