@@ -42,7 +42,8 @@ def write_report(findings: Findings, out: Path) -> None:
     templates.globals |= {"wording": wording, "flow": flow, "ARMS": ARMS}
     judged = list(verdicts(findings))
     known = {"study": findings, "version": metadata.version("histoprog")}
-    methods = Markup(templates.get_template("methods.html").render(known)).striptags()
+    prose = templates.overlay(trim_blocks=False).get_template("methods.html")
+    methods = Markup(prose.render(known)).striptags()
     described = table_one(findings)
     write_table(out / "pages/paper" / "table1.csv", list(described[0]), described)
     page = templates.get_template("page.html").render(
