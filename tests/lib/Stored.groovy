@@ -31,7 +31,7 @@ class Stored {
 
     static predict(model, slide, covariate, out) {
         def run = ['bin/histoprog', 'predict', '--model', model, '--covariate', covariate, '--out', out, slide]*.toString().execute()
-        run.waitForProcessOutput(System.out, System.err)
+        run.waitForProcessOutput(new StringBuffer(), System.err)
         new JsonSlurper().parse(new File("${out}/prediction.json"))
     }
 

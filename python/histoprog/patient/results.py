@@ -10,7 +10,7 @@ from histoprog.artefacts.patient import Driver, PatientReport, Result
 from histoprog.artefacts.predictions import Prediction, Predictions
 from histoprog.artefacts.profiles import Profiles
 from histoprog.artefacts.tally import Tally
-from histoprog.atlas.composition import hard_counts
+from histoprog.atlas.composition import hard_counts, soft_counts
 from histoprog.models.arms import ARMS
 from histoprog.models.card import tiles_of
 from histoprog.models.description import describe, pooled, units_in
@@ -106,7 +106,8 @@ def _drivers(study: Study, frozen: FrozenArm, row: Prediction, profiles: Profile
         each = np.vstack([-each, each]) if len(classes) == 2 else each
         weights = each[np.argmax([row.probabilities[label] for label in classes])]
     standard = (x - linear.centre[-len(x) :]) / linear.scale[-len(x) :]
-    effects, counts = standard * weights[-len(x) :], hard_counts(profile.total)
+    effects = standard * weights[-len(x) :]
+    counts = soft_counts(profile.total) if frozen.settings.soft else hard_counts(profile.total)
     review = study.reviews.clusters
     effects[review.artefacts] = 0
     return [
