@@ -27,6 +27,8 @@ def bootstrap(
 
 
 def jackknife(statistic: Statistic, patient: Integers) -> Floats:
+    """A large cohort is left out in groups, or the work would grow with its cube."""
+    patient = patient % _ROUNDS_AT_ONCE
     n = int(patient.max()) + 1
     return _in_chunks(statistic, lambda chunk: (chunk[:, None] != np.arange(n)) * 1, n, patient)
 
