@@ -10,7 +10,7 @@ from transformers import AutoModel
 
 from cohorts import write_sheet
 from histoprog.artefacts.crops import read_crops
-from histoprog.artefacts.settings import EncoderSettings
+from histoprog.artefacts.encoder import EncoderSettings
 from histoprog.devices import NoGpuError, choose_device
 from histoprog.encoders.network import Encoder
 from histoprog.encoders.weights import fetch_weights

@@ -27,6 +27,9 @@ class Origin(Record):
     weights_sha256: str | None = None
     pooling: str | None = None
     normalisation: str | None = None
+    stain: str | None = None
+    stain_reference: tuple[tuple[float, ...], ...] | None = None
+    embedding_norm: str | None = None
     tiling: TileSettings | None = None
     qc: QcSettings | None = None
     scale: str | None = None
@@ -37,12 +40,15 @@ class Origin(Record):
         """Those that embed a new slide alike. None are known of another tool's embeddings."""
         if not (self.tiling and self.qc):
             return {}
-        return {"encoder": self.encoder} | dict(self.tiling) | dict(self.qc)
+        steps = {"stain": self.stain or "none", "embedding_norm": self.embedding_norm or "none"}
+        return {"encoder": self.encoder, **steps, **dict(self.tiling), **dict(self.qc)}
 
     def __str__(self) -> str:
         text = f"{self.width} numbers a tile from {self.encoder or 'an unnamed encoder'}"
         if self.tiling:
             text += f", {self.tiling.tile_px} px at {self.tiling.tile_mpp:g} µm/px"
+        text += f", {self.stain.title()} stain normalisation" if self.stain else ""
+        text += ", scaled to length 1" if self.embedding_norm else ""
         return text + (f", {self.scale}" if self.scale else "")
 
 

@@ -6,6 +6,7 @@ from pydantic import Field, JsonValue
 
 from histoprog.artefacts.cohort import Outcomes, Specimen, Task, Traits
 from histoprog.artefacts.embeddings import Origin
+from histoprog.artefacts.encoder import EncoderSettings
 from histoprog.artefacts.files import Document, Record
 from histoprog.artefacts.mask import QcSettings
 from histoprog.artefacts.mil import MilSettings
@@ -15,7 +16,6 @@ from histoprog.artefacts.relevance import Network
 from histoprog.artefacts.review import ClusterReview, Decision
 from histoprog.artefacts.settings import (
     AtlasSettings,
-    EncoderSettings,
     EvaluationSettings,
     ModelSettings,
     ProfileSettings,

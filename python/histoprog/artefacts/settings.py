@@ -23,13 +23,6 @@ class TileSettings(Record):
         return self.tile_mpp * self.tile_px
 
 
-class EncoderSettings(Record):
-    encoder: str = Field("dinov2-small", description="Network that embeds the tiles")
-    precision: Literal["auto", "float32", "bfloat16", "float16"] = Field(
-        "auto", description="Arithmetic of the encoder; auto takes 16 bits where they are faster"
-    )
-
-
 class SampleSettings(Seeded):
     atlas_tiles_per_patient: int = Field(
         1000, ge=1, description="Most tiles that one patient gives to an atlas"

@@ -4,7 +4,16 @@ from typing import Annotated
 
 import typer
 
-from histoprog.cli.options import JobText, Out, Sources, Threads, device_or_fail, progress, staged
+from histoprog.cli.options import (
+    JobText,
+    Out,
+    Sources,
+    Threads,
+    device_or_fail,
+    fail,
+    progress,
+    staged,
+)
 
 
 def embed(
@@ -22,10 +31,14 @@ def embed(
     from histoprog.artefacts.status import SlideStatus
     from histoprog.artefacts.tiles import Tiles
     from histoprog.encoders.embedding import Embedder
+    from histoprog.encoders.folder import WrongWeightsError
     from histoprog.encoders.network import Encoder
 
     task = EmbedJob.model_validate_json(job.read())
-    embedder = Embedder(Encoder(task.settings, weights, device_or_fail(task.device)), threads)
+    try:
+        embedder = Embedder(Encoder(task.settings, weights, device_or_fail(task.device)), threads)
+    except WrongWeightsError as error:
+        fail(error)
     for folder in ("features", "crops"):
         (out / folder).mkdir(parents=True, exist_ok=True)
 

@@ -16,15 +16,7 @@ def weights(
     from histoprog.encoders.weights import WrongWeightsError, copy_weights, fetch_weights
 
     encoder = WeightsJob.model_validate_json(job.read()).encoder
-    if local:
-        try:
-            return copy_weights(encoder, local, out)
-        except WrongWeightsError as error:
-            fail(error)
     try:
-        return fetch_weights(encoder, out)
-    except OSError as error:
-        fail(
-            f"the weights of {encoder} could not be fetched from Hugging Face. Without a network, "
-            f"download them elsewhere and pass their folder as --weights. {error}"
-        )
+        return copy_weights(encoder, local, out) if local else fetch_weights(encoder, out)
+    except WrongWeightsError as error:
+        fail(error)

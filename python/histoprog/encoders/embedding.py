@@ -15,10 +15,10 @@ from histoprog.artefacts.embeddings import Block, Embeddings, EmbeddingsHeader, 
 from histoprog.artefacts.status import SlideStatus
 from histoprog.artefacts.tiles import Tiles
 from histoprog.encoders.network import Encoder
-from histoprog.seeding import generator
+from histoprog.encoders.pictured import pictured_rows
+from histoprog.encoders.stain import REFERENCES, Normaliser, slide_normaliser
 from histoprog.slides.reader import Slide, UnreadableRegionError, open_slide
 
-_CROPS_PER_SLIDE = 48
 _BATCH_TILES = {"cpu": 8, "cuda": 128}
 
 
@@ -29,10 +29,12 @@ class _Reading:
     crops: list[Crop] = field(default_factory=list)
     unreadable: int = 0
 
-    def batches(self, slide: Slide, size: int) -> Iterator[tuple[Pixels, Integers]]:
+    def batches(
+        self, slide: Slide, size: int, normalise: Normaliser
+    ) -> Iterator[tuple[Pixels, Integers]]:
         coords, side = self.tiles.coords, self.tiles.header.side
         px = self.tiles.header.tiling.tile_px
-        pictured = generator(0, "crops", self.key).permutation(len(coords)) < _CROPS_PER_SLIDE
+        pictured = pictured_rows(self.key, len(coords))
         for start in range(0, len(coords), size):
             pixels, kept = [], []
             for number, (x, y) in enumerate(coords[start : start + size].tolist(), start):
@@ -46,7 +48,7 @@ class _Reading:
                     caption = Caption(key=self.key, row=number - self.unreadable)
                     self.crops.append(Crop(caption, to_jpeg(pixels[-1])))
             if kept:
-                yield np.stack(pixels), coords[kept]
+                yield np.stack(list(map(normalise, pixels))), coords[kept]
 
 
 class Embedder:
@@ -67,7 +69,8 @@ class Embedder:
         """Write the slide's embeddings to `out`, unless most of its tiles are corrupt."""
         reading = _Reading(key, tiles)
         with open_slide(path, status.mpp, icc=tiles.header.qc.icc) as slide:
-            batches = reading.batches(slide, _BATCH_TILES[self.encoder.device])
+            normalise = slide_normaliser(self.encoder.settings.stain, slide, tiles)
+            batches = reading.batches(slide, _BATCH_TILES[self.encoder.device], normalise)
             count = Embeddings.write(out, self._header(tiles, slide), self._encode(batches)).tiles
         dropped = dict(status.dropped_tiles)
         if reading.unreadable:
@@ -91,13 +94,16 @@ class Embedder:
         yield from ((features.result(), coords) for features, coords in running)
 
     def _header(self, tiles: Tiles, slide: Slide) -> EmbeddingsHeader:
-        encoder, row = self.encoder, self.encoder.row
+        encoder, settings = self.encoder, self.encoder.settings
         origin = Origin(
-            width=row.width,
-            encoder=encoder.name,
+            width=encoder.width,
+            encoder=settings.encoder,
             weights_sha256=encoder.sha256,
-            pooling=row.pooling,
-            normalisation=f"mean {row.mean}, deviation {row.deviation}",
+            pooling=encoder.pooling,
+            normalisation=encoder.row.normalisation,
+            stain=None if settings.stain == "none" else settings.stain,
+            stain_reference=REFERENCES.get(settings.stain),
+            embedding_norm=None if settings.embedding_norm == "none" else settings.embedding_norm,
             tiling=tiles.header.tiling,
             qc=tiles.header.qc,
         )

@@ -1,16 +1,17 @@
 """A pretrained network as a function from tiles to embeddings."""
 
 import hashlib
-import json
 from pathlib import Path
 
 import numpy as np
 import torch
-from safetensors.torch import load_file
+from torch.nn import functional
 
 from histoprog.artefacts.arrays import Floats, Pixels
-from histoprog.artefacts.settings import EncoderSettings
-from histoprog.encoders.table import CONFIG, ENCODERS, WEIGHTS
+from histoprog.artefacts.encoder import EncoderSettings
+from histoprog.encoders.backbones import load
+from histoprog.encoders.folder import describe, read_config
+from histoprog.encoders.table import WEIGHTS, EncoderRow
 
 _FAST_BFLOAT16 = ("avx512_bf16", "amx_bf16")
 
@@ -19,62 +20,57 @@ class Encoder:
     """Several threads may call it at once."""
 
     def __init__(self, settings: EncoderSettings, weights: Path, device: str = "cpu") -> None:
-        self.name, self.row = settings.encoder, ENCODERS[settings.encoder]
-        self.device = device
-        self.precision = _precision(settings.precision, self.device)
+        self.settings, self.device = settings, device
+        self.row = describe(settings.encoder, read_config(weights))
+        self.precision = choose_precision(settings.precision, device)
         with (weights / WEIGHTS).open("rb") as file:
             self.sha256 = hashlib.file_digest(file, "sha256").hexdigest()
-        network = _BUILDERS[self.row.library](weights).eval().to(self.device)
-        self._network = network.to(memory_format=torch.channels_last)
-        self._mean, self._deviation = (
-            255 * torch.tensor(values, device=self.device).view(3, 1, 1)
-            for values in (self.row.mean, self.row.deviation)
-        )
+        self._network = load(self.row, weights).eval()
+        self._network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.pooling = self._network.pooling
+        blank = np.zeros((1, self.row.input_px, self.row.input_px, 3), np.uint8)
+        self.width = self.row.width or self(blank).shape[1]
 
     def __call__(self, tiles: Pixels) -> Floats:
         batch = torch.from_numpy(tiles)
         if self.device == "cuda":
             batch = batch.pin_memory().to(self.device, non_blocking=True)
-        half = self.precision != "float32"
-        kind = getattr(torch, self.precision) if half else None
         with torch.inference_mode():
-            pixels = (batch.permute(0, 3, 1, 2).float() - self._mean) / self._deviation
-            if pixels.shape[-1] != self.row.input_px:
-                size = (self.row.input_px,) * 2
-                pixels = torch.nn.functional.interpolate(
-                    pixels, size, mode="bilinear", antialias=True
-                )
-            with torch.autocast(self.device, kind, enabled=half):
+            pixels = prepare(batch.permute(0, 3, 1, 2).float(), self.row)
+            with autocast(self.precision, self.device):
                 output = self._network(pixels)
-            pooled = output.last_hidden_state[:, 0] if self.row.pooling == "cls" else output
-            features = np.asarray(pooled.float().cpu().numpy())
+            pooled = output.float()
+            if self.settings.embedding_norm == "l2":
+                pooled = functional.normalize(pooled)
+            features = np.asarray(pooled.cpu().numpy())
         if not np.isfinite(features).all():
             raise FloatingPointError(f"{self.precision} overflowed. Pass --precision float32.")
         return features
 
 
-def _precision(wanted: str, device: str) -> str:
+def prepare(rgb: torch.Tensor, row: EncoderRow) -> torch.Tensor:
+    """Turn N × 3 × H × W levels from 0 to 255 into what the row's network takes."""
+    mean, deviation = (
+        255 * torch.tensor(values, device=rgb.device).view(3, 1, 1)
+        for values in (row.mean, row.deviation)
+    )
+    pixels = (rgb - mean) / deviation
+    side, margin = row.input_px + 2 * row.margin_px, row.margin_px
+    if pixels.shape[-1] != side:
+        pixels = functional.interpolate(pixels, (side, side), mode="bilinear", antialias=True)
+    pixels = pixels[..., margin : side - margin, margin : side - margin]
+    return pixels.flip(1) if row.channels == "bgr" else pixels
+
+
+def autocast(precision: str, device: str) -> torch.autocast:
+    half = precision != "float32"
+    return torch.autocast(device, getattr(torch, precision) if half else None, enabled=half)
+
+
+def choose_precision(wanted: str, device: str) -> str:
     if wanted != "auto":
         return wanted
     if device == "cuda":
         return "float16"
     capabilities = torch.cpu.get_capabilities()
     return "bfloat16" if any(map(capabilities.get, _FAST_BFLOAT16)) else "float32"
-
-
-def _from_timm(weights: Path) -> torch.nn.Module:
-    import timm
-
-    network = timm.create_model(json.loads((weights / CONFIG).read_bytes())["architecture"])
-    network.load_state_dict(load_file(weights / WEIGHTS))
-    network.reset_classifier(0)
-    return network  # type: ignore[no-any-return]
-
-
-def _from_transformers(weights: Path) -> torch.nn.Module:
-    from transformers import AutoModel
-
-    return AutoModel.from_pretrained(weights, local_files_only=True)  # type: ignore[no-any-return]
-
-
-_BUILDERS = {"timm": _from_timm, "transformers": _from_transformers}

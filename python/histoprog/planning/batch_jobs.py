@@ -5,6 +5,7 @@ from typing import Literal
 
 from histoprog.artefacts import jobs, settings
 from histoprog.artefacts.cohort import DEVELOPMENT, Specimen, unfolded
+from histoprog.artefacts.encoder import EncoderSettings
 from histoprog.artefacts.mask import QcSettings
 from histoprog.artefacts.plan import Batch, Jobs
 from histoprog.models.arms import ARMS
@@ -68,9 +69,7 @@ def _slide_jobs(
             else [],
         ),
         tile=jobs.TileJob(settings=only(settings.TileSettings)),
-        embed=jobs.EmbedJob(
-            sources=sources, settings=only(settings.EncoderSettings), device=device
-        ),
+        embed=jobs.EmbedJob(sources=sources, settings=only(EncoderSettings), device=device),
         illustrate=jobs.ClustersJob(specimens=unfolded(pictured), review=study.reviews.clusters),
         heatmaps=jobs.Job(),
         nuclei=jobs.NucleiJob(sources=sources, teachers=teachers),

@@ -6,13 +6,13 @@ from typing import Literal, TypeVar
 
 from pydantic import ConfigDict, Field, JsonValue, ValidationError, field_validator
 
+from histoprog.artefacts.encoder import EncoderSettings
 from histoprog.artefacts.files import Record
 from histoprog.artefacts.mask import QcSettings
 from histoprog.artefacts.mil import MilSettings
 from histoprog.artefacts.regions import RegionSettings
 from histoprog.artefacts.settings import (
     AtlasSettings,
-    EncoderSettings,
     EvaluationSettings,
     ModelSettings,
     TileSettings,

@@ -1,0 +1,118 @@
+"""Build a row's network, give it its weights, and pool its output."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors.torch import load_file
+from torch import Tensor, nn
+
+from histoprog.encoders.folder import Config, WrongWeightsError, read_config
+from histoprog.encoders.hpl import HplNetwork
+from histoprog.encoders.table import WEIGHTS, EncoderRow, Pooling
+
+# Through these a config can name code, or other files, for transformers to fetch and load.
+_NEVER_FOLLOWED = ("_implementation", "auto_map", "quantization_config", "transformers_weights")
+
+
+class Backbone(nn.Module):
+    """From normalised pixels to embeddings."""
+
+    def __init__(self, row: EncoderRow, network: Any) -> None:
+        super().__init__()
+        self.library = row.library
+        self.pooling: Pooling = row.pooling
+        if row.library == "timm":
+            network.reset_classifier(0)
+        if row.library == "transformers":
+            network = getattr(network, "vision_model", network)
+            names = {name.rpartition(".")[2] for name, _ in network.named_parameters()}
+            if row.pooling == "own" and "cls_token" in names:
+                self.pooling = "cls"
+        if row.cut:
+            setattr(network, row.cut, nn.Identity())
+        self.network: Any = network
+
+    def forward(self, pixels: Tensor) -> Any:
+        whole = self.pooling in ("average", "own")
+        if self.library == "transformers":
+            output = self.network(pixel_values=pixels)
+            if whole:
+                return output.pooler_output.flatten(1)
+            tokens = output.last_hidden_state
+            first_patch = 1 + getattr(self.network.config, "num_register_tokens", 0)
+        elif whole:
+            return self.network(pixels)
+        else:
+            tokens = self.network.forward_features(pixels)
+            first_patch = self.network.num_prefix_tokens
+        if self.pooling == "cls":
+            return tokens[:, 0]
+        return torch.cat([tokens[:, 0], tokens[:, first_patch:].mean(1)], 1)
+
+
+def untrained(row: EncoderRow) -> Any:
+    """Build HPL's network or one of timm's."""
+    if row.library == "hpl":
+        return HplNetwork()
+    import timm
+
+    if not timm.is_model(row.architecture):
+        raise WrongWeightsError(f'timm {timm.__version__} has no model "{row.architecture}".')
+    arguments = dict(row.arguments)
+    if arguments.get("mlp_layer") == "SwiGLUPacked":
+        arguments["mlp_layer"] = timm.layers.SwiGLUPacked
+    return timm.create_model(row.architecture, pretrained=False, checkpoint_path=None, **arguments)
+
+
+def load(row: EncoderRow, folder: Path) -> Backbone:
+    if row.library == "transformers":
+        return _from_transformers(row, folder)
+    network, state = untrained(row), load_file(folder / WEIGHTS)
+    try:
+        network.load_state_dict(state)
+    except RuntimeError as error:
+        raise _misfit(str(error).splitlines()[-1].strip()[:200]) from None
+    return Backbone(row, network)
+
+
+def _from_transformers(row: EncoderRow, folder: Path) -> Backbone:
+    from transformers import AutoConfig, AutoModel
+
+    told = _without_code(read_config(folder))
+    try:
+        config = AutoConfig.for_model(**told)
+    except ValueError:
+        raise WrongWeightsError(
+            f'transformers has no model "{told["model_type"]}" of its own, and code from the hub '
+            'is never run. Embed the slides with its makers\' tools, and give "features".'
+        ) from None
+    network, loading = AutoModel.from_pretrained(
+        folder,
+        config=config,
+        dtype=torch.float32,
+        local_files_only=True,
+        use_safetensors=True,
+        trust_remote_code=False,
+        output_loading_info=True,
+    )
+    backbone = Backbone(row, network)
+    # transformers fills in what is absent at random. A class token needs no pooler.
+    unused = () if backbone.pooling == "own" else ("pooler.",)
+    if absent := sorted(key for key in loading["missing_keys"] if not key.startswith(unused)):
+        raise _misfit(f"it lacks {absent[0]}")
+    return backbone
+
+
+def _without_code(config: Config) -> Config:
+    return {
+        key: _without_code(value) if isinstance(value, dict) else value
+        for key, value in config.items()
+        if not any(word in key for word in _NEVER_FOLLOWED)
+    }
+
+
+def _misfit(detail: str) -> WrongWeightsError:
+    return WrongWeightsError(
+        f"{WEIGHTS} does not fit the network ({detail}). Check --encoder and --weights."
+    )

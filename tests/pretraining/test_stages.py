@@ -1,0 +1,122 @@
+import json
+import shutil
+import subprocess
+import sys
+import time
+
+import numpy as np
+import pytest
+import typer
+from typer.testing import CliRunner
+
+from cohorts import write_sheet
+from histoprog.artefacts.encoder import EncoderSettings
+from histoprog.artefacts.pretraining import Harvest, LossCurve
+from histoprog.cli.harvest import harvest
+from histoprog.cli.pretrain import pretrain
+from histoprog.cli.train_encoder import train_encoder
+from histoprog.encoders.network import Encoder
+from histoprog.encoders.weights import copy_weights
+from histoprog.planning.batches import key_of
+from histoprog.simulate.pyramid import write_pyramid
+from histoprog.simulate.tissue import render
+from stages import Run, read_csv
+
+SETTINGS = {"pretrain": "timm:test_resnet", "pretrain_epochs": 4, "pretrain_batch": 16}
+app = typer.Typer()
+for command in (harvest, pretrain, train_encoder):
+    app.command()(command)
+
+
+def call(*arguments, job=None):
+    return CliRunner().invoke(app, list(map(str, arguments)), job, catch_exceptions=False)
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    """Slides of 196 tiles. The external one is gone by the time that tiles are sampled."""
+    folder = tmp_path_factory.mktemp("pretraining")
+    for seed, name in enumerate(("a", "b", "external")):
+        write_pyramid(folder / f"{name}.svs", render("glands", (448, 448), 1.8, seed), 1.8)
+    sheet = write_sheet(folder / "sheet.csv", {"slide": ["a.svs", "b.svs", "external.svs"]})
+    run = Run(folder / "run", sheet, tile_px=32, until="qc").measure()
+    (folder / "external.svs").unlink()
+    job = {"sources": json.loads(run.batch.jobs["qc"])["sources"], "stain": "none", "seed": 0}
+    job["quotas"] = {key_of("a"): 40, key_of("b"): 9}
+    tiled = ("--tiles", run.folder / "tiled/tiles", "--statuses", run.folder / "tiled/statuses")
+    places = ("--slides", run.folder / "sources", *tiled, "--out", folder / "harvests/1")
+    assert call("harvest", "-", *places, job=json.dumps(job)).exit_code == 0
+    return folder
+
+
+def job(**changes):
+    return json.dumps({"settings": SETTINGS | changes, "precision": "float32", "device": "cpu"})
+
+
+def places(folder, out):
+    return "-", "--harvests", folder / "harvests", "--checkpoints", out / "kept", "--out", out
+
+
+@pytest.fixture(scope="module")
+def unbroken(folder):
+    assert call("pretrain", *places(folder, folder / "unbroken"), job=job()).exit_code == 0
+    return folder / "unbroken"
+
+
+def test_only_the_named_slides_give_tiles_and_only_their_quota(folder):
+    counts = {p.stem: len(set(Harvest.read(p).jpegs)) for p in folder.glob("harvests/1/*")}
+    assert counts == {key_of("a"): 40, key_of("b"): 9}
+
+
+def test_the_result_is_an_encoder_with_its_loss_curve(unbroken, tmp_path):
+    copy_weights("local", unbroken / "weights", tmp_path)
+    encoder = Encoder(EncoderSettings(encoder="local"), tmp_path)
+    assert encoder(np.zeros((2, 32, 32, 3), np.uint8)).shape == (2, 96)
+    curve, table = LossCurve.read(unbroken / "loss.json"), read_csv(unbroken / "loss.csv")
+    assert (curve.slides, curve.tiles, len(curve.epochs)) == (2, 49, 4)
+    np.testing.assert_allclose(table.loss, table.invariance + 0.005 * table.redundancy)
+
+
+def test_a_killed_run_goes_on_to_the_same_bits(folder, unbroken, tmp_path):
+    program = "import typer, histoprog.cli.pretrain as p; typer.run(p.pretrain)"
+    command = [sys.executable, "-c", program, *places(folder, tmp_path), "--save-every", "0"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, text=True) as first:
+        first.stdin.write(job())
+        first.stdin.close()
+        while first.poll() is None and not list(tmp_path.glob("kept/[!.]*")):
+            time.sleep(0.01)
+        first.kill()
+    assert not (tmp_path / "weights").exists()
+    second = call("pretrain", *places(folder, tmp_path), "--threads", 2, job=job())
+    assert "Going on after step" in second.output
+    for name in ("weights/model.safetensors", "loss.json"):
+        assert (tmp_path / name).read_bytes() == (unbroken / name).read_bytes()
+
+
+def test_a_checkpoint_serves_only_its_own_job_and_tiles(folder, unbroken, tmp_path):
+    shutil.copytree(unbroken / "kept", tmp_path / "kept")
+    shutil.copytree(folder / "harvests", tmp_path / "harvests")
+    assert "12 of 12" in call("pretrain", *places(tmp_path, tmp_path), job=job()).output
+    assert not call("pretrain", *places(tmp_path, tmp_path), job=job(pretrain_epochs=1)).output
+    (tmp_path / f"harvests/1/{key_of('b')}.h5").unlink()
+    assert not call("pretrain", *places(tmp_path, tmp_path), job=job()).output
+    assert len(list(tmp_path.glob("kept/*.safetensors"))) == 3
+
+
+@pytest.mark.parametrize(
+    ("changes", "words"),
+    [({"pretrain_batch": 64}, "gave 49 tiles"), ({"pretrain": "timm:absent"}, "no architecture")],
+)
+def test_a_run_that_cannot_start_says_why(folder, tmp_path, changes, words):
+    done = call("pretrain", *places(folder, tmp_path), job=job(**changes))
+    assert done.exit_code == 1
+    assert words in done.output
+
+
+def test_by_hand_slides_are_all_that_it_needs(folder, tmp_path):
+    options = ["--backbone", "timm:test_vit", "--tiles", 16, "--batch", 8, "--tile-px", 32]
+    slides = (folder / "a.svs", folder / "sheet.csv")
+    done = call("train-encoder", *slides, *options, "--epochs", 1, "--out", tmp_path)
+    assert "Left out" in done.output
+    assert LossCurve.read(tmp_path / "loss.json").tiles == 8
+    assert "--epochs is 0" in call("train-encoder", *slides, "--epochs", 0, "--out", "x").output
