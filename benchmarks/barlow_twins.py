@@ -3,7 +3,7 @@
     python benchmarks/barlow_twins.py [SEED ...]
 
 It trains on four simulated slides. Then each fresh tile of a known pattern, under a
-strongly shifted stain, takes the pattern of its nearest neighbour among tiles of the standard stain.
+strongly shifted stain, takes the pattern of its nearest neighbour among tiles in the standard one.
 """
 
 import sys
@@ -64,8 +64,9 @@ def compare(seed, work):
     )
     curve = LossCurve.read(work / "trained/loss.json")
     print(
-        f"seed {seed}: {curve.tiles} tiles in {curve.precision}, loss {curve.epochs[0].loss:.1f} to "
-        f"{curve.epochs[-1].loss:.1f}; accuracy {before:.2f} untrained and {after:.2f} trained"
+        f"seed {seed}: {curve.tiles} tiles in {curve.precision}, "
+        f"loss {curve.epochs[0].loss:.1f} to {curve.epochs[-1].loss:.1f}; "
+        f"accuracy {before:.2f} untrained and {after:.2f} trained"
     )
     return after > before
 

@@ -44,7 +44,9 @@ def hpl(path, prefix="combined_"):
     with h5py.File(path, "w") as file:
         file[f"{prefix}img_z_latent"] = np.stack([-FEATURES, FEATURES], 1).reshape(8, 3)
         file[f"{prefix}slides"] = [b"ab", b"a"] * 4
-        file[f"{prefix}tiles"] = [n for c, r in CELLS for n in (b"9_9.jpeg", b"%d_%d.jpeg" % (c, r))]
+        file[f"{prefix}tiles"] = [
+            n for c, r in CELLS for n in (b"9_9.jpeg", b"%d_%d.jpeg" % (c, r))
+        ]
 
 
 @pytest.mark.parametrize("write", [clam, trident, stamp, hpl, lambda path: hpl(path, "")])

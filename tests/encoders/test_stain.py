@@ -45,7 +45,9 @@ def test_macenko_recovers_planted_amounts():
 
 
 def test_reinhard_gives_tissue_the_references_mean_and_deviation():
-    tile = np.random.default_rng(0).normal((170, 100, 160), 12, (100, 100, 3)).astype(np.uint8)
+    rng = np.random.default_rng(0)
+    light = rng.uniform(-30, 30, (100, 100, 1))
+    tile = (light + rng.normal((170, 100, 160), 8, (100, 100, 3))).astype(np.uint8)
     lab = cv2.cvtColor(normalised("reinhard", tile).astype(np.float32) / 255, cv2.COLOR_RGB2Lab)
     np.testing.assert_allclose(lab.mean(axis=(0, 1)), [65, 25, -15], atol=1.5)
     np.testing.assert_allclose(lab.std(axis=(0, 1)), [14, 8, 7], atol=1.5)

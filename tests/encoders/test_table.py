@@ -71,7 +71,7 @@ def test_each_row_builds_a_network_of_the_published_size(name):
 
 def test_virchow2_joins_the_class_token_to_the_mean_of_patches_without_registers():
     row = ENCODERS["virchow2"]
-    small = row.arguments | {"depth": 1, "embed_dim": 80, "img_size": 28}
+    small = row.arguments | {"depth": 1, "embed_dim": 160, "img_size": 28}
     network, pixels = untrained(row.model_copy(update={"arguments": small})), PIXELS[..., 4:, 4:]
     tokens = network(pixels)
     expected = torch.cat([tokens[:, 0], tokens[:, 5:].mean(1)], 1)

@@ -1,8 +1,8 @@
 import json
 import shutil
+import signal
 import subprocess
 import sys
-import time
 
 import numpy as np
 import pytest
@@ -77,18 +77,22 @@ def test_the_result_is_an_encoder_with_its_loss_curve(unbroken, tmp_path):
     np.testing.assert_allclose(table.loss, table.invariance + 0.005 * table.redundancy)
 
 
+KILLED_IN_THE_FIFTH_STEP = """
+import itertools, signal, typer
+from torch.optim.optimizer import register_optimizer_step_post_hook as after_each_step
+from histoprog.cli.pretrain import pretrain
+steps = itertools.count(1)
+after_each_step(lambda *_: next(steps) == 5 and signal.raise_signal(signal.SIGKILL))
+typer.run(pretrain)
+"""
+
+
 def test_a_killed_run_goes_on_to_the_same_bits(folder, unbroken, tmp_path):
-    program = "import typer, histoprog.cli.pretrain as p; typer.run(p.pretrain)"
-    command = [sys.executable, "-c", program, *places(folder, tmp_path), "--save-every", "0"]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, text=True) as first:
-        first.stdin.write(job())
-        first.stdin.close()
-        while first.poll() is None and not list(tmp_path.glob("kept/[!.]*")):
-            time.sleep(0.01)
-        first.kill()
-    assert not (tmp_path / "weights").exists()
+    command = [sys.executable, "-c", KILLED_IN_THE_FIFTH_STEP, *places(folder, tmp_path)]
+    first = subprocess.run([*command, "--save-every", "0"], input=job(), text=True)
+    assert first.returncode == -signal.SIGKILL
     second = call("pretrain", *places(folder, tmp_path), "--threads", 2, job=job())
-    assert "Going on after step" in second.output
+    assert "after step 4 of 12" in second.output
     for name in ("weights/model.safetensors", "loss.json"):
         assert (tmp_path / name).read_bytes() == (unbroken / name).read_bytes()
 

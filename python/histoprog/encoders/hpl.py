@@ -12,7 +12,7 @@ _EPSILON = 1e-3
 
 
 def _convolve(before: int, after: int, stride: int = 1, pad: tuple[int, int] = (2, 2)) -> nn.Module:
-    layers = OrderedDict(
+    layers = OrderedDict[str, nn.Module](
         pad=nn.Identity() if stride == 1 else nn.ZeroPad2d((*pad, *pad)),
         linear=nn.Conv2d(before, after, 5, stride, padding=2 if stride == 1 else 0),
         norm=nn.BatchNorm2d(after, _EPSILON),

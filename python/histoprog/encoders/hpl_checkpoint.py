@@ -25,7 +25,7 @@ _ATTENTION = "stages.1.attention", "attention_block_2_5"
 
 def read_checkpoint(path: Path) -> dict[str, Floats]:
     """`path` is any of the checkpoint's files, or the start that their names share."""
-    import tensorflow as tf
+    import tensorflow as tf  # type: ignore[import-untyped, unused-ignore]
 
     stem = re.sub(r"\.(index|meta|data-\d+-of-\d+)$", "", str(path))
     try:

@@ -11,7 +11,7 @@ from safetensors import SafetensorError, safe_open
 
 from histoprog.artefacts.files import atomically
 from histoprog.encoders.folder import PREPROCESSOR, WrongWeightsError, describe, write_config
-from histoprog.encoders.table import CONFIG, ENCODERS, WEIGHTS, hub_name
+from histoprog.encoders.table import CONFIG, WEIGHTS, hub_name
 
 __all__ = ["WrongWeightsError", "copy_weights", "fetch_weights"]
 
@@ -26,7 +26,7 @@ def fetch_weights(encoder: str, out: Path) -> None:
     weights = _download(hub, WEIGHTS) or _download(hub, _PICKLED)
     if not (config and weights):
         raise WrongWeightsError(f"{hub} lacks {CONFIG}, or both {WEIGHTS} and {_PICKLED}.")
-    preprocessing = None if encoder in ENCODERS else _download(hub, _PREPROCESSING)
+    preprocessing = _download(hub, _PREPROCESSING) if encoder.startswith("transformers:") else None
     _install(encoder, config, weights, preprocessing, out)
 
 
