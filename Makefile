@@ -44,6 +44,7 @@ demo/regions/samplesheet.csv: | setup
 
 # Side by side, since nf-test uses one core.
 test: setup
+	@"$(BIN)/python" -m compileall -q python
 	@$(MAKE) --no-print-directory -j 3 lint pytest nf-test
 	@[ -x "$(NF_TEST)" ] || echo "$(NO_NF_TEST)"
 
@@ -53,10 +54,12 @@ lint: setup
 	"$(BIN)/mypy"
 
 pytest: setup
+	@"$(BIN)/python" -m compileall -q python
 	"$(BIN)/pytest" -q -n 2 --dist loadfile
 
 # nf-test needs a program named `nextflow`, and looks in NEXTFLOW_HOME first.
 nf-test: setup
+	@"$(BIN)/python" -m compileall -q python
 	@mkdir -p "$(TOOLS)"
 	@printf '#!/bin/sh\nexec "%s/histoprog" nextflow "$$@"\n' "$(BIN)" > "$(TOOLS)/nextflow"
 	@chmod +x "$(TOOLS)/nextflow"

@@ -1,6 +1,7 @@
 // Train an encoder by Barlow Twins. A retry gets a new work folder, so checkpoints lie outside it.
 // An empty file stands for their folder: containers then mount it, and the cache ignores the rest.
 process PRETRAIN {
+    label 'threaded'
     label 'gpu'
     label 'large'
 

@@ -30,7 +30,7 @@ def sheet(tmp_path):
         ({"tile_mpp": "fine"}, "--tile_mpp is fine"),
         ({"horizon": "nan"}, "--horizon is nan"),
         ({"arms": "clusters,mena"}, '"mena"'),
-        ({"encoder": "uni"}, "dinov2-small"),
+        ({"encoder": "unknown"}, "dinov2-small"),
         ({"horizon": True}, "--horizon has no value"),
         ({"positive_label": "X"}, "--positive_label is X"),
     ],

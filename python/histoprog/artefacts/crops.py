@@ -18,6 +18,7 @@ class Caption(Record):
     cluster: int | None = None
     distance: float | None = None
     """To the cluster's centroid."""
+    side_um: float | None = None
     relevance: float | None = None
     ground: str | None = None
     """What QC took it for."""

@@ -67,7 +67,8 @@ class MatchJob(Job):
 
 
 class TileJob(Job):
-    settings: TileSettings
+    settings: TileSettings | None
+    """None where the tiles are another tool's, so that only the mask is drawn."""
 
 
 class WeightsJob(Job):

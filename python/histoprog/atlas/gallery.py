@@ -19,8 +19,10 @@ def classify_crops(atlas: Atlas, embeddings: Embeddings, crops: list[Crop]) -> I
     points = project(atlas, embeddings.rows(np.array([c.caption.row for c in crops], int)))
     clusters = nearest(atlas.centroids, points)
     distances = np.linalg.norm(points - atlas.centroids[clusters], axis=1)
+    side_um = (embeddings.header.side or 0) * (embeddings.header.slide_mpp or 0)
     for crop, cluster, distance in zip(crops, clusters.tolist(), distances.tolist(), strict=True):
-        caption = crop.caption.model_copy(update={"cluster": cluster, "distance": distance})
+        known = {"cluster": cluster, "distance": distance, "side_um": side_um}
+        caption = crop.caption.model_copy(update=known)
         yield replace(crop, caption=caption)
 
 

@@ -8,10 +8,12 @@ from histoprog.cli.census import census
 from histoprog.cli.contrast import contrast
 from histoprog.cli.effects import effects
 from histoprog.cli.embed import embed
+from histoprog.cli.encoders import convert_hpl, encoders, fetch_encoder
 from histoprog.cli.evaluate import evaluate
 from histoprog.cli.export import export
 from histoprog.cli.fit import fit
 from histoprog.cli.freeze import freeze
+from histoprog.cli.harvest import harvest
 from histoprog.cli.heatmaps import heatmaps
 from histoprog.cli.illustrate import illustrate
 from histoprog.cli.import_features import import_features
@@ -20,6 +22,7 @@ from histoprog.cli.match import match
 from histoprog.cli.nuclei import nuclei
 from histoprog.cli.plan import plan, schema
 from histoprog.cli.predict import predict
+from histoprog.cli.pretrain import pretrain
 from histoprog.cli.profile import profile
 from histoprog.cli.qc import qc
 from histoprog.cli.refit import refit
@@ -35,6 +38,7 @@ from histoprog.cli.simulate import simulate, simulate_regions
 from histoprog.cli.tally import tally
 from histoprog.cli.tile import tile
 from histoprog.cli.train import train
+from histoprog.cli.train_encoder import train_encoder
 from histoprog.cli.umap import umap
 from histoprog.cli.weights import weights
 from histoprog.cli.zoom import zoom
@@ -50,6 +54,8 @@ _PASS_THROUGH = {"allow_extra_args": True, "ignore_unknown_options": True}
 app.command(context_settings=_PASS_THROUGH, add_help_option=False)(run)
 app.command()(samplesheet)
 app.command()(predict)
+for command in (encoders, fetch_encoder, convert_hpl, train_encoder):
+    app.command()(command)
 app.command()(simulate)
 app.command()(simulate_regions)
 app.command()(segment)
@@ -57,7 +63,7 @@ app.command(context_settings=_PASS_THROUGH, add_help_option=False)(nextflow)
 app.command()(schema)
 
 STAGES = (
-    *(plan, qc, tile, weights, embed, import_features, tally),
+    *(plan, qc, tile, weights, harvest, pretrain, embed, import_features, tally),
     *(sample, atlas, match, screen, nuclei, regions, maps, profile),
     *(census, illustrate, umap, contrast, zoom, export),
     *(fit, train, freeze, score, attend, heatmaps),

@@ -38,6 +38,7 @@ def predict(
     out = out or Path("predictions", files[0].stem)
     with TemporaryDirectory() as scratch:
         chosen = {"device": device, "horizons": horizons, "annotation_classes": annotation_classes}
+        chosen |= {"weights": str(weights)} if weights else {}
         try:
             study = patient_study(
                 model, files, annotation or [], mpp, covariate or [], {**chosen}, Path(scratch)

@@ -96,7 +96,7 @@ class StraightLine:
         self._call(tile, jobs, masks, tiled)
         inputs = (slides, tiled / "tiles", tiled / "statuses", self.at / "weights")
         self._call(embed, jobs, *inputs, own, self.threads)
-        self._call(import_features, jobs, slides, own)
+        self._call(import_features, jobs, slides, own, masks)
         self._call(nuclei, jobs, slides, masks, own)
         self._call(sample, jobs, own / "features", self.at / "samples" / f"{batch.id}.h5")
         latest = own if (own / "statuses").exists() else tiled

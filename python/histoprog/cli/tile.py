@@ -21,7 +21,7 @@ def tile(job: JobText, masks: Masks, out: Out = Path()) -> None:
         status, grid = SlideStatus.read(path), None
         if path.with_suffix(".h5").exists():
             mask = Mask.read(path.with_suffix(".h5"))
-            if status.could_be_kept:
+            if settings and status.could_be_kept:
                 grid = used = lay_grid(mask, settings.tile_um, settings.min_tile_tissue)
                 if status.status == "excluded" and not len(grid.coords):
                     # A reviewer who keeps a slide without one clean tile disagrees with the mask.

@@ -24,6 +24,10 @@ class ColumnSettings(Record):
         description="Column of the date that time is counted to; "
         "or two, joined by a comma: that of the event, then the last follow-up",
     )
+    features_path: str | None = Field(
+        None,
+        description="Every row's feature file, such as h5_files/SLIDE_ID.h5, in place of a column",
+    )
     event_value: str | None = Field(
         None, description="The value that means an event, where it is not 1, yes, true or dead"
     )

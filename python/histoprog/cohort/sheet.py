@@ -82,7 +82,9 @@ def join_tables(tables: Tables) -> Sheet:
     sheet.problems += _repeats(sheet.rows, "slide_id", lambda row: row.slide_id)
     has_outcomes = bool(clinical or {"time", "label"} & columns)
     if has_outcomes:
-        sheet.problems += _repeats(sheet.rows, "file", lambda row: posixpath.normpath(row.path))
+        # HPL keeps a whole cohort in one HDF5 file. In any other, `tally` finds the copies.
+        own_files = [row for row in sheet.rows if not row.path.lower().endswith((".h5", ".hdf5"))]
+        sheet.problems += _repeats(own_files, "file", lambda row: posixpath.normpath(row.path))
     _identify_patients(sheet, table, required=has_outcomes)
     joined = _join(sheet, clinical, tables.event_value(clinical)) if clinical else Parsed()
     sheet.problems += share_within_patients(sheet.rows, joined.rows)

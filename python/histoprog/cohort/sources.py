@@ -4,6 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path, PurePath
 
+from histoprog.cohort.aliases import PATIENT_ALIASES, with_aliases, with_features_path
 from histoprog.cohort.choosing import choice_problems, named_columns, with_chosen
 from histoprog.cohort.columns import ColumnSettings
 from histoprog.cohort.rows import PatientRow, SheetRow
@@ -45,6 +46,8 @@ def read_tables(sheet: Source | Table, clinical: Source, columns: ColumnSettings
     tables = Tables(columns)
     if isinstance(sheet, Source):
         tables.sheet = _open(sheet, ("slide", "features"), SheetRow, tables)
+        if tables.sheet and columns.features_path:
+            tables.sheet = with_features_path(tables.sheet, columns.features_path)
     else:
         tables.sheet = sheet
     patient = column_name(columns.patient_column or "")
@@ -64,12 +67,22 @@ def _open(
     if source.path is None:
         return None
     wanted = (*(kind.model_fields.keys() - {"where"}), "site", *named_columns(tables.columns))
-    try:
-        return with_chosen(read_table(source.path, source.name, anchors, wanted), tables.columns)
-    except TableError as error:
-        unnamed = kind is PatientRow and "has no column named" in str(error)
-        tables.problems.append(f"{error}{' Or name it with --patient_column.' * unnamed}")
-        return None
+    theirs: tuple[str, ...] = PATIENT_ALIASES if kind is PatientRow else ("wsi", "filename")
+    theirs += ("slide_id", "slides") if kind is SheetRow and tables.columns.features_path else ()
+    errors = []
+    # Other tools' names are common words, so they find the header only where ours do not.
+    for names in (anchors, theirs):
+        try:
+            table = read_table(source.path, source.name, names, wanted)
+            return with_aliases(with_chosen(table, tables.columns))
+        except TableError as error:
+            errors.append(str(error))
+        if "has no column named" not in errors[0]:
+            tables.problems.append(errors[0])
+            return None
+    option = "--patient_column" if kind is PatientRow else "--features_path"
+    tables.problems.append(f"{errors[0]} Or name it with {option}.")
+    return None
 
 
 def _undo_dots(sheet: Table, clinical: Table) -> list[str]:

@@ -106,12 +106,12 @@ def _repeats(job: TallyJob, usable: list[Specimen], prints: dict[str, list[str]]
         f"{earlier.slide_id} and {specimen.slide_id}"
         for specimen in usable
         for earlier in (first.setdefault(each, specimen) for each in prints[specimen.key])
-        if earlier.patient_id != specimen.patient_id
+        if earlier is not specimen
     }
     if job.distinct and pairs:
         yield (
-            f"Different patients' slides have the same content: {some(sorted(pairs))}. "
-            "One could be trained on and the other held out, so remove the copies from the sheet."
+            f"Some slides have the same content: {some(sorted(pairs))}. "
+            "They would count twice, or be both trained on and held out. Remove the copies."
         )
 
 

@@ -1,39 +1,46 @@
 """The jobs of the tasks that work on a batch of slides or feature files."""
 
 from collections.abc import Iterator
-from typing import Literal
+from typing import Literal, get_args
 
 from histoprog.artefacts import jobs, settings
 from histoprog.artefacts.cohort import DEVELOPMENT, Specimen, unfolded
 from histoprog.artefacts.encoder import EncoderSettings
+from histoprog.artefacts.encoder_jobs import HarvestJob, ImportJob
 from histoprog.artefacts.mask import QcSettings
 from histoprog.artefacts.plan import Batch, Jobs
 from histoprog.models.arms import ARMS
 from histoprog.planning.batches import key_of, split
 from histoprog.planning.stages import Stages, teaching_kind
 from histoprog.planning.study import Study
+from histoprog.pretraining.quotas import quotas
 
+Holds = Literal["slide", "features", "both"]
 _FEATURE_FILES_PER_SLIDE = 16
 """A feature file is so much less work than a slide that a batch holds this many times more."""
 
 
-def batches(study: Study, stages: Stages, holds: Literal["slide", "features"]) -> Iterator[Batch]:
-    rows, specimens, shown = study.rows, {s.key: s for s in study.specimens}, set(shown_keys(study))
-    for name, members in _split(study, holds):
-        sources = [jobs.Source(key=k, path=rows[k].path, mpp=rows[k].mpp) for k in members]
-        own, paths = [specimens[key] for key in members], [source.path for source in sources]
-        if holds == "slide":
-            work = _slide_jobs(study, stages, sources, own, sorted(shown.intersection(members)))
-            paths += filter(None, (rows[key].annotation for key in members))
-        else:
-            work = stages.text(import_features=jobs.SourcesJob(sources=sources))
-        work |= _summary_jobs(study, stages, own)
-        yield Batch(id=holds + name, keys=members, paths=paths, jobs=work)
+def batches(study: Study, stages: Stages) -> Iterator[Batch]:
+    specimens, shown = {s.key: s for s in study.specimens}, set(shown_keys(study))
+    wanted = (s for s in study.specimens if study.reviews.decisions.get(s.key) != "exclude")
+    shares = quotas(wanted, study.parameters.pretrain_tiles)
+    for holds in get_args(Holds):
+        for name, keys in _split(study, holds):
+            rows, own = [study.rows[key] for key in keys], [specimens[key] for key in keys]
+            batch = _Batch(study, stages, own, [row.slide or row.path for row in rows])
+            work = batch.embedding_jobs(shares) if holds == "slide" else batch.import_job(holds)
+            if holds != "features":
+                work |= batch.picture_jobs(holds, sorted(shown.intersection(keys)))
+            work |= _summary_jobs(study, stages, own)
+            yield Batch(id=holds + name, keys=keys, paths=batch.paths, jobs=work)
 
 
-def _split(study: Study, holds: Literal["slide", "features"]) -> Iterator[tuple[str, list[str]]]:
-    keys = [key for key, row in study.rows.items() if bool(row.features) == (holds == "features")]
-    most = study.parameters.batch_slides * (1 if holds == "slide" else _FEATURE_FILES_PER_SLIDE)
+def _split(study: Study, holds: Holds) -> Iterator[tuple[str, list[str]]]:
+    kinds = {"slide": (True, False), "features": (False, True), "both": (True, True)}
+    keys = [
+        k for k, row in study.rows.items() if (bool(row.slide), bool(row.features)) == kinds[holds]
+    ]
+    most = study.parameters.batch_slides * (_FEATURE_FILES_PER_SLIDE if holds == "features" else 1)
     return split(keys, most)
 
 
@@ -42,40 +49,79 @@ def shown_keys(study: Study) -> list[str]:
     if named := study.parameters.show_slides:
         return list(map(key_of, named.split(",")))
     keys, most = list[str](), study.parameters.show_count
-    for _, members in _split(study, "slide"):
+    for _, members in (*_split(study, "slide"), *_split(study, "both")):
         keys += members[:most] if len(keys) < most else []
     return keys
 
 
-def _slide_jobs(
-    study: Study,
-    stages: Stages,
-    sources: list[jobs.Source],
-    specimens: list[Specimen],
-    shown: list[str],
-) -> Jobs:
-    parameters, only, device = study.parameters, study.parameters.only, study.parameters.device
-    teachers = {s.key: teaching_kind(study.rows[s.key]) for s in stages.teachers(specimens)}
-    pictured = [s for s in specimens if study.given.card or s.cohort == DEVELOPMENT]
-    annotated = [source.key for source in sources if study.rows[source.key].annotation]
-    zoom = jobs.ZoomJob(sources=sources, shown=shown, mpp=parameters.zoom_mpp)
-    return stages.text(
-        qc=jobs.QcJob(
-            sources=sources,
-            settings=only(QcSettings),
-            annotations={key: number for number, key in enumerate(annotated, len(sources) + 1)},
-            classes=list(filter(None, parameters.annotation_classes.split(",")))
-            if annotated
-            else [],
-        ),
-        tile=jobs.TileJob(settings=only(settings.TileSettings)),
-        embed=jobs.EmbedJob(sources=sources, settings=only(EncoderSettings), device=device),
-        illustrate=jobs.ClustersJob(specimens=unfolded(pictured), review=study.reviews.clusters),
-        heatmaps=jobs.Job(),
-        nuclei=jobs.NucleiJob(sources=sources, teachers=teachers),
-        maps=jobs.MapsJob(sources=sources, folds={s.key: s.fold for s in specimens}, device=device),
-        **({"zoom": zoom} if shown else {}),
-    )
+class _Batch:
+    def __init__(self, study: Study, stages: Stages, specimens: list[Specimen], paths: list[str]):
+        self.study, self.stages, self.specimens, self.paths = study, stages, specimens, paths
+        self.rows = {specimen.key: study.rows[specimen.key] for specimen in specimens}
+        pairs = zip(self.rows.items(), paths, strict=True)
+        self.sources = [jobs.Source(key=key, path=path, mpp=row.mpp) for (key, row), path in pairs]
+
+    def _stage_too(self, files: dict[str, str | None]) -> dict[str, int]:
+        """Add more files after the sources, and return the number of each."""
+        given = {key: path for key, path in files.items() if path}
+        numbers = {key: number for number, key in enumerate(given, len(self.paths) + 1)}
+        self.paths += given.values()
+        return numbers
+
+    def import_job(self, holds: Holds) -> Jobs:
+        beside = {key: row.features for key, row in self.rows.items() if holds == "both"}
+        job = ImportJob(
+            sources=self.sources,
+            slide_ids={key: row.slide_id for key, row in self.rows.items()},
+            tile_um=self.study.parameters.tile_um,
+            features=self._stage_too(beside),
+        )
+        return self.stages.text(import_features=job)
+
+    def embedding_jobs(self, shares: dict[str, int]) -> Jobs:
+        parameters, sources = self.study.parameters, self.sources
+        teachers = self.stages.teachers(self.specimens)
+        return self.stages.text(
+            harvest=HarvestJob(
+                sources=sources,
+                quotas={key: shares[key] for key in self.rows if key in shares},
+                stain=parameters.stain,
+                seed=parameters.seed,
+            ),
+            embed=jobs.EmbedJob(
+                sources=sources, settings=parameters.only(EncoderSettings), device=parameters.device
+            ),
+            nuclei=jobs.NucleiJob(
+                sources=sources, teachers={s.key: teaching_kind(self.rows[s.key]) for s in teachers}
+            ),
+            maps=jobs.MapsJob(
+                sources=sources,
+                folds={s.key: s.fold for s in self.specimens},
+                device=parameters.device,
+            ),
+        )
+
+    def picture_jobs(self, holds: Holds, shown: list[str]) -> Jobs:
+        study, parameters = self.study, self.study.parameters
+        pictured = [s for s in self.specimens if study.given.card or s.cohort == DEVELOPMENT]
+        annotations = self._stage_too({key: row.annotation for key, row in self.rows.items()})
+        classes = filter(None, parameters.annotation_classes.split(",")) if annotations else ()
+        zoom = jobs.ZoomJob(sources=self.sources, shown=shown, mpp=parameters.zoom_mpp)
+        tiling = parameters.only(settings.TileSettings) if holds == "slide" else None
+        return self.stages.text(
+            qc=jobs.QcJob(
+                sources=self.sources,
+                settings=parameters.only(QcSettings),
+                annotations=annotations,
+                classes=list(classes),
+            ),
+            tile=jobs.TileJob(settings=tiling),
+            illustrate=jobs.ClustersJob(
+                specimens=unfolded(pictured), review=study.reviews.clusters
+            ),
+            heatmaps=jobs.Job(),
+            **({"zoom": zoom} if shown else {}),
+        )
 
 
 def _summary_jobs(study: Study, stages: Stages, specimens: list[Specimen]) -> Jobs:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from histoprog.artefacts.cohort import Outcomes
 from histoprog.cohort.rows import SheetRow
 from histoprog.cohort.sheet import some
+from histoprog.encoders.table import hub_name
 from histoprog.models.arms import ARMS, GROUPS, primary_arm
 from histoprog.planning.given import Given
 
@@ -22,7 +23,7 @@ def mismatches(given: Given, rows: list[SheetRow], outcomes: Outcomes) -> Iterat
         yield '--covariates needs outcomes. Add "time" and "event", or "label".'
     slides = [row for row in rows if not row.features]
     wanted = set(filter(None, parameters.show_slides.split(",")))
-    if absent := sorted(wanted - {row.slide_id for row in slides}):
+    if absent := sorted(wanted - {row.slide_id for row in rows if row.slide}):
         yield f'--show_slides has {some(absent)}, which is the "slide_id" of no row with a "slide".'
     if parameters.annotation_classes and not any(row.annotation for row in rows):
         yield '--annotation_classes is given, but no row has an "annotation". Add them.'
@@ -31,6 +32,11 @@ def mismatches(given: Given, rows: list[SheetRow], outcomes: Outcomes) -> Iterat
             f'{slides[0].where}: "slide" is given, but the model or atlas was made from another '
             f'tool\'s embeddings ({given.origin}). Embed the slides with it, and give "features".'
         )
+    if parameters.pretrain and len(slides) < len(rows):
+        yield '--pretrain embeds every slide anew, so no row may have "features". Empty them.'
+    fetched = parameters.pretrain or parameters.weights or hub_name(parameters.encoder)
+    if slides and not fetched and parameters.until != "qc":
+        yield f"The encoder is {parameters.encoder}, which has no download. Give it --weights DIR."
     yield from _region_problems(given, rows, outcomes)
 
 

@@ -4,8 +4,10 @@ from importlib import metadata
 
 from histoprog.artefacts import jobs, settings
 from histoprog.artefacts.cohort import DEVELOPMENT, Outcomes, unfolded
+from histoprog.artefacts.encoder_jobs import PretrainJob
 from histoprog.artefacts.model import ModelCard
 from histoprog.artefacts.plan import Jobs
+from histoprog.artefacts.pretraining import PretrainSettings
 from histoprog.cohort.follow_up import median_follow_up
 from histoprog.planning.batch_jobs import shown_keys
 from histoprog.planning.parameters import FROZEN, LOCATIONS
@@ -31,6 +33,11 @@ def cohort_jobs(study: Study, stages: Stages) -> Jobs:
     )
     return stages.text(
         weights=jobs.WeightsJob(encoder=parameters.encoder),
+        pretrain=PretrainJob(
+            settings=only(PretrainSettings),
+            precision=parameters.precision,
+            device=parameters.device,
+        ),
         tally=jobs.TallyJob(
             specimens=everyone,
             decisions=study.reviews.decisions,

@@ -2,6 +2,7 @@
 
 import difflib
 import math
+from collections.abc import Iterator
 from typing import Literal, TypeVar
 
 from pydantic import ConfigDict, Field, JsonValue, ValidationError, field_validator
@@ -10,6 +11,7 @@ from histoprog.artefacts.encoder import EncoderSettings
 from histoprog.artefacts.files import Record
 from histoprog.artefacts.mask import QcSettings
 from histoprog.artefacts.mil import MilSettings
+from histoprog.artefacts.pretraining import PretrainSettings
 from histoprog.artefacts.regions import RegionSettings
 from histoprog.artefacts.settings import (
     AtlasSettings,
@@ -19,7 +21,7 @@ from histoprog.artefacts.settings import (
     UmapSettings,
 )
 from histoprog.cohort.columns import ColumnSettings
-from histoprog.encoders.table import ENCODERS
+from histoprog.encoders.table import LOCAL, recommended_scale
 from histoprog.models.arms import ARMS, GROUPS
 
 Settings = TypeVar("Settings", bound=Record)
@@ -79,6 +81,7 @@ class Parameters(
     EvaluationSettings,
     UmapSettings,
     AtlasSettings,
+    PretrainSettings,
     EncoderSettings,
     TileSettings,
     QcSettings,
@@ -136,8 +139,7 @@ class Parameters(
     @field_validator("encoder")
     @classmethod
     def _known_encoder(cls, encoder: str) -> str:
-        if encoder not in ENCODERS:
-            raise ValueError(f"choose from {', '.join(ENCODERS)}")
+        recommended_scale(encoder)
         return encoder
 
     @field_validator("folds")
@@ -150,7 +152,7 @@ class Parameters(
 
 LOCATIONS = {"input", "clinical", "outdir", "model", "atlas", *Deployment.model_fields}
 LOCATIONS |= {"qc_review", "cluster_review"}
-FROZEN = {"arms", "covariates", "encoder"}.union(
+FROZEN = {"arms", "covariates", "encoder", "stain", "embedding_norm"}.union(
     *(kind.model_fields for kind in (QcSettings, TileSettings, AtlasSettings)),
     *(kind.model_fields for kind in (ModelSettings, MilSettings, RegionSettings)),
 )
@@ -176,16 +178,34 @@ def read_parameters(given: dict[str, JsonValue]) -> tuple[Parameters, list[str]]
             name, reason = str(mistake["loc"][0]), mistake["msg"].removeprefix("Value error, ")
             problems.append(f"--{name} is {values.pop(name)}: {reason[0].lower()}{reason[1:]}.")
     parameters = Parameters.model_validate(values)
-    arms = parameters.arm_names
-    adjusted = [name for name in arms if ARMS[name].covariates]
+    problems += _contradictions(parameters)
+    return Parameters.model_validate(values | _implied(parameters)), problems
+
+
+def _contradictions(parameters: Parameters) -> Iterator[str]:
+    adjusted = [name for name in parameters.arm_names if ARMS[name].covariates]
     if parameters.model is None and adjusted and not parameters.covariates:
-        problems.append(
-            f"--arms has {adjusted[0]}. Name its columns, as in --covariates age,stage."
-        )
-    if parameters.model is None and parameters.covariates and not adjusted:
+        yield f"--arms has {adjusted[0]}. Name its columns, as in --covariates age,stage."
+    rivals = parameters.model_fields_set & {"encoder", "weights", "model", "atlas"}
+    for name in sorted(rivals) if parameters.pretrain else ():
+        yield f"--pretrain makes a new encoder, so it cannot go with --{name}. Leave one out."
+
+
+def _implied(parameters: Parameters) -> dict[str, JsonValue]:
+    """The values that follow from others."""
+    implied: dict[str, JsonValue] = {"encoder": LOCAL} if parameters.pretrain else {}
+    if parameters.model is None and parameters.atlas is None:
+        scale = recommended_scale(parameters.encoder).items()
+        implied |= {name: size for name, size in scale if name not in parameters.model_fields_set}
+    arms = parameters.arm_names
+    if (
+        parameters.model is None
+        and parameters.covariates
+        and not any(ARMS[a].covariates for a in arms)
+    ):
         more = ["clinical", "clusters-clinical"] if "clusters" in arms else ["clinical"]
-        parameters = Parameters.model_validate(values | {"arms": ",".join(arms + more)})
-    return parameters, problems
+        implied["arms"] = ",".join(arms + more)
+    return implied
 
 
 def schema() -> dict[str, JsonValue]:

@@ -24,7 +24,7 @@ def plan_study(study: Study) -> Plan:
         parameters=study.parameters.model_dump(),
         versions=_versions(),
         file_names={s.key: file_name_of(s.slide_id) for s in study.specimens},
-        batches=[*batches(study, stages, "slide"), *batches(study, stages, "features")],
+        batches=list(batches(study, stages)),
         folds=planned,
         refits=list(refits(study, stages)) if len(planned) > 1 else [],
         jobs=cohort_jobs(study, stages),

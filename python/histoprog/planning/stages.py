@@ -44,10 +44,12 @@ def _needed(study: Study) -> set[str]:
     atlas = embeddings and until != "features" and (learning or study.given.has_atlas)
     attention = models and any(arm.attention for arm in arms)
     regions = models and any(arm.network for arm in arms)
+    bare_slides = not all(row.features for row in study.rows.values())
     needed = {
         ("qc", "tile", "import-features", "tally", "report"): True,
         ("embed", "sample"): embeddings,
-        ("weights",): embeddings and not all(row.features for row in study.rows.values()),
+        ("weights",): embeddings and bare_slides and not parameters.pretrain,
+        ("harvest", "pretrain"): embeddings and bool(parameters.pretrain),
         ("atlas", "illustrate", "census"): atlas,
         ("match",): atlas and review.atlas is not None and not study.given.has_atlas,
         ("screen",): atlas and bool(review.artefacts),

@@ -118,9 +118,7 @@ def _mentions(table: Table) -> list[Mention]:
             c: path for c, path in line.cells.items() if c in _FILES and not is_missing(c, path)
         }
         mentions += [
-            Mention(where=f'{line.where}: "{column}"', path=path)
-            for column, path in named.items()
-            if column != "slide" or "features" not in named
+            Mention(where=f'{line.where}: "{column}"', path=path) for column, path in named.items()
         ]
     return mentions
 

@@ -1,15 +1,17 @@
-"""Pictures of the atlas."""
+"""Pictures of the atlas, and of the encoder behind it."""
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure as Drawing
 from matplotlib.patheffects import withStroke
+from matplotlib.ticker import MaxNLocator
 
 from histoprog.artefacts.atlas import Umap
+from histoprog.artefacts.pretraining import LossCurve
 from histoprog.artefacts.review import ClusterReview
 from histoprog.artefacts.tally import ClusterSize, SiteMix
 from histoprog.report.figure import Figure
-from histoprog.report.palette import cluster_colour
+from histoprog.report.palette import LOW, cluster_colour
 from histoprog.report.wording import short_title
 
 _MOST_SITES = 25
@@ -31,6 +33,16 @@ def umap(layout: Umap, review: ClusterReview) -> Figure:
     axes.set(xticks=[], yticks=[], xlabel="UMAP 1", ylabel="UMAP 2")
     rows = zip(layout.x, layout.y, layout.cluster, strict=True)
     return Figure(drawing, [{"x": x, "y": y, "cluster": cluster} for x, y, cluster in rows])
+
+
+def loss_curve(curve: LossCurve) -> Figure:
+    drawing = Drawing((6, 2.6))
+    axes = drawing.subplots()
+    epochs = [each.epoch for each in curve.epochs]
+    axes.plot(epochs, [each.loss for each in curve.epochs], "o-", color=LOW, markersize=3)
+    axes.set(xlabel="Epoch", ylabel="Barlow Twins loss", ylim=(0, None))
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    return Figure(drawing, [dict(each) for each in curve.epochs])
 
 
 def name_bars(axes: Axes, review: ClusterReview) -> None:

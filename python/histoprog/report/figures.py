@@ -30,6 +30,8 @@ class Placed:
 
 def draw_figures(findings: Findings) -> Iterator[Placed]:
     evaluation, review = findings.evaluation, findings.job.review
+    if findings.pretraining:
+        yield Placed("pretraining", (), atlas_figures.loss_curve(findings.pretraining))
     if findings.umap and findings.umap.x:
         yield Placed("umap", (), atlas_figures.umap(findings.umap, review))
     if findings.clusters:

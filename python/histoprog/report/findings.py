@@ -18,6 +18,7 @@ from histoprog.artefacts.evaluation import (
 )
 from histoprog.artefacts.files import Document
 from histoprog.artefacts.jobs import ReportJob
+from histoprog.artefacts.pretraining import LossCurve
 from histoprog.artefacts.tally import Census, ClusterSize, Tally, TileCounts
 from histoprog.atlas.gallery import at_random, typical
 from histoprog.models.arms import ARMS, primary_arm
@@ -35,6 +36,7 @@ class Findings:
     atlas: AtlasHeader | None
     atlas_name: str | None
     artefact_tiles: dict[str, int]
+    pretraining: LossCurve | None
     census: Census
     umap: Umap | None
     gallery: dict[int, list[Crop]]
@@ -65,6 +67,7 @@ class Findings:
             atlas=atlas.header if atlas else None,
             atlas_name=atlas.name if atlas else None,
             artefact_tiles={key: tiles for each in screened for key, tiles in each.tiles.items()},
+            pretraining=part("loss.json", LossCurve),
             census=census or Census(clusters=[]),
             umap=part("umap.json", Umap),
             gallery=typical(crops, patients),

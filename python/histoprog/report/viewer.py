@@ -23,6 +23,7 @@ from histoprog.report.palette import cluster_rgb
 
 _OVERVIEW_PX = 2000
 _RASTER_PX = 700
+_CELLS_IN_A_LOOSE_TILE = 8
 _SATURATED = (0.25, 0.75)
 
 
@@ -57,10 +58,10 @@ def _layers(parts: Path, key: str, placed: Placed | None) -> Iterator[dict[str, 
     if placed:
         side, rows = placed
         colours = np.array(list(map(cluster_rgb, rows[:, 2].tolist())), np.uint8)
-        under = {f"{x // side},{y // side}": cluster for x, y, cluster in rows.tolist()}
         legend = "Point at a tile to see its cluster."
         yield _tile_layer("Clusters", rows[:, :2], side, colours) | {
-            "clusters": under,
+            "tiles": rows.tolist(),
+            "side": side,
             "key": legend,
         }
     for path in parts.glob(f"*/maps/{key}.h5"):
@@ -74,11 +75,13 @@ def _layers(parts: Path, key: str, placed: Placed | None) -> Iterator[dict[str, 
 
 
 def _tile_layer(name: str, coords: Integers, side: int, colours: Pixels) -> dict[str, Any]:
-    """One pixel for each tile of the grid."""
-    columns, rows = (coords // side).T
-    cells = np.zeros((rows.max() + 1, columns.max() + 1, 4), np.uint8)
-    cells[rows, columns, :3], cells[rows, columns, 3] = colours, 255
-    return {"name": name, "cell": side, "image": _png(cells)}
+    """One pixel for each tile of a grid. Another tool's tiles can lie anywhere, and need more."""
+    across = _CELLS_IN_A_LOOSE_TILE if (coords % side).any() else 1
+    corners = np.rint(np.maximum(coords, 0) * across / side).astype(int)
+    cells = np.zeros((*corners.max(axis=0)[::-1] + across, 4), np.uint8)
+    for (x, y), colour in zip(corners.tolist(), colours, strict=True):
+        cells[y : y + across, x : x + across] = (*colour, 255)
+    return {"name": name, "cell": side / across, "image": _png(cells)}
 
 
 def _relevance_layer(relevance: Floats, cell_px: int) -> dict[str, Any]:
