@@ -19,7 +19,7 @@ from histoprog.artefacts.evaluation import SIGNIFICANT
 from histoprog.artefacts.jobs import RefitJob
 from histoprog.artefacts.profiles import Profile
 from histoprog.artefacts.settings import AtlasSettings, EvaluationSettings
-from histoprog.atlas.assignment import assign
+from histoprog.atlas.assignment import memberships
 from histoprog.atlas.discovery import discover
 from histoprog.cohort.folds import assign_folds
 from histoprog.evaluation.refits import refit
@@ -41,11 +41,11 @@ def draw_follow_up(rng):
 
 
 def count_tiles(atlas, tiles):
-    counts = np.bincount(assign(atlas, tiles), minlength=len(atlas.centroids))
+    counts = memberships(atlas, tiles).sum(axis=0)
     return Profile(ORIGIN, len(tiles), len(tiles), counts, np.empty(0), np.empty((0, len(counts))))
 
 
-def p_values(seed):
+def p_values(seed, assignment):
     rng = np.random.default_rng(seed)
     tiles = {f"P{number:03}": own for number, own in enumerate(draw_tiles(rng))}
     outcomes = Outcomes(survival={name: draw_follow_up(rng) for name in tiles})
@@ -62,17 +62,20 @@ def p_values(seed):
     job = RefitJob(
         specimens=[s.model_copy(update={"fold": folds[s.patient_id]}) for s in specimens],
         outcomes=outcomes,
-        settings=EvaluationSettings(seed=seed),
+        settings=EvaluationSettings(seed=seed, assignment=assignment),
         task="survival",
         arm="clusters",
+        covariates={},
+        shared_atlas=False,
     )
     found = refit(job, views, range(job.settings.permutations))
     return found.p["c_index"], found.p["logrank"], chi2.sf(found.observed["logrank"] ** 2, 1)
 
 
-def main(cohorts: int = 500, processes: int = 2):
+def main(cohorts: int = 500, processes: int = 2, assignment: str = "soft"):
     with ProcessPoolExecutor(processes) as pool:
-        wrong = (np.array(list(pool.map(p_values, range(cohorts)))) <= SIGNIFICANT).sum(axis=0)
+        found = list(pool.map(p_values, range(cohorts), [assignment] * cohorts))
+        wrong = (np.array(found) <= SIGNIFICANT).sum(axis=0)
     names = ("The verdict", "Log-rank, calibrated", "Log-rank, as usually computed")
     for name, times in zip(names, wrong.tolist(), strict=True):
         low, high = binomtest(times, cohorts).proportion_ci()

@@ -33,6 +33,7 @@ def main(patients: int = 1000, threads: int = 2):
     with tempfile.TemporaryDirectory() as scratch:
         samples, out = Path(scratch, "samples"), Path(scratch, "atlas.h5")
         header = SamplesHeader(
+            fingerprints={key: key for key in keys},
             settings=SampleSettings(),
             origins=dict.fromkeys(keys, Origin(width=WIDTH)),
             tiles=dict.fromkeys(keys, TILES_EACH),
