@@ -29,8 +29,6 @@ def write_report(findings: Findings, out: Path) -> None:
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
     )
     templates.filters |= {"picture": picture, "colour": cluster_colour, "big": "{:,}".format}
     templates.filters |= {
@@ -42,8 +40,7 @@ def write_report(findings: Findings, out: Path) -> None:
     templates.globals |= {"wording": wording, "flow": flow, "ARMS": ARMS}
     judged = list(verdicts(findings))
     known = {"study": findings, "version": metadata.version("histoprog")}
-    prose = templates.overlay(trim_blocks=False).get_template("methods.html")
-    methods = Markup(prose.render(known)).striptags()
+    methods = Markup(templates.get_template("methods.html").render(known)).striptags()
     described = table_one(findings)
     write_table(out / "pages/paper" / "table1.csv", list(described[0]), described)
     page = templates.get_template("page.html").render(
