@@ -21,9 +21,9 @@ setup: .venv/ready
 	$(PYTHON) -m venv .venv
 	"$(BIN)/python" -m pip install --quiet uv==0.14.0
 	"$(BIN)/uv" pip install --quiet --python "$(BIN)/python" --compile-bytecode -r requirements.lock --editable .
-	"$(BIN)/histoprog" nextflow -version
-	@echo "Compiling UMAP's kernels, once"
-	"$(BIN)/python" -c "import numpy, histoprog.atlas.layout as it; it.two_dimensions(numpy.eye(99), 0)"
+	@echo "Fetching Nextflow, and compiling UMAP's kernels, once"
+	"$(BIN)/histoprog" nextflow -version & fetching=$$!; \
+	"$(BIN)/python" -c "import numpy, histoprog.atlas.layout as it; it.two_dimensions(numpy.eye(99), 0)" && wait $$fetching
 	touch $@
 
 # Two small studies: phenotypes on slides, and regions learned from cores.

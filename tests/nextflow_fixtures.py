@@ -3,6 +3,7 @@
 24 development patients have two cores each, and 8 external patients have a slide.
 """
 
+import json
 import shutil
 import sys
 from pathlib import Path
@@ -43,9 +44,14 @@ def main(out):
     flags = {"atlas": atlas.name, "cluster": [0, len(atlas.centroids) - 1]}
     flags |= {"name": ["stroma", "ink"], "artefact": ["no", "yes"]}
     reviews["cluster_review"] = str(write_sheet(out / "cohort/cluster_review.csv", flags))
-    run = Run(out, sheet, **PARAMETERS, **reviews).learn().describe()
+    run = Run(out, sheet, **PARAMETERS, **reviews).learn(refits=False).describe(report=False)
     (out / "sources.txt").write_text("".join(f"{sheet.parent / p}\n" for p in run.batch.paths))
     Request(parameters=QUICK | PARAMETERS, source=source_digests()).write(out / "jobs/plan.json")
+    (out / "refits").mkdir()
+    (out / "jobs/report.json").write_text(run.plan.jobs["report"])
+    for stage in ("embed", "nuclei"):
+        job = json.loads(run.batch.jobs[stage])
+        (out / f"jobs/{stage}.json").write_text(json.dumps(job | {"sources": job["sources"][:6]}))
     (out / "jobs/train.json").write_text(run.plan.folds[-1].networks[0])
     (out / "jobs/refit.json").write_text(run.plan.refits[0])
 

@@ -83,12 +83,13 @@ class Run:
                 )
             assert result.exit_code == 0, result.output
 
+    def _stage(self):
+        for number, written in enumerate(self.batch.paths, 1):
+            self._link(f"sources/{number}/{Path(written).name}", self.sheet.parent / written)
+
     def measure(self, threads=1):
         batch, cohort = self.batch.jobs, self.plan.jobs
-        for number, written in enumerate(self.batch.paths, 1):
-            link = self.folder / "sources" / str(number) / Path(written).name
-            link.parent.mkdir(parents=True)
-            link.symlink_to(self.sheet.parent / written)
+        self._stage()
         self.call("qc", batch, f"--slides sources --threads {threads}")
         self.call("tile", batch, "--masks masks --out tiled")
         self.call("weights", cohort)
@@ -107,8 +108,8 @@ class Run:
 
     def reuse(self, other):
         """Take another run's measurements, as `-resume` does when only outcomes change."""
+        self._stage()
         for name in (
-            "sources",
             "masks",
             "measured",
             "features",
@@ -170,7 +171,7 @@ class Run:
             self._link(f"predictions/{fold.id}.mil.json", self.folder / own / "predictions.json")
             self._link(f"attention/{fold.id}", self.folder / own / "attention")
 
-    def describe(self):
+    def describe(self, report=True):
         cohort, final = self.plan.jobs, "--atlas atlases/final.h5"
         self.call("census", cohort, f"{final} --profiles profiles")
         self.call("effects", cohort, f"{final} --profiles profiles")
@@ -186,7 +187,7 @@ class Run:
         learned = "--atlases atlases --regions regions --mapped mapped"
         self.call("contrast", cohort, f"--profiles profiles {learned}")
         self._gather_parts()
-        self.call("report", cohort, "--parts parts")
+        self.call("report", cohort if report else {}, "--parts parts")
         return self
 
     def conclude(self):

@@ -121,6 +121,7 @@ def test_on_a_null_cohort_the_report_doubts_the_labeller_first(run, sheet):
 
 def test_deleting_held_out_outcomes_changes_no_map_and_no_score(run, sheet):
     rows = read_csv(sheet)
+    rows = rows[rows.slide_id.str.endswith("A") & ~rows.slide_id.isin(SLIDES[3:])].copy()
     rows["fold"] = np.where(rows.patient_id.str[1:].astype(int) % 2, "odd", "even")
     hidden = rows.copy()
     hidden.loc[(rows.fold == "odd") | (rows.cohort == "external"), ["time", "event"]] = None

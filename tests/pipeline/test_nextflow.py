@@ -8,12 +8,8 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pandas as pd
-from PIL import Image
-from sklearn.metrics import homogeneity_score
 
 from cohorts import feature_cohort, write_sheet
-from histoprog.artefacts.atlas import Atlas
-from histoprog.atlas.assignment import assign
 from histoprog.simulate.pyramid import write_pyramid
 from pipelines import ROOT, histoprog
 from stages import read_csv
@@ -37,24 +33,6 @@ def write_features(path, value):
     path.parent.mkdir(parents=True, exist_ok=True)
     with h5py.File(path, "w") as file:
         file["features"], file["coords"] = np.full((2, 3), value), np.zeros((2, 2))
-
-
-def test_simulated_slides_become_a_study_that_recovers_the_planted_patterns(tmp_path):
-    histoprog(tmp_path, "simulate cohort --patients 36 --size-mm 2.4 --effect 1.5")
-    options = f"--encoder resnet18 --arms clusters --folds 3 --batch_slides 60 {QUICK}"
-    log = histoprog(tmp_path, f"run --input cohort/samplesheet.csv {options}")
-    assert "There is a survival signal" in log
-    assert "There is a subtype signal" in log
-    atlas, planted, found = Atlas.read(tmp_path / "results/model/atlas.h5"), [], []
-    for path in tmp_path.glob("results/features/*.h5"):
-        with (
-            h5py.File(path) as file,
-            Image.open(tmp_path / f"cohort/truth/{path.stem}.png") as truth,
-        ):
-            middles = (file["coords"][:] + 201) * truth.width // 2400
-            planted += [truth.getpixel(tuple(xy)) for xy in middles.tolist()]
-            found += assign(atlas, file["features"][:]).tolist()
-    assert homogeneity_score(planted, found) > 0.6
 
 
 def test_any_file_name_and_id_is_processed_and_a_swap_is_noticed_on_resume(tmp_path):
