@@ -75,13 +75,18 @@ class Run:
         if stage in jobs:
             job = self.folder / "jobs" / f"{name or stage}.json"
             counted = stage not in ("tally", "zoom") and (self.folder / "tally.json").exists()
-            left_out = {"left_out": self.json("tally.json")["unusable"]} if counted else {}
+            left_out = {"left_out": self._left_out()} if counted else {}
             job.write_text(json.dumps(json.loads(jobs[stage]) | left_out))
             with contextlib.chdir(self.folder):
                 result = CliRunner().invoke(
                     app, [stage, str(job), *arguments.split()], catch_exceptions=False
                 )
             assert result.exit_code == 0, result.output
+
+    def _left_out(self):
+        """Measurements that are reused may be of more slides than this run has."""
+        tally = self.json("tally.json")
+        return [*tally["unusable"], *(tally["statuses"].keys() - self.batch.keys)]
 
     def _stage(self):
         for number, written in enumerate(self.batch.paths, 1):

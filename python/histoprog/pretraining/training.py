@@ -40,6 +40,8 @@ class Training:
                 f"the slides gave {len(self.jpegs)} tiles to train on, fewer than one batch of "
                 f"{self.settings.pretrain_batch}. Add slides, or lower --pretrain_batch."
             )
+        # Rounding depends on the number of threads, which a resumed run need not share.
+        torch.set_num_threads(1)
         torch.manual_seed(self.settings.seed)
         self.learner = Learner(self.settings.pretrain or "hpl", harvests[0].tiling).to(device)
         adam = torch.optim.Adam(self.learner.parameters(), self.settings.pretrain_rate, _BETAS)
