@@ -2,6 +2,7 @@ import os
 
 # As `histoprog` does for itself, before any library reads them.
 os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1")
+os.environ.update(NUMBA_NUM_THREADS="1")
 
 from hypothesis import settings
 
