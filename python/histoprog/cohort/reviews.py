@@ -45,7 +45,7 @@ def read_cluster_review(table: Table, problems: list[str]) -> ClusterReview:
         elif int(whole[1]) in rows:
             problems.append(f"{line.where}: cluster {whole[1]} has two rows. Delete one.")
         else:
-            name = " ".join(line.cells.get("name", "").split())
+            name = re.sub(r"[\s\x00-\x1f]+", " ", line.cells.get("name", "")).strip()
             rows[int(whole[1])] = name, _FLAGS[said.casefold()]
     if len(atlases - {""}) != 1 and "atlas" in table.columns:
         problems.append(
