@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from unicodedata import normalize
 
 from histoprog.artefacts.review import ClusterReview, Decision
 from histoprog.cohort.table import Line, Table
@@ -16,8 +17,11 @@ _FLAGS |= dict.fromkeys(("no", "n", "false", "0", ""), False)
 def read_decisions(table: Table, slides: set[str], problems: list[str]) -> dict[str, Decision]:
     """By slide ID. An empty decision leaves the slide to QC."""
     decisions: dict[str, Decision] = {}
+    # A Mac may save an accented letter as two characters.
+    known = {normalize("NFC", slide): slide for slide in slides}
     for line in _lines(table, ("slide_id",), problems):
         slide, said = line.cells.get("slide_id", ""), line.cells.get("decision", "")
+        slide = slide if slide in slides else known.get(normalize("NFC", slide), slide)
         decision = _DECISIONS.get(said.casefold())
         if not said:
             continue
