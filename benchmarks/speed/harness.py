@@ -1,0 +1,56 @@
+"""What the speed benchmarks share: a row of the table, the peers' environments, and a stopwatch."""
+
+import json
+import os
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+HERE = Path(__file__).resolve().parent
+PEERS = HERE.parents[1] / ".tools" / "peers"
+
+
+@dataclass(frozen=True)
+class Row:
+    work: str
+    beside: str
+    ours: str
+    theirs: str
+    ratio: float
+    target: str = ""
+    met: bool | None = None
+    """None where the ratio is only reported. Outputs that disagree miss the target."""
+    agreement: str = ""
+
+    def __str__(self) -> str:
+        verdict = {True: "met", False: "**missed**", None: ""}[self.met]
+        target = f"{self.target}: {verdict}" if self.target else ""
+        cells = self.work, self.beside, self.ours, self.theirs, f"{self.ratio:.2f}", target
+        return f"| {' | '.join((*cells, self.agreement))} |"
+
+
+def peer(name: str) -> Path:
+    """The Python of an environment that holds peers/<name>.txt, made on first use."""
+    wanted, home = HERE / "peers" / f"{name}.txt", PEERS / name
+    python, installed = home / "bin" / "python", home / "installed.txt"
+    if not installed.exists() or installed.read_bytes() != wanted.read_bytes():
+        uv = [sys.executable, "-m", "uv", "--quiet"]
+        subprocess.run([*uv, "venv", "--clear", "--python", sys.executable, home], check=True)
+        install = ["pip", "install", "--compile-bytecode", "--python", python, "-r", wanted]
+        subprocess.run([*uv, *install], check=True)
+        installed.write_bytes(wanted.read_bytes())
+    return python
+
+
+def report_of(command: list[str | Path], threads: int) -> dict:
+    """Run a program whose last line is a JSON object, and add its peak memory as `gigabytes`."""
+    limits = ("OMP", "OPENBLAS", "MKL", "NUMBA")
+    settings = os.environ | {f"{library}_NUM_THREADS": str(threads) for library in limits}
+    with subprocess.Popen(command, env=settings, stdout=subprocess.PIPE, text=True) as child:
+        lines = child.stdout.read().splitlines()
+        _, status, usage = os.wait4(child.pid, 0)
+    if status:
+        raise subprocess.CalledProcessError(os.waitstatus_to_exitcode(status), command)
+    unit = 1 if sys.platform == "darwin" else 1024
+    return json.loads(lines[-1]) | {"gigabytes": usage.ru_maxrss * unit / 1e9}
