@@ -89,7 +89,9 @@ def test_with_its_slide_a_file_gets_its_side_and_the_crops_of_its_rows(tmp_path,
         write_pyramid(tmp_path / f"files/{numbers[key] - len(writers)}/a.svs", tissue, MPP)
         write(tmp_path / f"files/{numbers[key]}/a.h5")
     (tmp_path / "files/5/a.svs").write_text("not a slide")
-    sources = {"sources": [{"key": key, "path": "a.svs"} for key in writers]}
+    sources = {
+        "sources": [{"key": key, "path": "a.svs", "number": n} for n, key in enumerate(writers, 1)]
+    }
     for command, job in {
         "qc - --slides files": {"settings": {}, "annotations": {}, "classes": []},
         "import-features - --files files": {"features": numbers, "slide_ids": {"hpl": "a"}},

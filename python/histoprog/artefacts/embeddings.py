@@ -58,6 +58,8 @@ class EmbeddingsHeader(Document):
     slide_mpp: float | None = None
     side: int | None = None
     """A tile's side in level-0 pixels."""
+    corner: tuple[int, int] = (0, 0)
+    """Of a core on its array. The file counts from the array's corner, and `coords()` from here."""
 
 
 @dataclass(frozen=True)
@@ -94,7 +96,7 @@ class Embeddings:
             if header.origin.encoder:
                 features.attrs["encoder"] = header.origin.encoder
             if places:
-                file["coords"] = np.concatenate(places).astype(np.int64)
+                file["coords"] = np.concatenate(places).astype(np.int64) + header.corner
                 if header.side:
                     file["coords"].attrs["patch_size_level0"] = header.side
                 if header.origin.tiling:
@@ -122,7 +124,8 @@ class Embeddings:
 
     def coords(self) -> Integers:
         with open_hdf5(self.path) as file:
-            return np.asarray(file["coords"]) if self.tiles else np.empty((0, 2), int)
+            stored = np.asarray(file["coords"]) if self.tiles else np.empty((0, 2), int)
+        return np.asarray(stored - self.header.corner)
 
 
 def embeddings_in(folder: Path, pattern: str = "*.h5") -> Iterator[tuple[str, Embeddings]]:

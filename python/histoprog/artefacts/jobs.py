@@ -8,7 +8,7 @@ from histoprog.artefacts.cohort import Outcomes, Specimen, Task, Traits
 from histoprog.artefacts.embeddings import Origin
 from histoprog.artefacts.encoder import EncoderSettings
 from histoprog.artefacts.files import Document, Record
-from histoprog.artefacts.mask import QcSettings
+from histoprog.artefacts.mask import Disc, QcSettings
 from histoprog.artefacts.mil import MilSettings
 from histoprog.artefacts.model import ModelCard
 from histoprog.artefacts.regions import RegionSettings
@@ -38,8 +38,11 @@ class Job(Document):
 class Source(Record):
     key: str
     path: str
-    """As written in the sheet. The task finds the nth source staged in a folder named n."""
+    """As written in the sheet."""
+    number: int
+    """The folder that it is staged in. The cores of an array share one."""
     mpp: float | None = None
+    core: Disc | None = None
 
 
 class SourcesJob(Job):

@@ -51,12 +51,33 @@ class QcSettings(Record):
     icc: Icc = Field("apply", description="Convert a slide with an ICC profile to sRGB, or not")
 
 
+class Disc(Record):
+    """The part of an array's scan that belongs to one core, in level-0 pixels."""
+
+    x: int
+    y: int
+    reach: int
+    glass: tuple[int, int, int]
+    present: bool = True
+
+    @property
+    def corner(self) -> tuple[int, int]:
+        return self.x - self.reach, self.y - self.reach
+
+
+def corner_of(core: Disc | None) -> tuple[int, int]:
+    """Where a specimen's own plane starts on that of its scan."""
+    return core.corner if core else (0, 0)
+
+
 class MaskHeader(Document):
     slide_mpp: float
     slide_width: int
     slide_height: int
     slide_origin: tuple[int, int] = (0, 0)
     """Where the scanned area starts on the level-0 plane. QuPath counts from there."""
+    core: Disc | None = None
+    """The plane of an array's core is the square around this."""
     settings: QcSettings
 
 

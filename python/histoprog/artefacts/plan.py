@@ -25,7 +25,7 @@ class Batch(Record):
     id: str
     keys: list[str]
     paths: list[str]
-    """A file for each specimen, and then the annotations or the features that go with them."""
+    """The specimens' files, and then the annotations or the features that go with them."""
     jobs: Jobs
 
 

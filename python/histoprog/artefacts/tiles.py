@@ -6,7 +6,7 @@ from typing import Self
 
 from histoprog.artefacts.arrays import Integers
 from histoprog.artefacts.files import Document, create_hdf5, open_hdf5
-from histoprog.artefacts.mask import QcSettings
+from histoprog.artefacts.mask import Disc, QcSettings
 from histoprog.artefacts.settings import TileSettings
 
 
@@ -15,6 +15,7 @@ class TilesHeader(Document):
     tiling: TileSettings
     side: int
     """In level-0 pixels."""
+    core: Disc | None = None
 
 
 @dataclass(frozen=True)

@@ -47,7 +47,7 @@ def write_tiles(
     )
     data = AnnData(np.concatenate(list(tiles.blocks())), described)
     if tiles.placed:
-        data.obsm["spatial"] = tiles.coords() + (tiles.header.side or 0) / 2
+        data.obsm["spatial"] = tiles.coords() + tiles.header.corner + (tiles.header.side or 0) / 2
     data.uns["histoprog"] = tiles.header.model_dump_json()
     _write(path, data)
 

@@ -42,8 +42,8 @@ def embed(
     for folder in ("features", "crops"):
         (out / folder).mkdir(parents=True, exist_ok=True)
 
-    def embed_slide(numbered: tuple[int, Source]) -> None:
-        number, key = numbered[0], numbered[1].key
+    def embed_slide(source: Source) -> None:
+        number, key = source.number, source.key
         status = SlideStatus.read(statuses / f"{key}.json")
         if status.tiles:
             grid, features = Tiles.read(tiles / f"{key}.h5"), out / "features" / f"{key}.h5"
@@ -52,5 +52,5 @@ def embed(
         status.write(out / "statuses" / f"{key}.json")
 
     with embedder.pool, ThreadPoolExecutor(threads) as readers:
-        done = readers.map(embed_slide, enumerate(task.sources, 1))
+        done = readers.map(embed_slide, task.sources)
         list(progress(done, "Embedding", len(task.sources)))

@@ -26,13 +26,13 @@ def harvest(
     task = HarvestJob.model_validate_json(job.read())
     out.mkdir(parents=True, exist_ok=True)
 
-    def sample(numbered: tuple[int, Source]) -> None:
-        path, key = staged(slides, numbered[0]), numbered[1].key
+    def sample(source: Source) -> None:
+        path, key = staged(slides, source.number), source.key
         if (status := SlideStatus.read(statuses / f"{key}.json")).usable:
             grid, rng = Tiles.read(tiles / f"{key}.h5"), generator(task.seed, "harvest", key)
             sampled = harvest_slide(path, status.mpp, grid, task.quotas[key], task.stain, rng)
             sampled.write(out / f"{key}.h5")
 
-    wanted = [(n, source) for n, source in enumerate(task.sources, 1) if source.key in task.quotas]
+    wanted = [source for source in task.sources if source.key in task.quotas]
     with ThreadPoolExecutor(threads) as pool:
         list(progress(pool.map(sample, wanted), "Sampling", len(wanted)))

@@ -22,7 +22,7 @@ def import_features(
     from histoprog.encoders import imported
     from histoprog.encoders.layouts import BadFeaturesError
     from histoprog.encoders.placing import place
-    from histoprog.slides.reader import open_slide
+    from histoprog.slides.reader import reopen
 
     task = ImportJob.model_validate_json(job.read())
     for folder in ("features", "crops"):
@@ -32,7 +32,7 @@ def import_features(
         target, name = out / "features" / f"{key}.h5", task.slide_ids.get(key, "")
         return imported.import_features(staged(files, number), mpp, target, name, task.tile_um)
 
-    def take_with_slide(source: Source, number: int) -> SlideStatus:
+    def take_with_slide(source: Source) -> SlideStatus:
         key, target = source.key, out / "features" / f"{source.key}.h5"
         inspected = SlideStatus.read(masks / f"{key}.json")
         if not (masks / f"{key}.h5").exists():
@@ -41,7 +41,7 @@ def import_features(
         if not (taken := take(key, task.features[key], qc.slide_mpp)).usable:
             return taken
         try:
-            with open_slide(staged(files, number), qc.slide_mpp, icc=qc.settings.icc) as slide:
+            with reopen(staged(files, source.number), qc) as slide:
                 crops = place(key, Embeddings.read(target), slide, target)
         except BadFeaturesError as error:
             target.unlink()
@@ -49,11 +49,11 @@ def import_features(
         write_crops(out / "crops" / f"{key}.h5", crops)
         return inspected.model_copy(update={"tiles": taken.tiles})
 
-    for number, source in enumerate(progress(task.sources, "Importing"), 1):
+    for source in progress(task.sources, "Importing"):
         if source.key in task.features:
-            status = take_with_slide(source, number)
+            status = take_with_slide(source)
         else:
-            status = take(source.key, number, source.mpp)
+            status = take(source.key, source.number, source.mpp)
         status.write(out / "statuses" / f"{source.key}.json")
     placed = (e for _, e in embeddings_in(out / "features") if e.placed)
     (out / "placed.txt").write_text("".join(f"{e.path.name}\n" for e in placed))

@@ -34,7 +34,7 @@ def maps(
     from histoprog.artefacts.pictures import read_picture
     from histoprog.artefacts.relevance import Grid, MappedSlide, MappedSlides
     from histoprog.dover.slide_maps import Mapper
-    from histoprog.slides.reader import open_slide
+    from histoprog.slides.reader import reopen
 
     task = MapsJob.model_validate_json(job.read())
     mapper = Mapper.read(regions, device_or_fail(task.device), out)
@@ -43,15 +43,15 @@ def maps(
     for folder in ("scores", "maps"):
         (out / folder).mkdir(parents=True, exist_ok=True)
 
-    def map_one(numbered: tuple[int, Source]) -> tuple[MappedSlide | None, list[Crop]]:
-        number, source, key = *numbered, numbered[1].key
+    def map_one(source: Source) -> tuple[MappedSlide | None, list[Crop]]:
+        key = source.key
         tiles = {grid: batch[key] for grid, batch in grids.items() if key in batch}
         mask, overview = Mask.read(masks / f"{key}.h5"), read_picture(masks / f"{key}.jpg")
-        with open_slide(staged(slides, number), source.mpp, icc=mask.header.settings.icc) as slide:
+        with reopen(staged(slides, source.number), mask.header) as slide:
             return mapper(key, task.folds[key], slide, mask, overview, tiles)
 
     wanted = grids["nuclei"].keys() - task.left_out if mapper.models else set()
-    work = [(n, source) for n, source in enumerate(task.sources, 1) if source.key in wanted]
+    work = [source for source in task.sources if source.key in wanted]
     with ThreadPoolExecutor(threads) as pool:
         found = list(progress(pool.map(map_one, work), "Mapping", len(work)))
     MappedSlides(rows=[counts for counts, _ in found if counts]).write(out / "mapped.json")

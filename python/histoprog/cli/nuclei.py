@@ -11,17 +11,17 @@ def nuclei(job: JobText, slides: Sources, masks: Masks, out: Out = Path()) -> No
     from histoprog.artefacts.tally import TileCounts
     from histoprog.dover.patches import cut_patches
     from histoprog.nuclei.survey import survey_nuclei
-    from histoprog.slides.reader import open_slide
+    from histoprog.slides.reader import reopen
 
     task, counts = NucleiJob.model_validate_json(job.read()), {}
     for folder in ("nuclei", "patches"):
         (out / folder).mkdir(parents=True, exist_ok=True)
-    for number, source in enumerate(progress(task.sources, "Measuring nuclei"), 1):
+    for source in progress(task.sources, "Measuring nuclei"):
         key, name = source.key, f"{source.key}.h5"
         if not SlideStatus.read(masks / f"{key}.json").could_be_kept:
             continue
         mask = Mask.read(masks / name)
-        with open_slide(staged(slides, number), source.mpp, icc=mask.header.settings.icc) as slide:
+        with reopen(staged(slides, source.number), mask.header) as slide:
             found = survey_nuclei(slide, mask, out / "nuclei" / name)
             counts[key] = found.tiles
             if found.tiles and key in task.teachers:

@@ -9,15 +9,13 @@ def zoom(job: JobText, slides: Sources, masks: Masks, out: Out = Path("zoom")) -
     from histoprog.artefacts.jobs import ZoomJob
     from histoprog.artefacts.mask import Mask
     from histoprog.slides.pieces import cut_pieces
-    from histoprog.slides.reader import open_slide
+    from histoprog.slides.reader import reopen
 
     task = ZoomJob.model_validate_json(job.read())
     out.mkdir(parents=True, exist_ok=True)
-    for number, source in enumerate(progress(task.sources, "Cutting"), 1):
+    for source in progress(task.sources, "Cutting"):
         if source.key in task.shown and (masks / f"{source.key}.h5").exists():
             mask, stem = Mask.read(masks / f"{source.key}.h5"), out / source.key
-            with open_slide(
-                staged(slides, number), source.mpp, icc=mask.header.settings.icc
-            ) as slide:
+            with reopen(staged(slides, source.number), mask.header) as slide:
                 cut_pieces(slide, mask, task.mpp, stem).write(stem.with_suffix(".json"))
             shutil.copyfile(masks / f"{source.key}.jpg", stem.with_suffix(".jpg"))

@@ -12,6 +12,7 @@ import torch
 from histoprog.artefacts.arrays import Floats, Integers, Pixels
 from histoprog.artefacts.crops import Caption, Crop, to_jpeg
 from histoprog.artefacts.embeddings import Block, Embeddings, EmbeddingsHeader, Origin
+from histoprog.artefacts.mask import corner_of
 from histoprog.artefacts.status import SlideStatus
 from histoprog.artefacts.tiles import Tiles
 from histoprog.encoders.network import Encoder
@@ -68,7 +69,7 @@ class Embedder:
     ) -> tuple[SlideStatus, list[Crop]]:
         """Write the slide's embeddings to `out`, unless most of its tiles are corrupt."""
         reading = _Reading(key, tiles)
-        with open_slide(path, status.mpp, icc=tiles.header.qc.icc) as slide:
+        with open_slide(path, status.mpp, icc=tiles.header.qc.icc, core=tiles.header.core) as slide:
             normalise = slide_normaliser(self.encoder.settings.stain, slide, tiles)
             batches = reading.batches(slide, _BATCH_TILES[self.encoder.device], normalise)
             count = Embeddings.write(out, self._header(tiles, slide), self._encode(batches)).tiles
@@ -108,5 +109,9 @@ class Embedder:
             qc=tiles.header.qc,
         )
         return EmbeddingsHeader(
-            origin=origin, precision=encoder.precision, slide_mpp=slide.mpp, side=tiles.header.side
+            origin=origin,
+            precision=encoder.precision,
+            slide_mpp=slide.mpp,
+            side=tiles.header.side,
+            corner=corner_of(tiles.header.core),
         )

@@ -106,7 +106,7 @@ def _header(found: Found, mpp: float | None) -> EmbeddingsHeader:
     origin = Origin(width=found.features.shape[1], encoder=found.encoder, scale=found.scale)
     side = round(found.side) if found.side else None
     header = found.header or EmbeddingsHeader(origin=origin, side=side)
-    return header.model_copy(update={"slide_mpp": mpp or header.slide_mpp})
+    return header.model_copy(update={"slide_mpp": mpp or header.slide_mpp, "corner": (0, 0)})
 
 
 def _blocks(found: Found) -> Iterator[Block]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from histoprog.artefacts.arrays import Integers
 from histoprog.artefacts.embeddings import Block, Embeddings, EmbeddingsHeader, Origin
-from histoprog.artefacts.mask import Mask
+from histoprog.artefacts.mask import Mask, corner_of
 from histoprog.artefacts.settings import TileSettings
 from histoprog.nuclei.features import FEATURE_MPP, FEATURES, describe_tile
 from histoprog.slides.grid import lay_grid
@@ -23,7 +23,9 @@ def survey_nuclei(slide: Slide, mask: Mask, out: Path) -> Embeddings:
     """Write the features of the clean tiles that have enough nuclei, as embeddings are written."""
     grid = lay_grid(mask, TILING.tile_um, TILING.min_tile_tissue)
     origin = Origin(width=len(FEATURES), encoder="nuclei", tiling=TILING, qc=mask.header.settings)
-    header = EmbeddingsHeader(origin=origin, slide_mpp=slide.mpp, side=grid.side)
+    header = EmbeddingsHeader(
+        origin=origin, slide_mpp=slide.mpp, side=grid.side, corner=corner_of(mask.header.core)
+    )
     blocks = _measure(slide, grid.coords, grid.side) if slide.mpp <= COARSEST_MPP else ()
     return Embeddings.write(out, header, blocks)
 

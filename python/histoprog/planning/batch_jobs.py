@@ -10,7 +10,7 @@ from histoprog.artefacts.encoder_jobs import HarvestJob, ImportJob
 from histoprog.artefacts.mask import QcSettings
 from histoprog.artefacts.plan import Batch, Jobs
 from histoprog.models.arms import ARMS
-from histoprog.planning.batches import key_of, split
+from histoprog.planning.batches import key_of, split, staging
 from histoprog.planning.stages import Stages, teaching_kind
 from histoprog.planning.study import Study
 from histoprog.pretraining.quotas import quotas
@@ -26,8 +26,8 @@ def batches(study: Study, stages: Stages) -> Iterator[Batch]:
     shares = quotas(wanted, study.parameters.pretrain_tiles)
     for holds in get_args(Holds):
         for name, keys in _split(study, holds):
-            rows, own = [study.rows[key] for key in keys], [specimens[key] for key in keys]
-            batch = _Batch(study, stages, own, [row.slide or row.path for row in rows])
+            own = [specimens[key] for key in keys]
+            batch = _Batch(study, stages, own)
             work = batch.embedding_jobs(shares) if holds == "slide" else batch.import_job(holds)
             if holds != "features":
                 work |= batch.picture_jobs(holds, sorted(shown.intersection(keys)))
@@ -55,18 +55,15 @@ def shown_keys(study: Study) -> list[str]:
 
 
 class _Batch:
-    def __init__(self, study: Study, stages: Stages, specimens: list[Specimen], paths: list[str]):
-        self.study, self.stages, self.specimens, self.paths = study, stages, specimens, paths
+    def __init__(self, study: Study, stages: Stages, specimens: list[Specimen]):
+        self.study, self.stages, self.specimens = study, stages, specimens
+        self.paths: list[str] = []
         self.rows = {specimen.key: study.rows[specimen.key] for specimen in specimens}
-        pairs = zip(self.rows.items(), paths, strict=True)
-        self.sources = [jobs.Source(key=key, path=path, mpp=row.mpp) for (key, row), path in pairs]
-
-    def _stage_too(self, files: dict[str, str | None]) -> dict[str, int]:
-        """Add more files after the sources, and return the number of each."""
-        given = {key: path for key, path in files.items() if path}
-        numbers = {key: number for number, key in enumerate(given, len(self.paths) + 1)}
-        self.paths += given.values()
-        return numbers
+        numbers = staging(self.paths, {k: row.slide or row.path for k, row in self.rows.items()})
+        self.sources = [
+            jobs.Source(key=key, path=self.paths[number - 1], number=number, mpp=self.rows[key].mpp)
+            for key, number in numbers.items()
+        ]
 
     def import_job(self, holds: Holds) -> Jobs:
         beside = {key: row.features for key, row in self.rows.items() if holds == "both"}
@@ -74,7 +71,7 @@ class _Batch:
             sources=self.sources,
             slide_ids={key: row.slide_id for key, row in self.rows.items()},
             tile_um=self.study.parameters.tile_um,
-            features=self._stage_too(beside),
+            features=staging(self.paths, beside),
         )
         return self.stages.text(import_features=job)
 
@@ -104,7 +101,7 @@ class _Batch:
     def picture_jobs(self, holds: Holds, shown: list[str]) -> Jobs:
         study, parameters = self.study, self.study.parameters
         pictured = [s for s in self.specimens if study.given.card or s.cohort == DEVELOPMENT]
-        annotations = self._stage_too({key: row.annotation for key, row in self.rows.items()})
+        annotations = staging(self.paths, {key: row.annotation for key, row in self.rows.items()})
         classes = filter(None, parameters.annotation_classes.split(",")) if annotations else ()
         zoom = jobs.ZoomJob(sources=self.sources, shown=shown, mpp=parameters.zoom_mpp)
         tiling = parameters.only(settings.TileSettings) if holds == "slide" else None

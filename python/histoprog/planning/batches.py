@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from urllib.parse import quote
 
 _LONGEST_NAME = 200
@@ -18,6 +18,12 @@ def file_name_of(slide_id: str) -> str:
     if name == slide_id and len(name.encode()) <= 250:
         return name
     return f"{name.encode()[:_LONGEST_NAME].decode(errors='ignore')}-{key_of(slide_id)}"
+
+
+def staging(paths: list[str], files: Mapping[str, str | None]) -> dict[str, int]:
+    """Add each file to `paths`, once, and return the numbers that they are staged under."""
+    paths += dict.fromkeys(path for path in files.values() if path and path not in paths)
+    return {name: paths.index(path) + 1 for name, path in files.items() if path}
 
 
 def split(keys: list[str], most: int, prefix: str = "") -> Iterator[tuple[str, list[str]]]:

@@ -20,7 +20,7 @@ def harvest_slide(
 ) -> Harvest:
     chosen = rng.permutation(len(tiles.coords)) < quota
     side, px, jpegs = tiles.header.side, tiles.header.tiling.tile_px, []
-    with open_slide(path, mpp, icc=tiles.header.qc.icc) as slide:
+    with open_slide(path, mpp, icc=tiles.header.qc.icc, core=tiles.header.core) as slide:
         normalise = slide_normaliser(stain, slide, tiles)
         for x, y in tiles.coords[chosen].tolist():
             with suppress(UnreadableRegionError):

@@ -29,12 +29,16 @@ class Grid:
 
 
 def lay_grid(mask: Mask, tile_um: float, min_tissue: float) -> Grid:
-    """Keep the whole tiles, counted from (0, 0), that hold enough tissue and are clean."""
+    """Keep the whole tiles that hold enough tissue and are clean.
+
+    They are counted from (0, 0), except on an array's core, where the few that fit are centred.
+    """
     labels = mask.labels
     side = max(1, round(tile_um / mask.header.slide_mpp))
+    start = mask.header.slide_width % side // 2 if mask.header.core else 0
 
     def share(flags: Flags) -> Floats:
-        return _tile_shares(flags, mask, side)
+        return _tile_shares(flags, mask, side, start)
 
     tissue = share(np.isin(labels, (Ground.TISSUE, *ARTEFACTS)))
     wanted = (tissue >= min_tissue - 1e-6) & (tissue > 1e-6)
@@ -47,20 +51,20 @@ def lay_grid(mask: Mask, tile_um: float, min_tissue: float) -> Grid:
     lost = wanted & (spoilt.sum(axis=0) > MAX_ARTEFACT_SHARE)
 
     def corners(flags: Flags) -> Integers:
-        return np.argwhere(flags)[:, ::-1].astype(np.int64, order="C") * side
+        return start + np.argwhere(flags)[:, ::-1].astype(np.int64, order="C") * side
 
     main = np.where(lost, spoilt.argmax(axis=0), -1)
     by_reason = {each.reason: corners(main == index) for index, each in enumerate(ARTEFACTS)}
     return Grid(corners(wanted & ~lost), side, {k: v for k, v in by_reason.items() if len(v)})
 
 
-def _tile_shares(flags: Flags, mask: Mask, side: int) -> Floats:
+def _tile_shares(flags: Flags, mask: Mask, side: int, start: int) -> Floats:
     """The flagged share of each tile, counting mask pixels that straddle its border in part."""
     sums: Floats = np.asarray(cv2.integral(flags.astype(np.uint8)))
     for length in (mask.header.slide_height, mask.header.slide_width):
         pixels = len(sums) - 1
         step = side * pixels / length
-        borders = np.arange(length // side + 1) * step
+        borders = (start / side + np.arange(length // side + 1)) * step
         before = np.minimum(borders.astype(int), pixels - 1)
         part = (borders - before)[:, None]
         at_borders = (1 - part) * sums[before] + part * sums[before + 1]

@@ -7,11 +7,20 @@ from typing import Literal
 
 import numpy as np
 from shapely import Geometry
+from shapely.affinity import translate
 
 from histoprog.annotations.reading import AnnotationError, read_annotations
 from histoprog.annotations.selection import check_on_slide, restrict
 from histoprog.artefacts.arrays import Pixels
-from histoprog.artefacts.mask import ARTEFACTS, Ground, Mask, MaskHeader, QcSettings
+from histoprog.artefacts.mask import (
+    ARTEFACTS,
+    Disc,
+    Ground,
+    Mask,
+    MaskHeader,
+    QcSettings,
+    corner_of,
+)
 from histoprog.artefacts.status import SlideStatus
 from histoprog.slides.blur import survey_focus
 from histoprog.slides.brightfield import check_brightfield
@@ -35,15 +44,15 @@ def inspect_slide(
     settings: QcSettings,
     annotation: Path | None = None,
     classes: Sequence[str] | None = None,
+    core: Disc | None = None,
 ) -> Inspection:
     """Run every check on a slide, or on its annotated regions. `mpp` overrides the file's scale."""
+    if core and not core.present:
+        return Inspection(SlideStatus(status="excluded", reason="The core is lost from its array."))
     try:
-        with open_slide(path, mpp, icc=settings.icc) as slide:
-            region = None
-            if annotation is not None:
-                region = read_annotations(annotation, classes, slide.origin)
-                check_on_slide(region, slide.width, slide.height)
-            mask, overview = _survey(slide, settings, region)
+        with open_slide(path, mpp, icc=settings.icc, core=core) as slide:
+            region = _region(annotation, classes, slide, core) if annotation else None
+            mask, overview = _survey(slide, settings, region, core)
     except UnreadableSlideError as error:
         return Inspection(SlideStatus(status="unreadable", reason=str(error)))
     except (UnsuitableSlideError, AnnotationError) as error:
@@ -73,7 +82,20 @@ def judge(mask: Mask) -> SlideStatus:
     )
 
 
-def _survey(slide: Slide, settings: QcSettings, region: Geometry | None) -> tuple[Mask, Pixels]:
+def _region(
+    annotation: Path, classes: Sequence[str] | None, slide: Slide, core: Disc | None
+) -> Geometry:
+    """An array is annotated as a whole, so most of its regions lie off any one core."""
+    left, top = corner_of(core)
+    region = read_annotations(annotation, classes, (slide.origin[0] + left, slide.origin[1] + top))
+    if core is None:
+        check_on_slide(region, slide.width, slide.height)
+    return translate(region, -left, -top)
+
+
+def _survey(
+    slide: Slide, settings: QcSettings, region: Geometry | None, core: Disc | None
+) -> tuple[Mask, Pixels]:
     frame = Frame.over(slide, OVERVIEW_MPP)
     overview, unseen = read_overview(frame)
     check_brightfield(overview)
@@ -89,6 +111,7 @@ def _survey(slide: Slide, settings: QcSettings, region: Geometry | None) -> tupl
         slide_width=slide.width,
         slide_height=slide.height,
         slide_origin=slide.origin,
+        core=core,
         settings=settings,
     )
     return Mask(header, labels), overview

@@ -1,13 +1,14 @@
 """One interface to a slide's pixels."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
 from typing import Protocol
 
 from histoprog.artefacts.arrays import Pixels
-from histoprog.artefacts.mask import Icc, QcSettings
+from histoprog.artefacts.mask import Disc, Icc, MaskHeader, QcSettings
 from histoprog.slides.colour import srgb_converter
+from histoprog.slides.core import CoreSlide
 from histoprog.slides.errors import (
     NoScaleError,
     UnreadableRegionError,
@@ -26,6 +27,7 @@ __all__ = [
     "UnreadableSlideError",
     "UnsuitableSlideError",
     "open_slide",
+    "reopen",
 ]
 
 _ICC = QcSettings().icc
@@ -50,7 +52,12 @@ class Slide(Protocol):
 
 @contextmanager
 def open_slide(
-    path: Path, mpp: float | None = None, *, icc: Icc = _ICC, direct: bool = True
+    path: Path,
+    mpp: float | None = None,
+    *,
+    icc: Icc = _ICC,
+    core: Disc | None = None,
+    direct: bool = True,
 ) -> Iterator[Slide]:
     """Open a slide at its recorded scale, or at `mpp`. Without `direct`, there is no fast path.
 
@@ -61,4 +68,10 @@ def open_slide(
         scale = recorded_mpp(scan.spacing) if mpp is None else mpp
         check_size(scan.levels, scale)
         convert = srgb_converter(scan.profile) if icc == "apply" else None
-        yield Pyramid(scan.levels, scale, scan.background, scan.origin, convert)
+        whole = Pyramid(scan.levels, scale, scan.background, scan.origin, convert)
+        yield CoreSlide(whole, core) if core else whole
+
+
+def reopen(path: Path, seen: MaskHeader) -> AbstractContextManager[Slide]:
+    """Open a specimen as QC did."""
+    return open_slide(path, seen.slide_mpp, icc=seen.settings.icc, core=seen.core)
