@@ -82,13 +82,13 @@ class Pyramid:
         """Shrink the window a block at a time, to `size` but at least a pixel for each block."""
         x, y, width, height = window
         rows = []
-        for top, tall, shrunk_height in _split(y, height, size[1]):
+        for top, tall, shrunk_height in split_axis(y, height, size[1]):
             blocks = [
                 resize(
                     self._read_on_glass(level, (left, top, wide, tall)),
                     (shrunk_width, shrunk_height),
                 )
-                for left, wide, shrunk_width in _split(x, width, size[0])
+                for left, wide, shrunk_width in split_axis(x, width, size[0])
             ]
             rows.append(np.hstack(blocks))
         return np.vstack(rows)
@@ -129,7 +129,7 @@ def within(part: Box, whole: Box) -> tuple[slice, slice]:
     return slice(top, top + part[3]), slice(left, left + part[2])
 
 
-def _split(start: int, length: int, shrunk: int) -> list[tuple[int, int, int]]:
+def split_axis(start: int, length: int, shrunk: int) -> list[tuple[int, int, int]]:
     """Cut one axis into blocks: the start, the length and the shrunk length of each."""
     blocks = math.ceil(length / _BLOCK_PX)
     shrunk = max(shrunk, blocks)

@@ -33,12 +33,17 @@ def suits_openslide(tiff: TiffFile) -> bool:
     )
 
 
-def read_tiff(tiff: TiffFile) -> Scan:
-    """Read the largest image that is no label, at its first focal plane."""
+def main_image(tiff: TiffFile) -> TiffPageSeries:
+    """The largest image that is no label."""
     images = [each for each in tiff.series if not _is_label(each)]
     if not images:
         raise UnreadableSlideError("The file holds only a label or an overview of the slide.")
-    image = max(images, key=lambda each: each.keyframe.imagewidth * each.keyframe.imagelength)
+    return max(images, key=lambda each: each.keyframe.imagewidth * each.keyframe.imagelength)
+
+
+def read_tiff(tiff: TiffFile) -> Scan:
+    """Read the main image, at its first focal plane."""
+    image = main_image(tiff)
     first = image.keyframe
     ome = describe_ome(tiff.ome_metadata, first.imagewidth, first.imagelength)
     planes = [_planes(level, ome) for level in image.levels if not _is_label(level)]
@@ -47,8 +52,12 @@ def read_tiff(tiff: TiffFile) -> Scan:
         check_whole(page)
     orientation = first.tags.valueof("Orientation", 1)
     levels = [upright(level, orientation) for level in read_levels(planes)]
-    unit = (tiff.imagej_metadata or {}).get("unit") or _UNITS.get(first.resolutionunit, "")
-    return Scan(levels, ome.spacing or spacing_of(first.resolution, unit), first.iccprofile)
+    return Scan(levels, recorded_spacing(tiff, first, ome), first.iccprofile)
+
+
+def recorded_spacing(tiff: TiffFile, page: TiffPage, ome: OmeImage) -> tuple[float, float] | None:
+    unit = (tiff.imagej_metadata or {}).get("unit") or _UNITS.get(page.resolutionunit, "")
+    return ome.spacing or spacing_of(page.resolution, unit)
 
 
 def _is_label(image: TiffPageSeries) -> bool:
@@ -66,7 +75,7 @@ def _planes(level: TiffPageSeries, ome: OmeImage) -> list[TiffPage]:
     if first.photometric in _SAMPLES:
         if first.samplesperpixel < _SAMPLES[first.photometric] + len(first.extrasamples):
             raise UnreadableSlideError("The TIFF is damaged: it lacks a colour. Copy it again.")
-        return [_page(level, 0)]
+        return [page_of(level, 0)]
     sizes = dict(zip(level.axes, level.shape, strict=True))
     channels = sizes.get("C") or math.prod(n for axis, n in sizes.items() if axis not in "YXZT")
     if channels != 3 or first.dtype != np.uint8 or not ome.may_be_rgb:
@@ -76,13 +85,13 @@ def _planes(level: TiffPageSeries, ome: OmeImage) -> list[TiffPage]:
             else f"its {channels} channels are not red, green and blue"
         )
     if first.samplesperpixel == 3:
-        return [_page(level, 0)]
+        return [page_of(level, 0)]
     later = level.axes.partition("C")[2] if "C" in sizes else ""
     stride = math.prod(sizes[axis] for axis in later if axis not in "YX")
-    return [_page(level, channel * stride) for channel in range(3)]
+    return [page_of(level, channel * stride) for channel in range(3)]
 
 
-def _page(level: TiffPageSeries, index: int) -> TiffPage:
+def page_of(level: TiffPageSeries, index: int) -> TiffPage:
     if (page := level[index]) is None:
         raise UnreadableSlideError("Part of the image is in another file. Save it as one file.")
     return page.aspage()

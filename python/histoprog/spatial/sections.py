@@ -1,0 +1,120 @@
+"""One interface to a fluorescence or IHC section's pixels."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from xml.etree.ElementTree import ParseError
+
+import numpy as np
+from tifffile import TiffFile
+
+from histoprog.artefacts.arrays import Floats
+from histoprog.slides.brightfield import check_brightfield
+from histoprog.slides.errors import (
+    NotBrightfieldError,
+    UnreadableRegionError,
+    UnreadableSlideError,
+    UnsuitableSlideError,
+)
+from histoprog.slides.levels import Box, Pyramid, Size
+from histoprog.slides.limits import check_size
+from histoprog.slides.opening import open_scan
+from histoprog.slides.scale import recorded_mpp
+from histoprog.slides.scan import Scan
+from histoprog.slides.tiff_checks import MALFORMED
+from histoprog.spatial.channel_tiffs import ChannelTiff, holds_intensities
+
+_COLOURS = ["red", "green", "blue"]
+_GLANCE_PX = 256
+
+
+class SectionError(Exception):
+    """The section cannot be used. The message is for users."""
+
+
+@dataclass(frozen=True)
+class Section:
+    """An open section, for one thread at a time. A colour picture has red, green and blue."""
+
+    name: str
+    mpp: float
+    width: int
+    height: int
+    channels: list[str]
+    fluorescent: bool
+    pixels: Callable[[Box, Size], Floats]
+
+    def read(self, box: Box, size: Size) -> Floats:
+        """The level-0 box (x, y, width, height) at (width, height), with the channels last.
+
+        Values are float32 in the file's own units. Outside the image is zero, or glass.
+        """
+        with _explained(self.name):
+            return self.pixels(box, size)
+
+
+@contextmanager
+def open_section(path: Path, mpp: float | None = None) -> Iterator[Section]:
+    """Open a section at its recorded scale, or at `mpp`."""
+    if not path.is_file():
+        raise SectionError(f"{path} is not a file. Check its path.")
+    with ExitStack() as resources:
+        with _explained(path.name):
+            section = _open(path, mpp, resources)
+        yield section
+
+
+def _open(path: Path, mpp: float | None, resources: ExitStack) -> Section:
+    try:
+        scan = open_scan(path, True, resources)
+    except NotBrightfieldError:
+        scan = None
+    if scan is not None and not _glows(scan):
+        return _colour_section(path.name, scan, mpp, fluorescent=False)
+
+    file = resources.enter_context(path.open("rb"))
+    if file.read(2) in (b"II", b"MM"):
+        file.seek(0)
+        try:
+            tiff = resources.enter_context(TiffFile(file, _multifile=False))
+            image = ChannelTiff(tiff) if holds_intensities(tiff) else None
+        except (*MALFORMED, ParseError) as error:
+            raise UnreadableSlideError("The TIFF is damaged. Copy it again.") from error
+        if image is not None:
+            scale = recorded_mpp(image.spacing) if mpp is None else mpp
+            return Section(
+                path.name, scale, image.width, image.height, image.channels, True, image.read
+            )
+    if scan is None:
+        raise UnreadableSlideError("The picture has one grey channel. Save it as a TIFF.")
+    return _colour_section(path.name, scan, mpp, fluorescent=True)
+
+
+def _glows(scan: Scan) -> bool:
+    whole = Pyramid(scan.levels, 1, scan.background)
+    try:
+        check_brightfield(whole.read((0, 0, whole.width, whole.height), (_GLANCE_PX,) * 2))
+    except NotBrightfieldError:
+        return True
+    return False
+
+
+def _colour_section(name: str, scan: Scan, mpp: float | None, fluorescent: bool) -> Section:
+    scale = recorded_mpp(scan.spacing) if mpp is None else mpp
+    check_size(scan.levels, scale)
+    whole = Pyramid(scan.levels, scale, (0, 0, 0) if fluorescent else scan.background)
+
+    def pixels(box: Box, size: Size) -> Floats:
+        return whole.read(box, size).astype(np.float32)
+
+    return Section(name, scale, whole.width, whole.height, list(_COLOURS), fluorescent, pixels)
+
+
+@contextmanager
+def _explained(name: str) -> Iterator[None]:
+    try:
+        yield
+    except (UnreadableSlideError, UnsuitableSlideError, UnreadableRegionError) as error:
+        # The slide reader's remedies name the H&E's column.
+        raise SectionError(f"{name}: {error}".replace('"mpp"', '"if_mpp"')) from error
