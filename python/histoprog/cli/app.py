@@ -4,6 +4,7 @@ import typer
 
 from histoprog.cli.atlas import atlas
 from histoprog.cli.attend import attend
+from histoprog.cli.cells import cells
 from histoprog.cli.census import census
 from histoprog.cli.contrast import contrast
 from histoprog.cli.effects import effects
@@ -59,6 +60,7 @@ for command in (encoders, fetch_encoder, convert_hpl, train_encoder):
 app.command()(simulate)
 app.command()(simulate_regions)
 app.command()(segment)
+app.command()(cells)
 app.command(context_settings=_PASS_THROUGH, add_help_option=False)(nextflow)
 app.command()(schema)
 
