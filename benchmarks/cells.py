@@ -58,12 +58,15 @@ def time_table(table):
         start = time.process_time()
         count = len(read_cells(path, path.name, None, None).points)
         seconds = time.process_time() - start
-        print(f"A table of {count:,} cells, {path.stat().st_size / 1e6:.0f} MB: {seconds:.2f} CPU-s")
+        print(
+            f"A table of {count:,} cells, {path.stat().st_size / 1e6:.0f} MB: {seconds:.2f} CPU-s"
+        )
 
 
-def time_core(section, pixels):
+def time_core(section):
     """The field at 1 µm/px, repeated to the size of a core and held in memory."""
-    half = cv2.resize(pixels, None, fx=section.mpp, fy=section.mpp, interpolation=cv2.INTER_AREA)
+    size = (round(section.width * section.mpp), round(section.height * section.mpp))
+    half = section.read((0, 0, section.width, section.height), size)
     core = np.tile(half, (6, 6, 1))[:CORE_PX, :CORE_PX].copy()
     whole = replace(section, mpp=1, width=CORE_PX, height=CORE_PX, pixels=lambda box, size: core)
     start = time.process_time()
@@ -93,6 +96,7 @@ def main(folder: Path, picture: Path | None = None):
         measured = measure_cells(section)
         size = (section.width, section.height)
         pixels = section.read((0, 0, *size), size)
+        time_core(section)
     found = measured.points
     print(f"{len(found)} cells found")
     for microns in (3, MATCH_UM, 5):
@@ -105,7 +109,6 @@ def main(folder: Path, picture: Path | None = None):
         print(f"{channel}: r = {r:.2f} over {len(ours)} pairs, median ratio {ratio:.2f}")
     if picture:
         draw(picture, pixels[..., measured.channels.index("DAPI")], found, reference)
-    time_core(section, pixels)
     time_table(table)
     raise typer.Exit(int(not same))
 

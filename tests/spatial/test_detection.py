@@ -70,6 +70,17 @@ def test_touching_nuclei_are_parted():
     assert found.means[:, 0] == pytest.approx(7)
 
 
+@pytest.mark.parametrize(("axes", "most"), [((9, 7), 100), ((8, 3), 110)], ids=["round", "spindle"])
+def test_large_grainy_nuclei_are_seldom_split(axes, most):
+    random = np.random.default_rng(3)
+    plane = np.zeros((300, 300), np.float32)
+    for x, y in np.mgrid[15:300:30, 15:300:30].reshape(2, -1).T.tolist():
+        cv2.ellipse(plane, (x, y), axes, random.uniform(0, 180), 0, 360, 100, cv2.FILLED)
+    grain = cv2.GaussianBlur(random.normal(size=plane.shape), (0, 0), 1)
+    plane = plane * (1 + 0.1 * grain / grain.std()) + random.normal(10, 3, plane.shape)
+    assert 100 <= len(measure_cells(section_of(np.dstack([plane] * 3))).points) <= most
+
+
 def test_blocks_boxes_and_units_change_no_cell(monkeypatch):
     pixels = planted(0.5)[0]
     whole = measure_cells(section_of(pixels, 0.5))

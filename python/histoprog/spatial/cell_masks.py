@@ -32,6 +32,8 @@ SMALLEST_UM2, LARGEST_UM2 = 8, 400
 NOISE_UM = 15
 MIN_OVER_NOISE = 4
 MIN_OVER_BACKGROUND = 0.25
+MIN_OVER_GRAIN = 1.5
+"""A few hot pixels are all grain, however quiet their surroundings."""
 
 
 def find_nuclei(plane: Floats, mpp: float) -> tuple[Integers, Floats]:
@@ -39,7 +41,8 @@ def find_nuclei(plane: Floats, mpp: float) -> tuple[Integers, Floats]:
     smooth = _blurred(plane, BLUR_UM / mpp)
     background = cv2.morphologyEx(smooth, cv2.MORPH_OPEN, _square(BACKGROUND_UM / mpp))
     signal = smooth - background
-    noise = cv2.blur(np.abs(plane - smooth), _square(NOISE_UM / mpp).shape)
+    grain = np.abs(plane - smooth)
+    noise = cv2.blur(grain, _square(NOISE_UM / mpp).shape)
     floor = np.maximum(MIN_OVER_NOISE * noise, MIN_OVER_BACKGROUND * np.abs(background))
     near = _square(PEAK_UM / mpp)
     peak = np.asarray(cv2.blur(cv2.dilate(signal, near), near.shape))
@@ -51,6 +54,7 @@ def find_nuclei(plane: Floats, mpp: float) -> tuple[Integers, Floats]:
     relief = _blurred(depth + BRIGHTNESS_UM * brightness, BLUR_UM / mpp)
     hills = split_hills(relief, patches > 0, SHALLOWEST_WAIST)
 
+    floor = np.maximum(floor, MIN_OVER_GRAIN * grain)
     inside = hills > 0
     owners = hills[inside]
     sizes = np.bincount(owners, minlength=1)

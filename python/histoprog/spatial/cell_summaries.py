@@ -35,7 +35,9 @@ def channel_means(channels: list[str], means: Floats) -> dict[str, Floats]:
 def quantiles_text(means: Mapping[str, Floats]) -> str:
     rows = {"Channel": [f"{percent}%" for percent in _PERCENTILES]}
     for name, values in means.items():
-        rows[name] = [f"{_significant(value, 3):g}" for value in np.percentile(values, _PERCENTILES)]
+        rows[name] = [
+            f"{_significant(value, 3):g}" for value in np.percentile(values, _PERCENTILES)
+        ]
     width = max(map(len, rows))
     lines = [name.ljust(width) + "".join(f" {c:>9}" for c in row) for name, row in rows.items()]
     advice = "Choose thresholds, and give them as --markers NAME@CHANNEL=THRESHOLD,…\n"

@@ -86,7 +86,9 @@ def _channels(section: Section) -> list[str]:
 
 def _spans(start: int, stop: int, length: int, step: int) -> list[range]:
     start, stop = max(start, 0), min(stop, length // step * step)
-    return [range(at, min(at + BLOCK_PX * step, stop)) for at in range(start, stop, BLOCK_PX * step)]
+    return [
+        range(at, min(at + BLOCK_PX * step, stop)) for at in range(start, stop, BLOCK_PX * step)
+    ]
 
 
 def _block(section: Section, columns: range, rows: range, step: int, plane: int) -> Floats:
@@ -98,8 +100,7 @@ def _block(section: Section, columns: range, rows: range, step: int, plane: int)
     width = min(columns.stop // step + reach, section.width // step) - left
     height = min(rows.stop // step + reach, section.height // step) - top
     pixels = section.read((left * step, top * step, width * step, height * step), (width, height))
-    if not section.fluorescent:
-        pixels = unmix(pixels)
+    pixels = np.nan_to_num(pixels, posinf=0, neginf=0) if section.fluorescent else unmix(pixels)
     nuclei, brightness = find_nuclei(np.ascontiguousarray(pixels[..., plane]), mpp)
     if not brightness.size:
         return np.empty((0, 3 + pixels.shape[2]))
