@@ -124,6 +124,7 @@ def test_inform_microns_count_from_the_stage(read, tmp_path):
         (QUPATH.replace("CD8", "CD8é"), {"encoding": "cp1252"}, "not in UTF-8"),
         (QUPATH.replace("|Cell|", "|Annotation|"), {}, "holds no cells"),
         (QUPATH.replace("Classification", "Name"), {}, "Classify the cells"),
+        (QUPATH.replace("|Cell|", "|Cel|", 1), {}, 'object type "cel"'),
         (QUPATH[:-4], {}, "cut short in row 3"),
         (INFORM.replace(" (pixels)", ""), {}, "pixels or µm"),
         (INFORM.replace("21|40", "|"), {}, 'row 2: "Cell X Position" is empty'),

@@ -15,6 +15,8 @@ _MISSING = {"", "#n/a", "n/a", "na", "nan", "null"}
 _NEGATIVE = {*_MISSING, OTHER, "others", "none", "unclassified", "negative", "neg"}
 _POSITIVE = {"positive", "pos", "+"}
 _GRADES = {"Negative", "Positive", "1+", "2+", "3+"}
+_CELLS = {"cell", "detection"}
+_REGIONS = {"annotation", "tma core", "tile", "root", "root object", "image"}
 _EXTENSION = re.compile(
     r"(_component_data)?([.,]ome)?[.,](tiff?|qptiff|btf|im3|czi|vsi|svs|ndpi|scn|mrxs|png|jpe?g)"
     r"( - .*)?$"
@@ -42,9 +44,15 @@ def phenotype_of(labels: Labels, columns: Columns) -> str | None:
 
 def _is_cell(kinds: dict[str, str]) -> bool:
     """Before QuPath named the types, only annotations and cores had a count of detections."""
-    if kind := kinds.get("objecttype"):
-        return kind in {"cell", "detection"}
-    return kinds.get("numdetections", "") in _MISSING
+    kind = kinds.get("objecttype")
+    if not kind:
+        return kinds.get("numdetections", "") in _MISSING
+    if kind not in _CELLS | _REGIONS:
+        raise GridError(
+            f' has the object type "{kind}", which is not one of QuPath\'s. '
+            'Write "Cell" if those rows are cells, or else remove them.'
+        )
+    return kind in _CELLS
 
 
 def _positive(value: str, marker: str) -> str:
