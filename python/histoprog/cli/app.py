@@ -2,6 +2,7 @@
 
 import typer
 
+from histoprog.cli.align import align
 from histoprog.cli.atlas import atlas
 from histoprog.cli.attend import attend
 from histoprog.cli.cells import cells
@@ -60,6 +61,7 @@ for command in (encoders, fetch_encoder, convert_hpl, train_encoder):
 app.command()(simulate)
 app.command()(simulate_regions)
 app.command()(segment)
+app.command()(align)
 app.command()(cells)
 app.command(context_settings=_PASS_THROUGH, add_help_option=False)(nextflow)
 app.command()(schema)
