@@ -107,9 +107,9 @@ def resize(pixels: Pixels, size: Size) -> Pixels:
     height, width = pixels.shape[:2]
     if (width, height) == size:
         return pixels
-    if 1.5 * size[0] < width < 2 * size[0] and 1.5 * size[1] < height < 2 * size[1]:
+    double = 2 * size[0], 2 * size[1]
+    if 0.75 < width / double[0] < 1.1 and 0.75 < height / double[1] < 1.1:
         # OpenCV halves so much faster than it shrinks by a fraction that this detour pays.
-        double = 2 * size[0], 2 * size[1]
         pixels = np.asarray(cv2.resize(pixels, double, interpolation=cv2.INTER_LINEAR))
     method = cv2.INTER_AREA if width * height > size[0] * size[1] else cv2.INTER_CUBIC
     return np.asarray(cv2.resize(pixels, size, interpolation=method))
