@@ -61,7 +61,7 @@ def test_bfloat16_stays_close_to_float32(tmp_path, tiles):
     assert centred_cosine(full, half) > 0.995
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.gpu
 @pytest.mark.parametrize("name", ["resnet18", "dinov2-small"])
 def test_the_gpu_stays_close_to_the_cpu(tmp_path, tiles, name):
     on_cpu = encoder(tmp_path, name, precision="float32")(tiles)

@@ -1,4 +1,5 @@
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from pathlib import Path
 from typing import Annotated
 
@@ -51,6 +52,6 @@ def embed(
             write_crops(out / "crops" / f"{key}.h5", crops)
         status.write(out / "statuses" / f"{key}.json")
 
-    with embedder.pool, ThreadPoolExecutor(threads) as readers:
+    with closing(embedder), ThreadPoolExecutor(threads) as readers:
         done = readers.map(embed_slide, task.sources)
         list(progress(done, "Embedding", len(task.sources)))

@@ -10,7 +10,9 @@ from torch.nn import functional
 from histoprog.artefacts.arrays import Floats, Pixels
 from histoprog.artefacts.encoder import EncoderSettings
 from histoprog.encoders.backbones import load
+from histoprog.encoders.conveyor import Conveyor
 from histoprog.encoders.folder import describe, read_config
+from histoprog.encoders.shortcuts import take_shortcuts
 from histoprog.encoders.table import WEIGHTS, EncoderRow
 
 _FAST_BFLOAT16 = ("avx512_bf16", "amx_bf16")
@@ -25,36 +27,37 @@ class Encoder:
         self.precision = choose_precision(settings.precision, device)
         with (weights / WEIGHTS).open("rb") as file:
             self.sha256 = hashlib.file_digest(file, "sha256").hexdigest()
-        self._network = load(self.row, weights).eval()
+        self._network = load(self.row, weights).eval().requires_grad_(False)
+        take_shortcuts(self._network, (self.precision, device) == ("float32", "cpu"))
         self._network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.pooling = self._network.pooling
+        self._run = Conveyor(self.on_device) if device == "cuda" else self.on_device
         blank = np.zeros((1, self.row.input_px, self.row.input_px, 3), np.uint8)
         self.width = self.row.width or self(blank).shape[1]
 
     def __call__(self, tiles: Pixels) -> Floats:
-        batch = torch.from_numpy(tiles)
-        if self.device == "cuda":
-            batch = batch.pin_memory().to(self.device, non_blocking=True)
-        with torch.inference_mode():
-            pixels = prepare(batch.permute(0, 3, 1, 2).float(), self.row)
-            with autocast(self.precision, self.device):
-                output = self._network(pixels)
-            pooled = output.float()
-            if self.settings.embedding_norm == "l2":
-                pooled = functional.normalize(pooled)
-            features = np.asarray(pooled.cpu().numpy())
+        features = np.asarray(self._run(torch.from_numpy(tiles)).numpy())
         if not np.isfinite(features).all():
             raise FloatingPointError(f"{self.precision} overflowed. Pass --precision float32.")
         return features
 
+    def on_device(self, tiles: torch.Tensor) -> torch.Tensor:
+        """From N × H × W × 3 bytes, which are normalised and resized where the network is."""
+        with torch.inference_mode():
+            pixels = prepare(tiles.permute(0, 3, 1, 2).float(), self.row)
+            with autocast(self.precision, self.device):
+                output = self._network(pixels)
+            # A class token is a view, which would keep every other token in memory.
+            pooled: torch.Tensor = output.float().contiguous()
+            return functional.normalize(pooled) if self.settings.embedding_norm == "l2" else pooled
+
 
 def prepare(rgb: torch.Tensor, row: EncoderRow) -> torch.Tensor:
     """Turn N × 3 × H × W levels from 0 to 255 into what the row's network takes."""
-    mean, deviation = (
-        255 * torch.tensor(values, device=rgb.device).view(3, 1, 1)
-        for values in (row.mean, row.deviation)
-    )
-    pixels = (rgb - mean) / deviation
+    # Made on a GPU directly, it would wait for all the work that is queued there.
+    levels = torch.tensor([row.mean, row.deviation]).to(rgb.device, non_blocking=True)
+    mean, deviation = 255 * levels.view(2, 3, 1, 1)
+    pixels: torch.Tensor = (rgb - mean) / deviation
     side, margin = row.input_px + 2 * row.margin_px, row.margin_px
     if pixels.shape[-1] != side:
         pixels = functional.interpolate(pixels, (side, side), mode="bilinear", antialias=True)
