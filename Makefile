@@ -13,7 +13,7 @@ APPTAINER ?= apptainer
 SIF ?= histoprog.sif
 CHECKS ?= /tmp/histoprog-checks
 
-.PHONY: setup demo test lint pytest nf-test lock image sif push check-containers
+.PHONY: setup demo test lint pytest nf-test bench-gpu lock image sif push check-containers
 
 setup: .venv/ready
 
@@ -72,6 +72,10 @@ nf-test: setup
 	else \
 		echo "$(NO_NF_TEST)"; \
 	fi
+
+# It needs no `make setup`, only the few libraries that docs/performance.md lists.
+bench-gpu:
+	PYTHONPATH="python:$$PYTHONPATH" $(or $(wildcard .venv/bin/python),$(PYTHON)) benchmarks/speed/gpu.py $(FLAGS)
 
 lock: setup
 	"$(BIN)/uv" pip compile --quiet pyproject.toml --extra test --universal --python-version 3.11 \

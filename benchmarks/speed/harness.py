@@ -9,6 +9,10 @@ from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
 PEERS = HERE.parents[1] / ".tools" / "peers"
+# A process starts out with its parent's peak memory as its own, so that parent must be small.
+_WATCHER = """import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"""
 
 
 @dataclass(frozen=True)
@@ -24,8 +28,8 @@ class Row:
     agreement: str = ""
 
     def __str__(self) -> str:
-        verdict = {True: "met", False: "**missed**", None: ""}[self.met]
-        target = f"{self.target}: {verdict}" if self.target else ""
+        verdict = {True: ": met", False: ": **missed**", None: ""}[self.met]
+        target = self.target and self.target + verdict
         cells = self.work, self.beside, self.ours, self.theirs, f"{self.ratio:.2f}", target
         return f"| {' | '.join((*cells, self.agreement))} |"
 
@@ -47,10 +51,7 @@ def report_of(command: list[str | Path], threads: int) -> dict:
     """Run a program whose last line is a JSON object, and add its peak memory as `gigabytes`."""
     limits = ("OMP", "OPENBLAS", "MKL", "NUMBA")
     settings = os.environ | {f"{library}_NUM_THREADS": str(threads) for library in limits}
-    with subprocess.Popen(command, env=settings, stdout=subprocess.PIPE, text=True) as child:
-        lines = child.stdout.read().splitlines()
-        _, status, usage = os.wait4(child.pid, 0)
-    if status:
-        raise subprocess.CalledProcessError(os.waitstatus_to_exitcode(status), command)
+    watched = [sys.executable, "-S", "-c", _WATCHER, *command]
+    *_, report, peak = subprocess.check_output(watched, env=settings, text=True).splitlines()
     unit = 1 if sys.platform == "darwin" else 1024
-    return json.loads(lines[-1]) | {"gigabytes": usage.ru_maxrss * unit / 1e9}
+    return json.loads(report) | {"gigabytes": int(peak) * unit / 1e9}
