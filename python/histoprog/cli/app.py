@@ -8,6 +8,7 @@ from histoprog.cli.attend import attend
 from histoprog.cli.cells import cells
 from histoprog.cli.census import census
 from histoprog.cli.contrast import contrast
+from histoprog.cli.dearray import dearray
 from histoprog.cli.effects import effects
 from histoprog.cli.embed import embed
 from histoprog.cli.encoders import convert_hpl, encoders, fetch_encoder
@@ -63,6 +64,7 @@ app.command()(simulate_regions)
 app.command()(segment)
 app.command()(align)
 app.command()(cells)
+app.command()(dearray)
 app.command(context_settings=_PASS_THROUGH, add_help_option=False)(nextflow)
 app.command()(schema)
 

@@ -1,0 +1,104 @@
+"""From a scan, and perhaps its map, to numbered cores."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from histoprog.artefacts.arrays import Floats
+from histoprog.artefacts.tma import Core, Orientation
+from histoprog.tma.core_map import CoreMap, Position, core_name
+from histoprog.tma.discs import core_radius, find_discs
+from histoprog.tma.errors import ArrayError, some
+from histoprog.tma.fitting import CORRECT, fit_map
+from histoprog.tma.lattice import Lattice, arrange
+from histoprog.tma.placements import Placement
+from histoprog.tma.view import View
+
+MARGIN = 1.05
+
+
+@dataclass(frozen=True)
+class Dearrayed:
+    cores: list[Core]
+    labels: dict[str, str] = field(default_factory=dict)
+    """What the map has at each core, by name. With a problem, in the closest placement."""
+    against: set[str] = field(default_factory=set)
+    """The names of the cores that contradict the map."""
+    problems: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+
+def find_lattices(view: View, core_um: float | None) -> list[Lattice]:
+    return arrange(find_discs(view.tissue, core_radius(view, core_um)))
+
+
+def as_found(lattice: Lattice, scale: Floats) -> list[Core]:
+    """Numbered from the top left of the scan. A radius stops short of the next core."""
+    present = lattice.fill > 0
+    radii = np.full(present.shape, MARGIN * lattice.radius)
+    centres = lattice.centres[present]
+    room = KDTree(centres).query(centres, 2)[0][:, 1] / 2
+    radii[present] = np.clip(room, 0.7 * lattice.radius, MARGIN * lattice.radius)
+    return [
+        _core((i + 1, j + 1), lattice.centres[i, j] * scale, radii[i, j] * scale[0], present[i, j])
+        for i, j in np.ndindex(present.shape)
+    ]
+
+
+def with_map(
+    lattices: list[Lattice], scale: Floats, core_map: CoreMap, orientation: Orientation | None
+) -> Dearrayed:
+    try:
+        fit = fit_map(lattices, core_map, orientation)
+    except ArrayError as error:
+        problem = f"{error} Check the map, or {CORRECT}."
+        return Dearrayed(as_found(lattices[0], scale), problems=[problem])
+    found = as_found(fit.placement.lattice, scale)
+    if fit.problem is None:
+        return _renumbered(found, fit.placement, core_map)
+    texts = core_map.patients | core_map.controls
+    under = fit.placement.positions.reshape(-1, 2).tolist()
+    labels = {c.name: texts.get((at[0], at[1]), "") for c, at in zip(found, under, strict=True)}
+    against = {c.name for c, flag in zip(found, fit.placement.against.flat, strict=True) if flag}
+    return Dearrayed(found, labels, against, [fit.problem])
+
+
+def map_labels(core_map: CoreMap) -> dict[str, str]:
+    return {core_name(at): text for at, text in (core_map.patients | core_map.controls).items()}
+
+
+def _renumbered(found: list[Core], placement: Placement, core_map: CoreMap) -> Dearrayed:
+    """Tissue that cannot be placed for certain goes to nobody."""
+    cores: dict[Position, Core] = {}
+    filled, astray, scraps = core_map.filled, [], placement.lattice.unplaced
+    under = placement.positions.reshape(-1, 2).tolist()
+    for core, (row, column), off in zip(found, under, placement.lattice.astray.flat, strict=True):
+        present = core.present and not off and (row, column) in filled
+        if row and column:
+            update = {"row": row, "column": column, "present": present}
+            cores[row, column] = core.model_copy(update=update)
+        if off and (row, column) in filled:
+            astray.append(core_name((row, column)))
+        elif core.present and not present:
+            scraps += 1
+    # A line that is wholly lost is only drawn, so a plane through the others is close enough.
+    known = np.array([(*at, 1) for at in cores])
+    plane = np.linalg.lstsq(known, [(core.x, core.y) for core in cores.values()])[0]
+    radius = max(core.radius for core in found)
+    for at in filled - set(cores):
+        cores[at] = _core(at, np.array([*at, 1]) @ plane, radius, False)
+    notes = []
+    if astray:
+        notes.append(
+            f"Left out, because the tissue lies between two places: {some(astray)}. To keep such a "
+            'core, set its "present" to 1 in cores.csv, and give that file as "tma_cores".'
+        )
+    if scraps:
+        notes.append(f"Pieces of tissue left out, as they are at no core of the map: {scraps}.")
+    return Dearrayed([cores[at] for at in sorted(cores)], map_labels(core_map), notes=notes)
+
+
+def _core(at: Position, centre: Floats, radius: float, present: bool) -> Core:
+    x, y, radius = (round(float(length), 1) for length in (*centre, radius))
+    return Core(row=at[0], column=at[1], x=x, y=y, radius=radius, present=bool(present))

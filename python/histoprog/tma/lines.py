@@ -1,0 +1,114 @@
+"""Straighten the rows of an array, or its columns, and find where each lies.
+
+A point is given as its distance along the lines and across them. All lengths are in pitches.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from scipy.signal import find_peaks
+from scipy.spatial import KDTree
+from scipy.spatial.distance import cdist
+
+from histoprog.artefacts.arrays import Floats, Integers
+
+SAME_LINE = 0.3
+CLOSEST_LINES = 0.62
+BEND_WIDTH = 4.0
+SECTOR_GAP = 1.3
+MOST_JOINS = 8
+_STIFFNESS = 0.15
+
+
+@dataclass(frozen=True)
+class Bend:
+    """A smooth field: how far the lines stray at each point."""
+
+    knots: Floats
+    weights: Floats
+
+    @classmethod
+    def of_neighbours(cls, points: Floats) -> Self:
+        ends = zip(points.min(axis=0), points.max(axis=0), strict=True)
+        axes = [np.linspace(a, b, 2 + min(int((b - a) / BEND_WIDTH), 12)) for a, b in ends]
+        knots = np.stack(np.meshgrid(*axes), axis=-1).reshape(-1, 2)
+        return cls(knots, np.zeros(len(knots) + 1)).refined(points, (1.5, 1.5))
+
+    def __call__(self, points: Floats) -> Floats:
+        return self._terms(points) @ self.weights
+
+    def straighten(self, points: Floats) -> Floats:
+        return points[:, 1] - self(points)
+
+    def refined(self, points: Floats, reaches: Sequence[float], shift: Floats | float = 0) -> Self:
+        """Fit the pairs within each reach that seem to share a line once `shift` is taken off."""
+        terms, across, weights = self._terms(points), points[:, 1], self.weights
+        for reach in reaches:
+            one, other = KDTree(points).query_pairs(reach, output_type="ndarray").T
+            straight = across - terms @ weights - shift
+            miss = np.abs(straight[one] - straight[other]) / SAME_LINE
+            one, other, trust = one[miss < 1], other[miss < 1], 1 - miss[miss < 1] ** 2
+            change = (terms[one] - terms[other]) * trust[:, None]
+            penalty = _STIFFNESS * min(reach, 4) * np.eye(len(weights))
+            rise = (across[one] - across[other]) * trust
+            weights = np.linalg.solve(change.T @ change + penalty, change.T @ rise)
+        return type(self)(self.knots, weights)
+
+    def _terms(self, points: Floats) -> Floats:
+        bumps = np.exp(-cdist(points, self.knots, "sqeuclidean") / (2 * BEND_WIDTH**2))
+        return np.column_stack([points[:, 0] - self.knots[:, 0].mean(), bumps])
+
+
+def bends(points: Floats, square_slope: float) -> list[Bend]:
+    """One for each way in which the lines could carry on across the gaps between sectors.
+
+    A line at right angles to those of the other direction has `square_slope`.
+    """
+    along = Bend.of_neighbours(points[:, ::-1]).straighten(points[:, ::-1])
+    order = np.argsort(along)
+    sectors = np.split(order, np.flatnonzero(np.diff(along[order]) > SECTOR_GAP) + 1)
+    bend = Bend.of_neighbours(points)
+    straight, strayed = bend.straighten(points), bend(points)
+    shifts, joined = [np.zeros(len(points))], sectors[0]
+    for sector in sectors[1:]:
+        before = joined[along[joined] > along[joined].max() - 0.5]
+        after = sector[along[sector] < along[sector].min() + 0.5]
+        width = along[after].mean() - along[before].mean()
+        if_square = square_slope * width - (strayed[after].mean() - strayed[before].mean())
+        longer = []
+        for shift in shifts:
+            known = levels((straight - shift)[joined]) + shift[before[0]]
+            for step in _joins(known, straight[sector], if_square, width):
+                longer.append(_moved(shift, sector, shift[before[0]] + step))
+        shifts, joined = longer[: MOST_JOINS + 1], np.concatenate([joined, sector])
+    return [bend.refined(points, (7,), shift).refined(points, (7, 12)) for shift in shifts]
+
+
+def levels(across: Floats) -> Floats:
+    """The most crowded first, so that a displaced core makes no line between two others."""
+    crowding = np.exp(-(((across[:, None] - across) / 0.15) ** 2) / 2).sum(axis=1)
+    found: list[float] = []
+    for at in across[np.argsort(-crowding, kind="stable")]:
+        level = float(np.median(across[np.abs(across - at) < SAME_LINE]))
+        if all(abs(level - other) > CLOSEST_LINES for other in found):
+            found.append(level)
+    return np.sort(found)
+
+
+def _joins(known: Floats, across: Floats, if_square: float, width: float) -> list[float]:
+    """The steps that align a sector, if lines keep their course over the gap or run square."""
+    steps = np.linspace(-2, 2, 81)
+    misses = np.abs((across - steps[:, None])[..., None] - known).min(axis=2)
+    matches = np.exp(-((misses / 0.2) ** 2) / 2).sum(axis=1)
+    peaks = steps[find_peaks(matches, height=max(0.5, 0.4 * matches.max()), distance=12)[0]]
+    slack = min(0.45 + 0.06 * width, 0.8)
+    near = [float(step) for step in peaks if min(abs(step), abs(step - if_square)) <= slack]
+    return sorted(near, key=lambda step: abs(step - if_square / 2)) or [0.0]
+
+
+def _moved(shift: Floats, sector: Integers, by: float) -> Floats:
+    moved = shift.copy()
+    moved[sector] = by
+    return moved

@@ -1,0 +1,131 @@
+"""Every way to lay a map over the cores of a scan, and the cores that speak against each."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice
+from typing import get_args
+
+import numpy as np
+
+from histoprog.artefacts.arrays import Flags, Floats, Integers
+from histoprog.artefacts.tma import Orientation
+from histoprog.tma.core_map import CoreMap
+from histoprog.tma.errors import ArrayError
+from histoprog.tma.lattice import Lattice
+
+ORIENTATIONS: tuple[Orientation, ...] = get_args(Orientation)
+OFF = -1
+"""Where a line of the scan lies on no line of the map."""
+NO_GAP = 1.1
+"""In pitches: lines this close have no sector gap between them."""
+SPARSE = 0.25
+"""A line with this share of the fullest one's cores may be debris, or markers."""
+_MOST_WAYS, _MOST_KEPT = 3000, 50
+
+
+@dataclass(frozen=True)
+class Placement:
+    lattice: Lattice
+    orientation: Orientation
+    positions: Integers
+    """The map's row and column at each of the lattice's positions. Zero is off the map."""
+    against: Flags
+    """The cores that lie where the map has nothing."""
+    only_strays: bool
+    """Whether all of those are in sparse lines that it leaves out."""
+    gaps_agree: bool
+    """Whether the scan shows each gap that the map draws."""
+
+    def places(self) -> dict[tuple[float, ...], tuple[int, int]]:
+        """By its centre, where each core that agrees with the map is put."""
+        kept = self.lattice.sure & ~self.against
+        pairs = zip(self.lattice.centres[kept].tolist(), self.positions[kept].tolist(), strict=True)
+        return {tuple(centre): (row, column) for centre, (row, column) in pairs}
+
+
+@dataclass(frozen=True)
+class _Axis:
+    ways: Integers
+    """For each way, the map's line under each of the lattice's lines."""
+    gaps_agree: Flags
+    sparse: Flags
+
+
+def placements(lattice: Lattice, core_map: CoreMap, orientation: Orientation) -> list[Placement]:
+    """Those against which only strays speak, and at least the one with the fewest against it."""
+    positions = turned(drawn_positions(core_map), orientation)
+    taken = core_map.filled
+    filled = np.array([[tuple(at) in taken for at in row] for row in positions.tolist()])
+    sure = lattice.sure
+    down = _axis(lattice.levels[0], sure.sum(axis=1), filled.any(axis=1))
+    across = _axis(lattice.levels[1], sure.sum(axis=0), filled.any(axis=0))
+    # The last row and column, which OFF indexes, hold nothing.
+    nothing = ~np.pad(filled, (0, 1))
+    positions = np.pad(positions, ((0, 1), (0, 1), (0, 0)))
+    left_out = [(axis.ways == OFF) & axis.sparse for axis in (down, across)]
+    columns = np.arange(sure.shape[1])
+    counts, firm = np.zeros((2, len(down.ways), len(across.ways)), np.int16)
+    for n, way in enumerate(down.ways):
+        counts[n] = (sure.T.astype(int) @ nothing[way])[columns, across.ways].sum(axis=1)
+        kept = (sure & ~left_out[0][n, :, None]).T.astype(int)
+        firm[n] = ((kept @ nothing[way])[columns, across.ways] * ~left_out[1]).sum(axis=1)
+    agree = down.gaps_agree[:, None] & across.gaps_agree
+    chosen = np.argwhere((firm == 0) | (counts == counts.min()))
+    order = np.lexsort([key[tuple(chosen.T)] for key in (counts, ~agree, counts > counts.min())])
+    found = []
+    for i, j in chosen[order[:_MOST_KEPT]]:
+        under = np.ix_(down.ways[i], across.ways[j])
+        against = sure & nothing[under]
+        flags = not firm[i, j], bool(agree[i, j])
+        found.append(Placement(lattice, orientation, positions[under], against, *flags))
+    return found
+
+
+def drawn_positions(core_map: CoreMap) -> Integers:
+    numbers = ([number or 0 for number in line] for line in (core_map.rows, core_map.columns))
+    return np.stack(np.meshgrid(*numbers, indexing="ij"), axis=-1)
+
+
+def turned(cells: Integers, orientation: Orientation) -> Integers:
+    mirrored, quarters = divmod(ORIENTATIONS.index(orientation), 4)
+    return np.rot90(cells[:, ::-1] if mirrored else cells, -quarters)
+
+
+def _axis(levels: Floats, cores: Integers, filled: Flags) -> _Axis:
+    """Lines keep their order, and a lost line needs room. A gap may be drawn or not."""
+    seen, drawn = np.flatnonzero(cores), np.flatnonzero(filled)
+    sparse = cores <= max(1, SPARSE * cores.max())
+    steps = np.diff(levels[seen[~sparse[seen]]])
+    usual = steps[steps <= 1.2 * np.quantile(steps, 0.2)] if len(steps) else steps
+    # Among few lines the usual step may itself hide a lost one, so only a core's width is sure.
+    pitch = float(np.median(usual)) if len(usual) > 3 else 1.0
+    tight = NO_GAP * float(np.median(usual)) if len(usual) > 1 else 0.0
+    excess = max(0, len(seen) - len(drawn))
+
+    def extend(way: list[int], last: tuple[int, int] | None, spare: int) -> Iterator[list[int]]:
+        """`last` is the latest line laid on the map, and `spare` how many may overhang it."""
+        if len(way) == len(seen):
+            yield way
+            return
+        line, start, stop = seen[len(way)], 0, len(drawn)
+        if last:
+            room = max(1, int((levels[line] - levels[last[0]]) / pitch + 0.4))
+            start, stop = last[1] + 1, min(stop, last[1] + 1 + room)
+        needed = np.sum(~sparse[seen[len(way) + 1 :]]) - spare
+        for at in range(start, min(stop, len(drawn) - needed)):
+            yield from extend([*way, drawn[at]], (line, at), spare)
+        if sparse[line]:
+            yield from extend([*way, OFF], last, spare)
+        elif spare and (last is None or start == len(drawn)):
+            yield from extend([*way, OFF], last, spare - 1)
+
+    found = list(islice(extend([], None, excess), _MOST_WAYS))
+    if len(found) == _MOST_WAYS:
+        raise ArrayError("The scan has too many gaps and stray cores to place the map on it.")
+    ways = np.full((len(found), len(cores)), OFF)
+    ways[:, seen] = found
+    agree = [
+        not np.any((np.diff(np.cumsum(~filled)[way[on]]) > 0) & (np.diff(levels[on]) < tight))
+        for way, on in zip(ways, ways != OFF, strict=True)
+    ]
+    return _Axis(ways, np.array(agree), sparse)
