@@ -47,7 +47,7 @@ def patients_are_right(array, planted):
 def test_the_stage_names_patients_and_controls(stage):
     planted = plant(degrees=10, lost=[(2, 2)], gaps=((3, 1), (0, 0)), spacers=True)
     array = stage(planted, as_csv(planted.cells).replace("P0405", "Tonsil"))
-    assert (array.problems, array.controls, array.mpp) == ([], {"E-6": "Tonsil"}, MPP)
+    assert (array.problems, array.controls, array.mpp) == ([], {"F-6": "Tonsil"}, MPP)
     assert patients_are_right(array, planted)
     assert (len(array.patients), array.patients["C-3"]) == (26, "P0202")
     assert array.glass == pytest.approx(GLASS, abs=1)
@@ -71,6 +71,14 @@ def test_cores_given_back_settle_an_ambiguous_map(stage, tmp_path):
     array = stage(planted, corrected=as_csv(moved).replace(",", ";").replace(".", ","))
     assert not array.problems
     assert patients_are_right(array, planted)
+
+
+def test_a_refused_table_is_numbered_as_the_closest_fit(stage, tmp_path):
+    planted = plant(extra=[(-2, 3)], gaps=((0, 0), (2, 2)))
+    assert "tissue at F-4" in stage(planted).problems[0]
+    written = (tmp_path / "out/cores.csv").read_text()
+    assert "nothing at F-4" in stage(planted, corrected=written).problems[0]
+    assert patients_are_right(stage(planted, corrected=written.replace("1,F-4", "0,F-4")), planted)
 
 
 def test_cores_given_back_unchanged_change_nothing(stage, tmp_path):

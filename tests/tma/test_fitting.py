@@ -1,3 +1,4 @@
+import re
 from collections import Counter
 
 import numpy as np
@@ -47,7 +48,7 @@ def test_blanks_show_which_row_was_lost(lost):
 @pytest.mark.parametrize("lost", [0, 2, 4])
 def test_without_blanks_a_lost_row_stops_the_run(lost):
     (problem,) = dearray(plant(blanks=[], lost=row(lost)), "0").problems
-    assert "could be the map's A-1 or B-1" in problem or "map's C-1 or" in problem
+    assert re.search(r"marked [A-D]-1 in the overlay could also be the map's [B-E]-1", problem)
     assert "tma_cores" in problem
 
 

@@ -27,6 +27,7 @@ def read(tmp_path):
         "A,P1,P2,P2\nB,P3,n/a,Tonsil\n",
         "1,P1,P2,P2\n2,P3,EMPTY,Tonsil\n",
         "Lung, 2\n\n,,Col 1,Col 2,Col 3\n,Row A,P1,P2,P2\n,Row B,P3,,Tonsil\n\nCut in May\n",
+        "Block,Lung\n,1,2,3\nA,P1,P2,P2\nB,P3,,Tonsil\n",
         "Lung array 2\nP1,P2,P2\nP3,,Tonsil\n",
         ",1,2,3,\nA,P1,P2,P2,A\nB,P3,,Tonsil,B\n,1,2,3,\n",
         "row,column,patient_id,grade\n2,1,P3,1\n1,1,P1,2\n1,2,P2,\n1,3,P2,\n2,3,Tonsil,\n2,2,,\n",
@@ -56,8 +57,11 @@ def test_numeric_patients_keep_their_zeros(read):
     assert read("101,102\n103,104").patients == {at: f"10{n}" for at, n in NUMBERED.items()}
 
 
-def test_a_spacer_is_a_gap_and_takes_no_number(read):
+def test_a_spacer_is_a_gap_and_is_counted_unless_there_are_headings(read):
     found = read("P1,,P2\n,,\nP3,,P4")
+    assert (found.rows, found.columns) == ([1, None, 3], [1, None, 3])
+    assert found.patients[3, 3] == "P4"
+    found = read(",1,,2\nA,P1,,P2\n,,,\nB,P3,,P4")
     assert (found.rows, found.columns) == ([1, None, 2], [1, None, 2])
     assert found.patients[2, 2] == "P4"
 

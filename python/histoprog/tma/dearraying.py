@@ -10,9 +10,8 @@ from histoprog.artefacts.tma import Core, Orientation
 from histoprog.tma.core_map import CoreMap, Position, core_name
 from histoprog.tma.discs import core_radius, find_discs
 from histoprog.tma.errors import ArrayError, some
-from histoprog.tma.fitting import CORRECT, fit_map
+from histoprog.tma.fitting import CORRECT, Fit, fit_map
 from histoprog.tma.lattice import Lattice, arrange
-from histoprog.tma.placements import Placement
 from histoprog.tma.view import View
 
 MARGIN = 1.05
@@ -22,7 +21,7 @@ MARGIN = 1.05
 class Dearrayed:
     cores: list[Core]
     labels: dict[str, str] = field(default_factory=dict)
-    """What the map has at each core, by name. With a problem, in the closest placement."""
+    """What the map has at each core, by name."""
     against: set[str] = field(default_factory=set)
     """The names of the cores that contradict the map."""
     problems: list[str] = field(default_factory=list)
@@ -54,27 +53,25 @@ def with_map(
     except ArrayError as error:
         problem = f"{error} Check the map, or {CORRECT}."
         return Dearrayed(as_found(lattices[0], scale), problems=[problem])
-    found = as_found(fit.placement.lattice, scale)
-    if fit.problem is None:
-        return _renumbered(found, fit.placement, core_map)
-    texts = core_map.patients | core_map.controls
-    under = fit.placement.positions.reshape(-1, 2).tolist()
-    labels = {c.name: texts.get((at[0], at[1]), "") for c, at in zip(found, under, strict=True)}
-    against = {c.name for c, flag in zip(found, fit.placement.against.flat, strict=True) if flag}
-    return Dearrayed(found, labels, against, [fit.problem])
+    return _renumbered(as_found(fit.placement.lattice, scale), fit, core_map)
 
 
 def map_labels(core_map: CoreMap) -> dict[str, str]:
     return {core_name(at): text for at, text in (core_map.patients | core_map.controls).items()}
 
 
-def _renumbered(found: list[Core], placement: Placement, core_map: CoreMap) -> Dearrayed:
-    """Tissue that cannot be placed for certain goes to nobody."""
+def _renumbered(found: list[Core], fit: Fit, core_map: CoreMap) -> Dearrayed:
+    """Tissue that cannot be placed for certain goes to nobody.
+
+    A refused fit is numbered too, so that the table, if given back, means what the overlay shows.
+    """
+    lattice, filled = fit.placement.lattice, core_map.filled
     cores: dict[Position, Core] = {}
-    filled, astray, scraps = core_map.filled, [], placement.lattice.unplaced
-    under = placement.positions.reshape(-1, 2).tolist()
-    for core, (row, column), off in zip(found, under, placement.lattice.astray.flat, strict=True):
-        present = core.present and not off and (row, column) in filled
+    astray, scraps = [], lattice.unplaced
+    under = fit.placement.positions.reshape(-1, 2).tolist()
+    flags = zip(lattice.sure.flat, lattice.astray.flat, strict=True)
+    for core, (row, column), (sure, off) in zip(found, under, flags, strict=True):
+        present = bool(sure or (core.present and not off and (row, column) in filled))
         if row and column:
             update = {"row": row, "column": column, "present": present}
             cores[row, column] = core.model_copy(update=update)
@@ -96,7 +93,10 @@ def _renumbered(found: list[Core], placement: Placement, core_map: CoreMap) -> D
         )
     if scraps:
         notes.append(f"Pieces of tissue left out, as they are at no core of the map: {scraps}.")
-    return Dearrayed([cores[at] for at in sorted(cores)], map_labels(core_map), notes=notes)
+    against = {core.name for at, core in cores.items() if core.present and at not in filled}
+    problems = [fit.problem] if fit.problem else []
+    ordered = [cores[at] for at in sorted(cores)]
+    return Dearrayed(ordered, map_labels(core_map), against, problems, notes)
 
 
 def _core(at: Position, centre: Floats, radius: float, present: bool) -> Core:

@@ -14,7 +14,7 @@ from histoprog.tma.placements import ORIENTATIONS, Placement, placements
 
 MOST_LOST = 0.4
 MOST_ASTRAY = 0.1
-CORRECT = 'number the cores in cores.csv as the map does and give that file as "tma_cores"'
+CORRECT = 'correct "row", "column" and "present" in cores.csv and give that file as "tma_cores"'
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,10 @@ def _misfit(
     closest: Placement, fits: list[Placement], core_map: CoreMap, stated: Orientation | None
 ) -> str:
     how = f'with "tma_orientation" {stated}' if stated else "as drawn"
-    names = [core_name((row + 1, column + 1)) for row, column in np.argwhere(closest.against)]
+    names = [
+        core_name((row, column))
+        for row, column in sorted(closest.positions[closest.against].tolist())
+    ]
     why = (
         f"at best, it has nothing where the scan has tissue at {some(names)} (red in the overlay)"
         if names
@@ -87,7 +90,7 @@ def _misfit(
             'way on the slide, say so in "tma_orientation". Otherwise correct the map'
         )
     else:
-        remedy = 'Check that the map is this array\'s, and draw any orientation cores as "marker"'
+        remedy = 'Check that the map is this array\'s and has any orientation cores, as "marker"'
     return f"{core_map.name} does not fit the scan {how}: {why}. {remedy}, or {CORRECT}."
 
 
@@ -101,13 +104,12 @@ def _ambiguity(
         remedies.append('state the orientation in "tma_orientation" (0 if it is as drawn)')
     if shifts:
         centre = _disputed(chosen, shifts[0])[0]
-        row, column = np.argwhere((chosen.lattice.centres == centre).all(axis=2))[0]
         places = (each.places().get(centre) for each in (chosen, *shifts))
-        options = dict.fromkeys(core_name(at) for at in places if at)
+        marked, *options = dict.fromkeys(core_name(at) for at in places if at)
         lost = shifts[0].lattice is chosen.lattice
         unknown = "which row or column was lost" if lost else "how the sectors line up"
         reasons.append(
-            f"The core marked {core_name((row + 1, column + 1))} in the overlay could be the map's "
+            f"The core marked {marked} in the overlay could also be the map's "
             f"{' or '.join(options)}, since nothing shows {unknown}."
         )
     if not reasons:

@@ -1,7 +1,7 @@
 """Tell the cores of a map that is drawn as a grid from its titles and headings."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -91,11 +91,13 @@ def _heads(cells: Cells, number: int) -> bool:
     """Whether a row runs A, B, C or 1, 2, 3, with at most titles above and a corner before it."""
     row, below = cells[number], cells[number + 1 :]
     texts = [text for text in row if text]
-    shapes = {_shape(text) for text in below.flat if text}
+    shapes = {
+        _shape(text) for text in _patients(below.flat) if text.isdigit() or not line_number(text)
+    }
     if any(sum(_shape(text) in shapes for text in set(above)) > 1 for above in cells[:number]):
         return False
     labels = texts[1:] if texts and line_number(texts[0]) is None else texts
-    if not _is_run(labels, 2) or not shapes:
+    if not _is_run(labels, 2) or not (below != "").any():
         return False
     if labels != texts and not _is_run(below[:, list(row).index(texts[0])], 1):
         return False
@@ -123,7 +125,7 @@ def _like_ids(line: Sequence[str] | Cells, body: Cells) -> bool:
     if not (text.isdigit() or (text.isalpha() and len(text) < 3)):
         return False
     kind = r"\d+" if text.isdigit() else "[A-Za-z]{1,2}"
-    cells = [cell for cell in body.flat if not (is_blank(cell) or is_control(cell, ()))]
+    cells = _patients(body.flat)
     return 2 * sum(bool(re.fullmatch(kind, cell)) for cell in cells) >= len(cells)
 
 
@@ -132,12 +134,16 @@ def _captions(cells: Cells, controls: Collection[str]) -> list[int]:
     texts = [{text for text in row if text} for row in cells]
     many = min(max(map(len, texts)), max(3, max(map(len, texts)) // 2))
     usual = [text for row in texts if len(row) >= many for text in row]
-    shapes = {_shape(text) for text in usual}
+    shapes = {_shape(text) for text in _patients(usual)}
 
     def is_core(text: str) -> bool:
         return _shape(text) in shapes or is_blank(text) or is_control(text, controls)
 
     return [n for n, row in enumerate(texts) if len(row) < many and not any(map(is_core, row))]
+
+
+def _patients(cells: Iterable[str]) -> list[str]:
+    return [cell for cell in cells if not (is_blank(cell) or is_control(cell, ()))]
 
 
 def _shape(text: str) -> str:
@@ -153,4 +159,4 @@ def _numbers(headings: Cells | None, body: Cells) -> list[int | None]:
         if all(needed) and len(set(needed)) == len(needed):
             return numbers
         used |= headings != ""
-    return [int(count) if full else None for count, full in zip(used.cumsum(), used, strict=True)]
+    return [n if full else None for n, full in enumerate(used, 1 - int(used.argmax()))]

@@ -45,6 +45,6 @@ def draw_array(view: View, result: Dearrayed) -> Pixels:
         draw.text((x + 13, height + 16), text, INK, font, "lm")
         x += 40 + font.getlength(text)
     if result.problems:
-        text = "NOT ACCEPTED. Names are those in cores.csv; any patients shown are unconfirmed."
+        text = "NOT ACCEPTED. This is what cores.csv would mean if it were given back unchanged."
         draw.text((10, height + 40), text, AGAINST, font, "lm")
     return np.array(page)

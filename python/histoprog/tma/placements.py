@@ -28,7 +28,10 @@ class Placement:
     lattice: Lattice
     orientation: Orientation
     positions: Integers
-    """The map's row and column at each of the lattice's positions. Zero is off the map."""
+    """The map's row and column at each of the lattice's positions.
+
+    Off the map, a line with cores is numbered after the map's last, and any other is zero.
+    """
     against: Flags
     """The cores that lie where the map has nothing."""
     only_strays: bool
@@ -61,7 +64,8 @@ def placements(lattice: Lattice, core_map: CoreMap, orientation: Orientation) ->
     across = _axis(lattice.levels[1], sure.sum(axis=0), filled.any(axis=0))
     # The last row and column, which OFF indexes, hold nothing.
     nothing = ~np.pad(filled, (0, 1))
-    positions = np.pad(positions, ((0, 1), (0, 1), (0, 0)))
+    sideways = ORIENTATIONS.index(orientation) % 2
+    numbers = positions[:, 0, sideways], positions[0, :, 1 - sideways]
     left_out = [(axis.ways == OFF) & axis.sparse for axis in (down, across)]
     columns = np.arange(sure.shape[1])
     counts, firm = np.zeros((2, len(down.ways), len(across.ways)), np.int16)
@@ -74,10 +78,13 @@ def placements(lattice: Lattice, core_map: CoreMap, orientation: Orientation) ->
     order = np.lexsort([key[tuple(chosen.T)] for key in (counts, ~agree, counts > counts.min())])
     found = []
     for i, j in chosen[order[:_MOST_KEPT]]:
-        under = np.ix_(down.ways[i], across.ways[j])
-        against = sure & nothing[under]
+        against = sure & nothing[np.ix_(down.ways[i], across.ways[j])]
+        rows = _numbered(down.ways[i], numbers[0], sure.any(axis=1))
+        files = _numbered(across.ways[j], numbers[1], sure.any(axis=0))
+        under = np.stack(np.meshgrid(rows, files, indexing="ij"), axis=-1)
         flags = not firm[i, j], bool(agree[i, j])
-        found.append(Placement(lattice, orientation, positions[under], against, *flags))
+        under = under[..., ::-1] if sideways else under
+        found.append(Placement(lattice, orientation, under, against, *flags))
     return found
 
 
@@ -89,6 +96,11 @@ def drawn_positions(core_map: CoreMap) -> Integers:
 def turned(cells: Integers, orientation: Orientation) -> Integers:
     mirrored, quarters = divmod(ORIENTATIONS.index(orientation), 4)
     return np.rot90(cells[:, ::-1] if mirrored else cells, -quarters)
+
+
+def _numbered(way: Integers, numbers: Integers, has_cores: Flags) -> Integers:
+    beyond = (way == OFF) & has_cores
+    return np.where(way == OFF, beyond * (numbers.max() + beyond.cumsum()), numbers[way])
 
 
 def _axis(levels: Floats, cores: Integers, filled: Flags) -> _Axis:
