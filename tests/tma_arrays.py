@@ -160,10 +160,8 @@ def outcome(planted, stated, drawn=False):
     if not result.problems:
         cores = [core for core in result.cores if core.present]
         owners = [planted.owner_at(core.x, core.y) for core in cores]
-        if any(o and o != result.labels[core.name] for o, core in zip(owners, cores, strict=True)):
+        if owners != [result.labels[core.name] for core in cores]:
             return "wrong"
-        if not all(owners):
-            return "right, but debris taken for a lost core"
         return "right" if {*owners} >= {*planted.owners} - {""} else "right, with a core left out"
     (problem,) = result.problems
     reasons = {

@@ -68,6 +68,12 @@ def test_a_marker_outside_the_block_does_not_stand_in_for_a_lost_row():
     assert dearray(plant(blanks=[], lost=row(4), extra=[(-1, 2)]), "0").problems
 
 
+def test_a_marker_beyond_a_lost_row_goes_to_nobody():
+    planted = plant(lost=row(4), extra=[(5, 2)])
+    assert outcome(planted, stated=True) == "right"
+    assert "apart from the block: E-3" in dearray(planted, "0").notes[0]
+
+
 def test_tissue_on_a_blank_is_named():
     result = dearray(plant(extra=[(1, 3)]), None)
     assert result.against == {"B-4"}
@@ -89,4 +95,4 @@ def test_a_core_between_two_places_goes_to_nobody():
     result = dearray(planted, None)
     assert not result.problems
     assert "" not in [planted.owner_at(core.x, core.y) for core in result.cores if core.present]
-    assert "between two places: D-3" in result.notes[0]
+    assert "apart from the block: D-3" in result.notes[0]

@@ -10,7 +10,7 @@ from histoprog.artefacts.tma import Core, Orientation
 from histoprog.tma.core_map import CoreMap, Position, core_name
 from histoprog.tma.discs import core_radius, find_discs
 from histoprog.tma.errors import ArrayError, some
-from histoprog.tma.fitting import CORRECT, Fit, fit_map
+from histoprog.tma.fitting import CORRECT, Fit, fit_map, possible_markers
 from histoprog.tma.lattice import Lattice, arrange
 from histoprog.tma.view import View
 
@@ -69,7 +69,8 @@ def _renumbered(found: list[Core], fit: Fit, core_map: CoreMap) -> Dearrayed:
     cores: dict[Position, Core] = {}
     astray, scraps = [], lattice.unplaced
     under = fit.placement.positions.reshape(-1, 2).tolist()
-    flags = zip(lattice.sure.flat, lattice.astray.flat, strict=True)
+    doubtful = lattice.astray | possible_markers(fit.placement, core_map)
+    flags = zip((lattice.sure & ~doubtful).flat, doubtful.flat, strict=True)
     for core, (row, column), (sure, off) in zip(found, under, flags, strict=True):
         present = bool(sure or (core.present and not off and (row, column) in filled))
         if row and column:
@@ -88,8 +89,9 @@ def _renumbered(found: list[Core], fit: Fit, core_map: CoreMap) -> Dearrayed:
     notes = []
     if astray:
         notes.append(
-            f"Left out, because the tissue lies between two places: {some(astray)}. To keep such a "
-            'core, set its "present" to 1 in cores.csv, and give that file as "tma_cores".'
+            f"Left out, as the tissue lies between two places or apart from the block: "
+            f'{some(astray)}. To keep such a core, set its "present" to 1 in cores.csv, and give '
+            'that file as "tma_cores".'
         )
     if scraps:
         notes.append(f"Pieces of tissue left out, as they are at no core of the map: {scraps}.")

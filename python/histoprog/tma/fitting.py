@@ -5,6 +5,7 @@ from itertools import product
 
 import numpy as np
 
+from histoprog.artefacts.arrays import Flags
 from histoprog.artefacts.tma import Orientation
 from histoprog.tma.core_map import CoreMap, core_name
 from histoprog.tma.errors import ArrayError, some
@@ -49,6 +50,21 @@ def fit_map(lattices: list[Lattice], core_map: CoreMap, stated: Orientation | No
     turns = [each for each in turns if _disputed(chosen, each)]
     problem = _too_poor(chosen.lattice, core_map) or _ambiguity(chosen, shifts, turns, core_map)
     return Fit(chosen, problem)
+
+
+def possible_markers(placement: Placement, core_map: CoreMap) -> Flags:
+    """Patients' cores that stand apart from the block, in an outer line that is mostly lost."""
+    sure, places = placement.lattice.sure, placement.positions.tolist()
+    patients = np.array([[tuple(at) in core_map.patients for at in row] for row in places])
+    apart = np.zeros(sure.shape, bool)
+    for axis, levels in enumerate(placement.lattice.levels):
+        found, mapped = sure.sum(axis=1 - axis), patients.sum(axis=1 - axis)
+        seen = np.flatnonzero(found)
+        steps = np.diff(levels[seen])
+        for end in (0, -1) if len(steps) else ():
+            if steps[end] > 1.3 * steps.min() and 2 * found[seen[end]] <= mapped[seen[end]]:
+                apart.swapaxes(0, axis)[seen[end]] = True
+    return apart & patients & (placement.lattice.fill > 0)
 
 
 def _disputed(one: Placement, other: Placement) -> list[tuple[float, ...]]:

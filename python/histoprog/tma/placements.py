@@ -18,6 +18,8 @@ OFF = -1
 """Where a line of the scan lies on no line of the map."""
 NO_GAP = 1.1
 """In pitches: lines this close have no sector gap between them."""
+TIGHTEST_PITCH = 1.2
+"""In core diameters."""
 SPARSE = 0.25
 """A line with this share of the fullest one's cores may be debris, or markers."""
 _MOST_WAYS, _MOST_KEPT = 3000, 50
@@ -109,8 +111,8 @@ def _axis(levels: Floats, cores: Integers, filled: Flags) -> _Axis:
     sparse = cores <= max(1, SPARSE * cores.max())
     steps = np.diff(levels[seen[~sparse[seen]]])
     usual = steps[steps <= 1.2 * np.quantile(steps, 0.2)] if len(steps) else steps
-    # Among few lines the usual step may itself hide a lost one, so only a core's width is sure.
-    pitch = float(np.median(usual)) if len(usual) > 3 else 1.0
+    # Among few lines the usual step may itself hide a lost one, so only the cores' width is sure.
+    pitch = float(np.median(usual)) if len(usual) > 2 else TIGHTEST_PITCH
     tight = NO_GAP * float(np.median(usual)) if len(usual) > 1 else 0.0
     excess = max(0, len(seen) - len(drawn))
 
