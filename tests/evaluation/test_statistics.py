@@ -12,7 +12,13 @@ from sklearn.metrics import roc_auc_score
 from histoprog.cohort.units import Subtypes, Survival
 from histoprog.evaluation.logrank import logrank_z
 from histoprog.evaluation.pairs import Pairs
-from histoprog.evaluation.permutation import exchangeable, sequential_p, shuffle
+from histoprog.evaluation.permutation import (
+    exchangeable,
+    fixed_scores_null,
+    reorderings,
+    sequential_p,
+    shuffle,
+)
 from histoprog.evaluation.ratios import hazard_ratio, odds_ratio
 from histoprog.evaluation.resampling import (
     bca_interval,
@@ -21,6 +27,7 @@ from histoprog.evaluation.resampling import (
     percentile_interval,
     sign_flip_p,
 )
+from histoprog.evaluation.shuffled_pairs import shuffled_values
 
 SEEDS = st.integers(0, 10**6)
 
@@ -174,3 +181,38 @@ def test_a_shuffle_moves_whole_patients_within_their_fold(seed):
     assert labels[:4] in ("AABB", "BBAA")
     assert labels[4:6] in ("CD", "DC")
     assert labels[6:] in ("EEFF", "FFEE")
+
+
+@given(SEEDS, st.booleans())
+def test_the_concordance_of_each_shuffle_is_lifelines(seed, ties):
+    (outcome, risk), rng = tied(70, seed), np.random.default_rng(seed)
+    risk = risk if ties else rng.normal(size=(70, 1))
+    orders = reorderings([np.arange(70)[:, None]], 3, rng)
+    expected = [concordance_index(outcome.time, -risk[o, 0], outcome.event) for o in orders]
+    assert shuffled_values(Pairs(outcome, np.zeros(70)), risk, orders) == pytest.approx(expected)
+
+
+@given(SEEDS)
+def test_shuffles_keep_to_folds_strata_and_classes(seed):
+    rng, folds = np.random.default_rng(seed), np.repeat(["a", "b", "c"], [40, 28, 2])
+    outcome, risk = tied(70, seed)
+    stratified = Survival(outcome.time, outcome.event, rng.choice(["x", "y"], 70))
+    subtypes = Subtypes(rng.choice(list("ABC"), 70), np.arange(70))
+    chances = rng.random((70, 3)).round(1)
+    for truth, classes, scores in ((stratified, None, risk), (subtypes, list("ABC"), chances)):
+        pairs, orders = (
+            Pairs(truth, folds, classes),
+            reorderings(exchangeable(folds, truth), 3, rng),
+        )
+        assert (folds[orders] == folds).all()
+        expected = [pairs.value(scores[order]) for order in orders]
+        assert shuffled_values(pairs, scores, orders) == pytest.approx(expected)
+
+
+def test_shuffling_fixed_scores_gives_the_exact_p_of_four_patients():
+    outcome, folds = Survival(np.arange(4.0), np.ones(4, bool)), np.full(4, "a")
+    risk, groups = np.array([[4.0], [3], [1], [2]]), exchangeable(folds, outcome)
+    null = fixed_scores_null(Pairs(outcome, folds), risk, groups, 10**6, np.random.default_rng(0))
+    # Of the 24 orders, one has all six pairs right and three have five.
+    assert np.mean(np.array(null) > 0.8) == pytest.approx(4 / 24, abs=0.04)
+    assert len(null) < 10**6

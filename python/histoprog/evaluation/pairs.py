@@ -28,13 +28,13 @@ class Block:
     def wins(self, above: Floats, below: Floats) -> Floats:
         """1 for a comparable pair in order and ½ for a tie, each side by its own scores."""
         upper, lower = above[self.upper, self.column, None], below[self.lower, self.column]
-        in_order = (upper > lower) + np.float32(0.5) * (upper == lower)
-        return np.asarray(in_order * self.comparable)
+        halves = (upper > lower).view(np.uint8) + (upper >= lower)
+        return np.asarray(halves * self.comparable * np.float32(0.5))
 
     def weigh(self, pairs: Floats | Flags, weights: Floats) -> Floats:
         """Sum over the pairs, for each row of weights."""
-        products = (weights[:, self.upper] @ pairs) * weights[:, self.lower]
-        return np.asarray(products.sum(axis=1, dtype=np.float64))
+        products = weights.T[self.upper] * (pairs @ weights.T[self.lower])
+        return np.asarray(products.sum(axis=0, dtype=np.float64))
 
 
 class Pairs:
@@ -95,8 +95,7 @@ class Pairs:
 
     def contributions(self, first: Floats, second: Floats) -> Floats:
         """Each row's part in `value(first) - value(second)`; swapping its two scores negates it."""
-        worth = self._worth(self._totals(self._ones()))[0]
-        parts = np.zeros(len(self.fold))
+        worth, parts = self.worth(), np.zeros(len(self.fold))
         for block in self.blocks:
             plain = block.wins(first, first) - block.wins(second, second)
             mixed = block.wins(first, second) - block.wins(second, first)
@@ -104,6 +103,10 @@ class Pairs:
             parts[block.upper] += half * (plain + mixed).sum(axis=1, dtype=np.float64)
             parts[block.lower] += half * (plain - mixed).sum(axis=0, dtype=np.float64)
         return parts
+
+    def worth(self) -> Floats:
+        """What one pair adds to `value`, by fold and column."""
+        return np.asarray(self._worth(self._totals(self._ones()))[0])
 
     def _ones(self) -> Floats:
         return np.ones((1, len(self.fold)), np.float32)

@@ -7,11 +7,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from histoprog.artefacts.arrays import Integers
+from histoprog.artefacts.arrays import Floats, Integers
 from histoprog.cohort.units import Survival, Truth
+from histoprog.evaluation.pairs import Pairs
+from histoprog.evaluation.shuffled_pairs import shuffled_values
 
 ENOUGH = 10
 """Once this many shuffles have done as well, more cannot make a result significant."""
+_ROUNDS_AT_ONCE = 1000
 
 
 @dataclass(frozen=True)
@@ -26,10 +29,14 @@ class PermutationTest:
 
 def sequential_p(observed: float, null: list[float]) -> float:
     """Besag and Clifford's p-value, which stays exact when the shuffling stops early."""
-    as_good = np.flatnonzero(np.array(null) >= observed - 1e-12)
+    as_good = _as_good(observed, null)
     if len(as_good) >= ENOUGH:
         return float(ENOUGH / (as_good[ENOUGH - 1] + 1))
     return (len(as_good) + 1) / (len(null) + 1)
+
+
+def _as_good(observed: float, null: list[float]) -> Integers:
+    return np.flatnonzero(np.array(null) >= observed - 1e-12)
 
 
 def exchangeable(folds: NDArray[np.str_], truth: Truth) -> list[Integers]:
@@ -48,10 +55,18 @@ def exchangeable(folds: NDArray[np.str_], truth: Truth) -> list[Integers]:
     return [np.array(group) for group in groups.values()]
 
 
-def shuffle(truth: Truth, groups: list[Integers], rng: np.random.Generator) -> Truth:
-    order = np.empty(sum(group.size for group in groups), int)
+def reorderings(groups: list[Integers], rounds: int, rng: np.random.Generator) -> Integers:
+    """An order of all rows for each round, in which patients move within their groups."""
+    orders = np.empty((sum(group.size for group in groups), rounds), int)
     for group in groups:
-        order[group] = rng.permutation(group)
+        places = rng.permuted(np.tile(np.arange(len(group)), (rounds, 1)), axis=1)
+        for rows in group.T:
+            orders[rows] = rows.take(places.T)
+    return orders.T
+
+
+def shuffle(truth: Truth, groups: list[Integers], rng: np.random.Generator) -> Truth:
+    (order,) = reorderings(groups, 1, rng)
     if isinstance(truth, Survival):
         return truth[order]
     return replace(truth, label=truth.label[order])
@@ -74,3 +89,15 @@ def permutation_test(
         for name, value in statistics(shuffle(truth, groups, rng)).items():
             null[name].append(value)
     return PermutationTest(observed, null)
+
+
+def fixed_scores_null(
+    pairs: Pairs, scores: Floats, groups: list[Integers], rounds: int, rng: np.random.Generator
+) -> list[float]:
+    """Concordances for `sequential_p`. With no refit, the scores can move instead of outcomes."""
+    observed = pairs.value(scores)
+    null: list[float] = []
+    while len(null) < rounds and len(_as_good(observed, null)) < ENOUGH:
+        orders = reorderings(groups, min(_ROUNDS_AT_ONCE, rounds - len(null)), rng)
+        null += shuffled_values(pairs, scores, orders).tolist()
+    return null

@@ -16,7 +16,10 @@ _ROUNDS_AT_ONCE = 500
 
 def resample(patients: int, rounds: int, rng: np.random.Generator) -> Integers:
     """How often each round draws each patient."""
-    return rng.multinomial(patients, np.full(patients, 1 / patients), size=rounds)
+    counts = rng.integers(patients, size=(rounds, patients), dtype=np.int32)
+    for drawn in counts:
+        drawn[:] = np.bincount(drawn, minlength=patients)
+    return counts
 
 
 def bootstrap(
@@ -37,7 +40,7 @@ def _in_chunks(
     statistic: Statistic, weights: Callable[[Integers], Integers], rounds: int, patient: Integers
 ) -> Floats:
     chunks = np.array_split(np.arange(rounds), -(-rounds // _ROUNDS_AT_ONCE))
-    values = np.concatenate([statistic(weights(c)[:, patient].astype(np.float32)) for c in chunks])
+    values = np.concatenate([statistic(weights(c).astype(np.float32)[:, patient]) for c in chunks])
     return np.asarray(values[~np.isnan(values)])
 
 
@@ -59,10 +62,14 @@ def bca_interval(observed: float, draws: Floats, left_out: Floats) -> Interval:
     return percentile_interval(draws, ndtr(bias + shifted / (1 - acceleration * shifted)))
 
 
+def coin_tosses(patients: int, rounds: int, rng: np.random.Generator) -> Floats:
+    return rng.choice([-1.0, 1.0], (rounds, patients))
+
+
 def sign_flip_p(parts: Floats, rounds: int, rng: np.random.Generator) -> float:
     """Two-sided p that the parts' sum is this far from zero when each sign is a coin toss."""
     as_far = 0
     for start in range(0, rounds, _ROUNDS_AT_ONCE):
-        signs = rng.choice([-1.0, 1.0], (min(_ROUNDS_AT_ONCE, rounds - start), len(parts)))
+        signs = coin_tosses(len(parts), min(_ROUNDS_AT_ONCE, rounds - start), rng)
         as_far += int(np.sum(np.abs(signs @ parts) >= abs(parts.sum()) - 1e-12))
     return (as_far + 1) / (rounds + 1)

@@ -8,13 +8,12 @@ from histoprog.artefacts.evaluation import HEADLINE_METRIC, Evaluation, Metric, 
 from histoprog.artefacts.jobs import EvaluateJob
 from histoprog.artefacts.predictions import Prediction, Predictions
 from histoprog.artefacts.settings import EvaluationSettings
-from histoprog.cohort.units import Survival, Truth
+from histoprog.cohort.units import Survival
 from histoprog.evaluation.adjusted import adjusted_ratios
 from histoprog.evaluation.classification import call_metrics, roc_curves
 from histoprog.evaluation.comparisons import compare_arms
 from histoprog.evaluation.horizons import Horizon
-from histoprog.evaluation.pairs import Pairs
-from histoprog.evaluation.permutation import permutation_test
+from histoprog.evaluation.permutation import exchangeable, fixed_scores_null, sequential_p
 from histoprog.evaluation.risk_groups import kaplan_meier, risk_group_metrics
 from histoprog.evaluation.scored import Scored, group_predictions
 from histoprog.evaluation.shortfalls import shortfalls
@@ -104,11 +103,8 @@ def _p_values(
     if internal and refitted:
         yield from (scored.metric(f"{statistic}_p", p) for statistic, p in refitted.items())
         return
-
-    def statistics(truth: Truth) -> dict[str, float]:
-        return {name: Pairs(truth, scored.folds, scored.classes).value(scored.scores)}
-
     rng = generator(settings.seed, "shuffle", first.cohort, first.task)
-    rounds = range(settings.permutations)
-    test = permutation_test(statistics, scored.truth, scored.folds, rounds, rng)
-    yield scored.metric(f"{name}_p_conditional" if internal else f"{name}_p", test.p[name])
+    groups = exchangeable(scored.folds, scored.truth)
+    null = fixed_scores_null(scored.pairs, scored.scores, groups, settings.permutations, rng)
+    p = sequential_p(scored.pairs.value(scored.scores), null)
+    yield scored.metric(f"{name}_p_conditional" if internal else f"{name}_p", p)
