@@ -30,6 +30,9 @@ def main() -> None:
         # As in most containers. numba refuses to load UMAP without somewhere to keep its kernels.
         for name in ("XDG_CACHE_HOME", "MPLCONFIGDIR"):
             os.environ.setdefault(name, str(Path(".cache").absolute()))
+    if sys.argv[1:2] == ["atlas"]:
+        # igraph loads pyplot if it can, which would double this stage's start. It draws nothing.
+        sys.modules["matplotlib"] = None  # type: ignore[assignment]
     from histoprog.cli.app import app
 
     try:

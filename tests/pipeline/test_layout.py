@@ -53,7 +53,8 @@ def test_imports_point_one_way():
         assert path.parent.name != "artefacts" or imported <= {"artefacts"}, path
 
 
-def test_planning_loads_no_heavy_library():
-    program = "import sys, histoprog.cli.app, histoprog.planning.schedule; print(*sys.modules)"
+def test_planning_and_scoring_load_no_heavy_library():
+    modules = "histoprog.cli.app, histoprog.planning.schedule, histoprog.models.scoring"
+    program = f"import sys, {modules}; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
     assert not {"torch", "sklearn", "pandas", "matplotlib"} & set(loaded)

@@ -4,10 +4,6 @@ from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.linear_model import RidgeClassifierCV
-from sklearn.metrics import roc_auc_score
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
 
 from histoprog.artefacts.arrays import Floats
 from histoprog.artefacts.settings import ModelSettings
@@ -43,6 +39,12 @@ def site_mixes(totals: Floats, sites: NDArray[np.str_], settings: ModelSettings)
 def _held_out_auc(x: Floats, own: NDArray[np.bool_], folds: NDArray[np.integer]) -> float | None:
     if min(own.sum(), (~own).sum()) < FEWEST_AT_A_SITE or x.shape[1] < 2:
         return None
+    # These take a second to load, which a study of one site is spared.
+    from sklearn.linear_model import RidgeClassifierCV
+    from sklearn.metrics import roc_auc_score
+    from sklearn.pipeline import make_pipeline
+    from sklearn.preprocessing import StandardScaler
+
     model, aucs = make_pipeline(StandardScaler(), RidgeClassifierCV(np.logspace(0, 4, 5))), []
     for out in (folds == fold for fold in range(_FOLDS)):
         scores = model.fit(x[~out], own[~out]).decision_function(x[out])

@@ -9,7 +9,7 @@ from histoprog.artefacts.jobs import EvaluateJob
 from histoprog.artefacts.predictions import Prediction, Predictions, Unscored
 from histoprog.cohort.sheet import some
 from histoprog.evaluation.scored import Scored
-from histoprog.models.logistic import FEWEST_PER_CLASS
+from histoprog.models.tuning import FEWEST_PER_CLASS
 
 
 def shortfalls(

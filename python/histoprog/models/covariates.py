@@ -8,7 +8,7 @@ from histoprog.artefacts.arrays import Floats
 from histoprog.artefacts.cohort import Traits
 from histoprog.artefacts.model import Coding
 from histoprog.cohort.units import Subtypes, Truth
-from histoprog.models.logistic import modelled_classes
+from histoprog.models.tuning import modelled_classes
 
 
 def learn_codings(covariates: Traits, patients: list[str], truth: Truth) -> list[Coding]:

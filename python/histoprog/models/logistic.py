@@ -3,32 +3,28 @@
 from dataclasses import dataclass
 
 import numpy as np
-import sklearn
 from scipy.special import expit
-from sklearn.linear_model import LogisticRegression
 
 from histoprog.artefacts.arrays import Flags, Floats
 from histoprog.artefacts.model import Linear, SubtypeModel
 from histoprog.cohort.folds import deal
 from histoprog.cohort.units import Subtypes
 from histoprog.models.lasso import lasso
-from histoprog.models.tuning import INNER_FOLDS, TooLittleDataError, best_penalty, standardise
+from histoprog.models.tuning import (
+    FEWEST_PER_CLASS,
+    INNER_FOLDS,
+    TooLittleDataError,
+    best_penalty,
+    modelled_classes,
+    standardise,
+)
 from histoprog.seeding import generator
 
-FEWEST_PER_CLASS = 5
 _PENALTIES = {
     True: (0.1, 0.05, 0.025, 0.01, 0.005, 0.002, 0.001),
     False: (10, 3, 1, 0.3, 0.1, 0.03, 0.01, 0.003, 0.001),
 }
 """Per slide, by whether the penalty is L1."""
-
-
-def modelled_classes(truth: Subtypes) -> list[str]:
-    return [
-        str(label)
-        for label in np.unique(truth.label)
-        if len(set(truth.patient[truth.label == label])) >= FEWEST_PER_CLASS
-    ]
 
 
 def require_classes(truth: Subtypes) -> list[str]:
@@ -63,8 +59,11 @@ def solve(x: Floats, positive: Flags, penalty: float, *, sparse: bool, free: int
     if free:
         penalties = np.append(penalty * (np.arange(x.shape[1]) >= free), 0)
         return lasso(_Likelihood(np.column_stack([x, np.ones(len(x))]), positive), penalties)
+    # This takes a second to load, which a study without subtypes is spared.
+    import sklearn.linear_model
+
     # liblinear penalises the intercept too, unless its column is made large.
-    model = LogisticRegression(
+    model = sklearn.linear_model.LogisticRegression(
         C=1 / (penalty * len(x)),
         l1_ratio=int(sparse),
         solver="liblinear",

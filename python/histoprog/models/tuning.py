@@ -1,16 +1,26 @@
-"""What the penalised models share: scaling, and the choice of penalty on inner folds."""
+"""What the penalised models share: classes, scaling, and the choice of penalty on inner folds."""
 
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from histoprog.artefacts.arrays import Floats
+from histoprog.cohort.units import Subtypes
 
 INNER_FOLDS = 3
+FEWEST_PER_CLASS = 5
 
 
 class TooLittleDataError(Exception):
     """The training patients cannot support the model. The message is for users."""
+
+
+def modelled_classes(truth: Subtypes) -> list[str]:
+    return [
+        str(label)
+        for label in np.unique(truth.label)
+        if len(set(truth.patient[truth.label == label])) >= FEWEST_PER_CLASS
+    ]
 
 
 def standardise(x: Floats) -> tuple[Floats, Floats, Floats]:
