@@ -3,6 +3,8 @@ process ATLAS {
     tag "${fold}"
     label 'threaded'
     label 'large'
+    // A GPU would idle through Leiden, which is most of the task unless the search is exact.
+    label params.neighbours == 'exact' ? 'gpu' : 'cpu'
 
     input:
     tuple val(fold), stdin

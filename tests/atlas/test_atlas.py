@@ -16,7 +16,7 @@ from histoprog.atlas.composition import centred_log_ratio, replace_zeros
 from histoprog.atlas.discovery import discover
 from histoprog.atlas.gallery import typical
 from histoprog.atlas.graph import fuzzy_graph
-from histoprog.atlas.neighbours import exact
+from histoprog.atlas.neighbours import exact, shortlisted
 from histoprog.atlas.sampling import draw_tiles
 
 
@@ -39,6 +39,26 @@ def test_exact_neighbours_are_scikit_learns(tiles, k):
     found, lengths = exact(points, k, seed=0, threads=2)
     assert np.mean(found == indices) > 0.999
     np.testing.assert_allclose(lengths, distances, atol=1e-3)
+
+
+def test_shortlists_of_a_fifth_find_nearly_all_neighbours_at_any_number_of_threads():
+    points = blobs(4000, 10)[0]
+    expected = NearestNeighbors(n_neighbors=15).fit(points.astype(float)).kneighbors()[1]
+    found, lengths = shortlisted(points, 15, seed=0, threads=2, fewest=0)
+    assert (found[:, :, None] == expected[:, None]).any(axis=1).mean() > 0.99
+    true_lengths = np.linalg.norm(points[found] - points[:, None], axis=2)
+    np.testing.assert_allclose(lengths, true_lengths, atol=1e-3)
+    np.testing.assert_array_equal(found, shortlisted(points, 15, seed=0, threads=1, fewest=0)[0])
+
+
+@pytest.mark.parametrize("fewest", [0, 600])
+def test_among_copies_a_tile_finds_other_copies_and_never_itself(fewest):
+    points = np.tile(np.eye(3, dtype="f"), (200, 1))
+    found, lengths = shortlisted(points, 10, seed=0, threads=1, fewest=fewest)
+    own = np.arange(600)[:, None]
+    assert (found != own).all()
+    assert (found % 3 == own % 3).all()
+    assert lengths.max() < 1e-3
 
 
 def test_weights_are_umaps():

@@ -1,9 +1,11 @@
 """What the profiles ask of a scheduler and a container engine, here played by shell scripts."""
 
+import json
 import os
 import re
 import sys
 
+import pytest
 from typer.testing import CliRunner
 
 from cohorts import write_sheet
@@ -25,8 +27,8 @@ def test_only_gpu_tasks_ask_slurm_and_apptainer_for_a_gpu(tmp_path):
     write_files(tmp_path, {"a.svs": "", "a.sif": "", "poll.config": "executor.pollInterval = 50"})
     write_sheet(tmp_path / "sheet.csv", {"slide": ["a.svs"]})
     options = "--container a.sif --queue short --gpu_queue fast --account lab -c poll.config"
-    run = "run --input sheet.csv --until features -stub-run -profile gpu,slurm,apptainer"
-    histoprog(tmp_path, f"{run} {options}", PATH=path)
+    run = "run --input sheet.csv --until atlas -stub-run -profile gpu,slurm,apptainer"
+    histoprog(tmp_path, f"{run} {options} --neighbours exact", PATH=path)
 
     asked = {}
     for task in trace(tmp_path / "results").itertuples():
@@ -36,9 +38,17 @@ def test_only_gpu_tasks_ask_slurm_and_apptainer_for_a_gpu(tmp_path):
             re.findall(r"--nv|(?<=#SBATCH )-p \w+|--(?:account|gres)=\S+", script)
         )
     assert asked.pop("PLAN") == asked.pop("WEIGHTS") == set()
-    assert asked.pop("EMBED") == {"-p fast", "--account=lab", "--gres=gpu:1", "--nv"}
+    with_gpu = {"-p fast", "--account=lab", "--gres=gpu:1", "--nv"}
+    assert asked.pop("EMBED") == asked.pop("ATLAS") == with_gpu
     assert asked["QC"] == {"-p short", "--account=lab"}
     assert all(options == asked["QC"] for options in asked.values())
+
+
+@pytest.mark.parametrize(("search", "device"), [({}, "cpu"), ({"neighbours": "exact"}, "cuda")])
+def test_an_atlas_uses_a_gpu_only_for_the_exact_search(tmp_path, search, device):
+    sheet = write_sheet(tmp_path / "sheet.csv", {"slide": ["a.svs"]})
+    (fold,) = plan(sheet, device="cuda", until="atlas", **search).folds
+    assert json.loads(fold.jobs["atlas"])["device"] == device
 
 
 def test_a_missing_image_is_one_error_before_any_job(tmp_path):

@@ -104,13 +104,15 @@ def test_each_change_reruns_only_what_depends_on_it(study):
     [
         ("openslide-bin", {"qc", "embed"}),
         ("torch", {"embed"}),
-        ("numba", {"umap"}),
+        ("numba", {"atlas", "umap"}),
         ("typer", set()),
     ],
 )
 def test_a_stage_follows_the_versions_of_its_own_libraries(monkeypatch, library, stages):
+    chosen = ("qc", "embed", "atlas", "umap", "tally")
+
     def digests_with(upgraded):
         monkeypatch.setattr(digests.metadata, "version", lambda name: 1 + (name == upgraded))
-        return {(s, digests.stage_digest.__wrapped__(s)) for s in ("qc", "embed", "umap", "tally")}
+        return {(s, digests.stage_digest.__wrapped__(s)) for s in chosen}
 
     assert {stage for stage, _ in digests_with(library) - digests_with("")} == stages

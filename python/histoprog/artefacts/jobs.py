@@ -127,6 +127,8 @@ class TallyJob(CohortJob):
 class AtlasJob(CohortJob):
     fold: str
     settings: AtlasSettings
+    device: str
+    """Of the search for neighbours."""
 
 
 class UmapJob(CohortJob):

@@ -38,7 +38,9 @@ class AtlasSettings(SampleSettings):
     resolution: float = Field(
         3.0, gt=0, le=100, description="Leiden resolution; higher gives more clusters"
     )
-    neighbours: Literal["exact", "pynndescent"] = Field("exact", description="Neighbour search")
+    neighbours: Literal["shortlists", "exact", "pynndescent"] = Field(
+        "shortlists", description="Neighbour search; shortlists are exact up to 50,000 tiles"
+    )
     leiden: Literal["igraph", "leidenalg"] = Field("igraph", description="Leiden implementation")
 
 

@@ -33,15 +33,18 @@ def memberships(atlas: Atlas, features: Floats) -> Floats:
     return np.hstack([hard, soft / soft.sum(axis=1, keepdims=True)])
 
 
-def distances(centre: Floats, axes: Floats, centroids: Floats, features: Floats) -> Floats:
-    """To each tile's centroid, in the whole embedding: the axes alone could miss a new stain."""
+def locate(
+    centre: Floats, axes: Floats, centroids: Floats, features: Floats
+) -> tuple[Integers, Floats]:
+    """Each tile's cluster, and how far it is from that centroid."""
     centred = features - centre
-    own = centroids[nearest(centroids, centred @ axes)]
-    return np.asarray(np.linalg.norm(centred - own @ axes.T, axis=1))
+    clusters = nearest(centroids, centred @ axes)
+    # In the whole embedding: the axes alone could miss a new stain.
+    return clusters, np.linalg.norm(centred - (centroids @ axes.T)[clusters], axis=1)
 
 
 def beyond_reach(atlas: Atlas, features: Floats) -> Flags:
-    return distances(atlas.centre, atlas.axes, atlas.centroids, features) > atlas.header.reach
+    return locate(atlas.centre, atlas.axes, atlas.centroids, features)[1] > atlas.header.reach
 
 
 def assign(atlas: Atlas, features: Floats) -> Integers:

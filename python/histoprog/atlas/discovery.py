@@ -8,10 +8,10 @@ from histoprog.artefacts.arrays import Floats
 from histoprog.artefacts.atlas import Atlas, AtlasHeader
 from histoprog.artefacts.embeddings import BLOCK_ROWS, Origin
 from histoprog.artefacts.settings import AtlasSettings
-from histoprog.atlas.assignment import distances, nearest
+from histoprog.atlas.assignment import locate, nearest
 from histoprog.atlas.graph import fuzzy_graph
-from histoprog.atlas.leiden import communities
-from histoprog.atlas.neighbours import SEARCHES
+from histoprog.atlas.leiden import communities, network_of
+from histoprog.atlas.neighbours import SEARCHES, Search
 
 _TILES_PER_NEIGHBOUR = 50
 _FEWEST_NEIGHBOURS = 10
@@ -25,13 +25,16 @@ def discover(
     settings: AtlasSettings,
     threads: int = 1,
     fingerprints: Sequence[str] = (),
+    search: Search | None = None,
 ) -> Atlas:
+    """`search` stands in for the one that the settings name, as a GPU's does."""
+    search = search or SEARCHES[settings.neighbours]
     centre = tiles.mean(axis=0, dtype=np.float64).astype(np.float32)
     axes = _principal_axes(tiles, centre, settings.atlas_dimensions)
     points = np.concatenate([block @ axes for block in _centred(tiles, centre)])
     k = min(settings.atlas_k, max(len(points) // _TILES_PER_NEIGHBOUR, _FEWEST_NEIGHBOURS))
     if len(points) > k:
-        graph = fuzzy_graph(*SEARCHES[settings.neighbours](points, k, settings.seed, threads))
+        graph = network_of(fuzzy_graph(*search(points, k, settings.seed, threads)))
         labels, modularity = communities(graph, settings.leiden, settings.resolution, settings.seed)
     else:
         k, labels, modularity = 0, np.zeros(len(points), int), 0.0
@@ -40,7 +43,7 @@ def discover(
         np.float32,
     )
     blocks = np.array_split(tiles, 1 + len(tiles) // BLOCK_ROWS)
-    outlying = np.concatenate([distances(centre, axes, centroids, block) for block in blocks])
+    outlying = np.concatenate([locate(centre, axes, centroids, block)[1] for block in blocks])
     own = nearest(centroids, points)
     header = AtlasHeader(
         fold=fold,

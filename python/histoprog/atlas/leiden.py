@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Callable
+from typing import NamedTuple
 
 import igraph
 import leidenalg
@@ -13,19 +14,32 @@ from histoprog.atlas.graph import Graph
 _ITERATIONS = 2
 
 
-def _by_igraph(graph: igraph.Graph, weights: Floats, resolution: float, seed: int) -> list[int]:
+class Network(NamedTuple):
+    """A graph as igraph holds it. The `Graph` can then be freed, before Leiden's peak of memory."""
+
+    edges: igraph.Graph
+    weights: Floats
+
+
+def network_of(graph: Graph) -> Network:
+    # igraph would turn an array into one list of Python integers, which triples the peak memory.
+    pairs = zip(graph.sources.data, graph.targets.data, strict=True)
+    return Network(igraph.Graph(graph.vertices, pairs), graph.weights)
+
+
+def _by_igraph(network: Network, resolution: float, seed: int) -> list[int]:
     igraph.set_random_number_generator(random.Random(seed))
-    found = graph.community_leiden(
-        "modularity", weights=weights, resolution=resolution, n_iterations=_ITERATIONS
+    found = network.edges.community_leiden(
+        "modularity", weights=network.weights.data, resolution=resolution, n_iterations=_ITERATIONS
     )
     return list(found.membership)
 
 
-def _by_leidenalg(graph: igraph.Graph, weights: Floats, resolution: float, seed: int) -> list[int]:
+def _by_leidenalg(network: Network, resolution: float, seed: int) -> list[int]:
     found = leidenalg.find_partition(
-        graph,
+        network.edges,
         leidenalg.RBConfigurationVertexPartition,
-        weights=weights.tolist(),
+        weights=network.weights.tolist(),
         resolution_parameter=resolution,
         n_iterations=_ITERATIONS,
         seed=seed,
@@ -33,16 +47,18 @@ def _by_leidenalg(graph: igraph.Graph, weights: Floats, resolution: float, seed:
     return list(found.membership)
 
 
-METHODS: dict[str, Callable[[igraph.Graph, Floats, float, int], list[int]]] = {
+METHODS: dict[str, Callable[[Network, float, int], list[int]]] = {
     "igraph": _by_igraph,
     "leidenalg": _by_leidenalg,
 }
 
 
-def communities(graph: Graph, method: str, resolution: float, seed: int) -> tuple[Integers, float]:
+def communities(
+    network: Network, method: str, resolution: float, seed: int
+) -> tuple[Integers, float]:
     """Return each tile's community, numbered from the largest, and their modularity."""
-    # igraph would turn an array into one list of Python integers, which triples the peak memory.
-    network = igraph.Graph(graph.vertices, zip(graph.sources.data, graph.targets.data, strict=True))
-    found = METHODS[method](network, graph.weights, resolution, seed)
+    found = METHODS[method](network, resolution, seed)
     by_size = np.argsort(-np.bincount(found), kind="stable")
-    return np.argsort(by_size)[found], network.modularity(found, graph.weights, resolution)
+    return np.argsort(by_size)[found], network.edges.modularity(
+        found, network.weights.data, resolution
+    )

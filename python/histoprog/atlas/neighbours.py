@@ -6,35 +6,107 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 from histoprog.artefacts.arrays import Floats, Integers
+from histoprog.atlas.assignment import nearest
+from histoprog.seeding import generator
 
 Neighbours = tuple[Integers, Floats]
-_BLOCK_ROWS = 128
-_PROBE_STRIDE = 16
+Search = Callable[[Floats, int, int, int], Neighbours]
+"""Takes points, k, a seed and a number of threads, on which the result does not depend."""
+
+SHORTLIST_TILES, SHORTLIST_SHARE = 50_000, 0.2
+_GROUPS, _GROUPS_AT_ONCE = 512, 16
+_K_MEANS_TILES, _K_MEANS_ROUNDS = 25_000, 6
+_BLOCK_ROWS = 256
+_MOST_LAYERS = 16
+
+
+class _Comparison:
+    """Distances by matrix products, and the neighbours found so far."""
+
+    def __init__(self, points: Floats, k: int) -> None:
+        self.points = np.asarray(points - points.mean(axis=0, dtype=np.float64), np.float32)
+        self.squares = np.square(self.points).sum(axis=1)
+        # [a, 1] · [-2b, |b|²] is the squared distance from a to b, less |a|².
+        self.targets = np.column_stack([-2 * self.points, self.squares])
+        self.k = k
+        self.indices = np.empty((len(points), k), np.int32)
+        self.distances = np.empty((len(points), k), np.float32)
+
+    def search(self, tiles: Integers, among: Integers, targets: Floats) -> None:
+        """`targets` are the rows of `self.targets` for `among`."""
+        remoteness = _with_ones(self.points[tiles]) @ targets.T
+        places = np.flatnonzero(remoteness <= _bounds(remoteness, self.k + 1))
+        rows, columns = np.divmod(places, len(among))
+        squared = (remoteness.take(places) + self.squares[tiles][rows]).clip(min=0)
+        squared[among[columns] == tiles[rows]] = np.inf
+        # One sort orders by row, distance and column. Positive floats order as their bits do.
+        keys = rows << 55 | squared.view(np.int32).astype(np.int64) << 24 | columns
+        keys.sort()
+        keys = keys[np.searchsorted(rows, np.arange(len(tiles)))[:, None] + np.arange(self.k)]
+        self.indices[tiles] = among[keys & 2**24 - 1]
+        self.distances[tiles] = np.sqrt((keys >> 24 & 2**31 - 1).astype(np.int32).view(np.float32))
+
+
+def _with_ones(points: Floats) -> Floats:
+    return np.pad(points, ((0, 0), (0, 1)), constant_values=1)
+
+
+def _bounds(values: Floats, count: int) -> Floats:
+    """For each row, a value that `count` entries do not exceed, and few more."""
+    layers = np.clip(values.shape[1] // (4 * count), 1, _MOST_LAYERS)
+    width = values.shape[1] // layers
+    least = values[:, : layers * width].reshape(-1, layers, width).min(axis=1)
+    return np.partition(least, count - 1)[:, count - 1, None]
+
+
+def _blocks(tiles: Integers) -> list[Integers]:
+    return np.array_split(tiles, -(-len(tiles) // _BLOCK_ROWS)) if len(tiles) else []
 
 
 def exact(points: Floats, k: int, seed: int, threads: int) -> Neighbours:
-    """Search by matrix products, in blocks that are the same at any number of threads."""
-    points = np.asarray(points - points.mean(axis=0, dtype=np.float64), np.float32)
-    squares = np.square(points).sum(axis=1)
-    # [a, 1] · [-2b, |b|²] is the squared distance from a to b, less |a|².
-    targets = np.vstack([-2 * points.T, squares])
-    stride = _PROBE_STRIDE if len(points) > 2 * _PROBE_STRIDE * k else 1
-    indices = np.empty((len(points), k), np.int32)
-    distances = np.empty((len(points), k), np.float32)
+    found, every = _Comparison(points, k), np.arange(len(points))
+    with ThreadPoolExecutor(threads) as pool:
+        list(pool.map(lambda tiles: found.search(tiles, every, found.targets), _blocks(every)))
+    return found.indices, found.distances
 
-    def search(start: int) -> None:
-        block = np.pad(points[start : start + _BLOCK_ROWS], ((0, 0), (0, 1)), constant_values=1)
-        for tile, row in enumerate(block @ targets, start):
-            row[tile] = np.inf
-            # The kth nearest of a few is no nearer than the kth of all, so none is missed.
-            near = np.flatnonzero(row <= np.partition(row[::stride], k - 1)[k - 1])
-            near = near[row[near] <= np.partition(row[near], k - 1)[k - 1]]
-            indices[tile] = near = near[np.argsort(row[near], kind="stable")[:k]]
-            distances[tile] = np.sqrt(np.maximum(row[near] + squares[tile], 0))
+
+def shortlisted(
+    points: Floats, k: int, seed: int, threads: int, fewest: int = SHORTLIST_TILES
+) -> Neighbours:
+    """Group the tiles by k-means, and search for each among the tiles nearest its group's mean."""
+    length = max(fewest, round(SHORTLIST_SHARE * len(points)), k + 1)
+    if length >= len(points):
+        return exact(points, k, seed, threads)
+    found = _Comparison(points, k)
+    means = _k_means(found.points, generator(seed, "shortlists"))
+    groups = _nearest_means(means, found.points)
+
+    def search(first: int) -> None:
+        remoteness = _with_ones(means[first : first + _GROUPS_AT_ONCE]) @ found.targets.T
+        for group, row in enumerate(remoteness, first):
+            among = np.flatnonzero(row <= np.partition(row, length - 1)[length - 1])
+            targets = found.targets.take(among, axis=0)
+            for tiles in _blocks(np.flatnonzero(groups == group)):
+                found.search(tiles, among, targets)
 
     with ThreadPoolExecutor(threads) as pool:
-        list(pool.map(search, range(0, len(points), _BLOCK_ROWS)))
-    return indices, distances
+        list(pool.map(search, range(0, len(means), _GROUPS_AT_ONCE)))
+    return found.indices, found.distances
+
+
+def _k_means(points: Floats, rng: np.random.Generator) -> Floats:
+    sample = points[rng.permutation(len(points))[:_K_MEANS_TILES]]
+    means = sample[:_GROUPS]
+    for _ in range(_K_MEANS_ROUNDS):
+        groups = _nearest_means(means, sample)
+        means = np.array([sample[groups == group].mean(axis=0) for group in np.unique(groups)])
+    return means
+
+
+def _nearest_means(means: Floats, points: Floats) -> Integers:
+    return np.concatenate(
+        [nearest(means, points[rows]) for rows in _blocks(np.arange(len(points)))]
+    )
 
 
 def descent(points: Floats, k: int, seed: int, threads: int) -> Neighbours:
@@ -51,7 +123,4 @@ def descent(points: Floats, k: int, seed: int, threads: int) -> Neighbours:
     return np.where(found < 0, own, found), np.where(found < 0, np.inf, distances)
 
 
-SEARCHES: dict[str, Callable[[Floats, int, int, int], Neighbours]] = {
-    "exact": exact,
-    "pynndescent": descent,
-}
+SEARCHES: dict[str, Search] = {"shortlists": shortlisted, "exact": exact, "pynndescent": descent}

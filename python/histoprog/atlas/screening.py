@@ -11,7 +11,7 @@ from histoprog.artefacts.arrays import Flags, Integers
 from histoprog.artefacts.atlas import Atlas
 from histoprog.artefacts.embeddings import BLOCK_ROWS, Block, Embeddings
 from histoprog.artefacts.relevance import Patches
-from histoprog.atlas.assignment import MOST_FAR_TILES, beyond_reach, clusters_of
+from histoprog.atlas.assignment import MOST_FAR_TILES, locate
 
 
 @dataclass(frozen=True)
@@ -37,9 +37,11 @@ class Screen:
 
 def screen_of(atlas: Atlas, artefacts: list[int], tiles: Embeddings) -> Screen:
     """In another stain the nearest cluster means little, so such a slide is left to be flagged."""
-    far = np.concatenate([beyond_reach(atlas, block) for block in tiles.blocks()])
+    located = (locate(atlas.centre, atlas.axes, atlas.centroids, b) for b in tiles.blocks())
+    clusters, distances = map(np.concatenate, zip(*located, strict=True))
+    far = distances > atlas.header.reach
     unsure = far & (far.mean() > MOST_FAR_TILES)
-    return Screen(tiles, np.isin(clusters_of(atlas, tiles), artefacts) & ~unsure)
+    return Screen(tiles, np.isin(clusters, artefacts) & ~unsure)
 
 
 def copy_kept(tiles: Embeddings, kept: Flags, out: Path) -> None:

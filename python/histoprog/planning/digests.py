@@ -31,7 +31,7 @@ def stage_digest(stage: str) -> str:
             files.add(path)
             waiting += _imports(path)
     # Every command can ask for a device, but only those that run a network use torch.
-    libraries = _libraries(files - {PACKAGE / "devices.py"})
+    libraries = _libraries(files - {PACKAGE / "devices.py", PACKAGE / "atlas/device_search.py"})
     versions = [f"{name}=={metadata.version(name)}" for name in sorted(libraries)]
     folders = {path.parent for path in files}
     files |= {path for folder in folders for kind in _TEMPLATES for path in folder.glob(kind)}

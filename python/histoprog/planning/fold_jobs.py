@@ -46,7 +46,11 @@ def _fold(study: Study, stages: Stages, identifier: str, name: str) -> Fold:
     }
     if name == FINAL or any(ARMS[arm].needs_atlas for arm in parameters.arm_names):
         chosen = only(settings.AtlasSettings)
-        work["atlas"] = jobs.AtlasJob(fold=name, specimens=unfolded(training), settings=chosen)
+        # As in modules/atlas.nf: only the exact search is long enough to be worth a GPU.
+        device = parameters.device if chosen.neighbours == "exact" else "cpu"
+        work["atlas"] = jobs.AtlasJob(
+            fold=name, specimens=unfolded(training), settings=chosen, device=device
+        )
     networks = (
         jobs.TrainJob(**learned, arms=[arm], mil=only(MilSettings), device=parameters.device)
         for arm in attention

@@ -1,0 +1,28 @@
+"""The exact search for neighbours through torch, for a GPU."""
+
+import numpy as np
+import torch
+
+from histoprog.artefacts.arrays import Floats
+from histoprog.atlas.neighbours import Neighbours
+
+_DISTANCES_AT_ONCE = 2**28
+"""A gigabyte."""
+
+
+def exact_on(
+    device: str, points: Floats, k: int, seed: int, threads: int, at_once: int = _DISTANCES_AT_ONCE
+) -> Neighbours:
+    centred = np.asarray(points - points.mean(axis=0, dtype=np.float64), np.float32)
+    tiles = torch.from_numpy(centred).to(device)
+    squares = tiles.square().sum(dim=1)
+    indices = torch.empty((len(tiles), k), dtype=torch.int32, device=device)
+    distances = torch.empty((len(tiles), k), device=device)
+    step = max(1, at_once // len(tiles))
+    for start in range(0, len(tiles), step):
+        rows = slice(start, start + step)
+        remoteness = torch.addmm(squares, tiles[rows], tiles.T, alpha=-2)
+        remoteness.diagonal(start).fill_(torch.inf)
+        least, indices[rows] = remoteness.topk(k, largest=False)
+        distances[rows] = (least + squares[rows, None]).clamp(min=0).sqrt()
+    return indices.cpu().numpy(), distances.cpu().numpy()
