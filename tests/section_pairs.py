@@ -33,22 +33,27 @@ class Piece:
     linear: np.ndarray = field(default_factory=lambda: np.eye(2))
     wave_um: float = 0
     wavelength_um: float = 700
+    tear_um: float = 0
     contrast: float = 0.6
     holes: int = 3
 
     def to_section(self, points):
         x, y = (points - self.middle).T
         # Two shears in a row, so that the wave can be undone exactly.
-        x = x + self._wave(y)
+        x = x + self._wave(y) + self._tear(y)
         return np.column_stack([x, y + self._wave(x)]) @ self.linear.T + self.target
 
     def from_section(self, points):
         x, y = ((points - self.target) @ np.linalg.inv(self.linear).T).T
         y = y - self._wave(x)
-        return np.column_stack([x - self._wave(y), y]) + self.middle
+        return np.column_stack([x - self._wave(y) - self._tear(y), y]) + self.middle
 
     def _wave(self, along):
         return self.wave_um * np.sin(2 * np.pi * along / self.wavelength_um + self.seed)
+
+    def _tear(self, down):
+        """A third of the piece has slid sideways."""
+        return self.tear_um * (down > 0.27 * self.radius)
 
     def marks(self):
         grid = (np.indices((15, 15)).reshape(2, -1).T / 7 - 1) * self.radius
@@ -71,7 +76,10 @@ def _paint(pieces, side_um, mpp, seed, moved):
     side = int(side_um / mpp)
     canvas = np.zeros((side, side, 2), np.float32)
     for piece in pieces:
-        middle, reach = piece.target if moved else piece.middle, 1.2 * piece.radius + piece.wave_um
+        middle, reach = (
+            piece.target if moved else piece.middle,
+            1.2 * piece.radius + piece.wave_um + piece.tear_um,
+        )
         (left, top), (right, bottom) = (
             (np.add.outer([-reach, reach], middle) / mpp).clip(0, side).astype(int)
         )

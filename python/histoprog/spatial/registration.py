@@ -20,7 +20,7 @@ from histoprog.spatial.sections import Section
 
 TOLERANCE_UM = 64.0
 _CORE_REACH = 2
-_LEAST_OF_A_CORE = 0.5
+_LEAST_OF_A_CORE = 0.7
 
 
 def register(

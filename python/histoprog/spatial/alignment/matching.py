@@ -7,7 +7,7 @@ import numpy as np
 
 from histoprog.artefacts.arrays import Floats
 from histoprog.artefacts.registration import Transform
-from histoprog.spatial.alignment.blocks import match_blocks
+from histoprog.spatial.alignment.blocks import has_unlike_side, match_blocks
 from histoprog.spatial.alignment.pairs import PAIRS_TO_BEND, as_transform, fit_pairs, upper_quartile
 from histoprog.spatial.alignment.patterns import likeness, pattern
 from histoprog.spatial.alignment.rasters import Raster, apply
@@ -32,6 +32,7 @@ class Match:
     covered: float
     error: float | None = None
     ambiguous: bool = False
+    torn: bool = False
 
 
 def match(
@@ -58,7 +59,8 @@ def match(
         step = max(step / 2, 2 * finest)
         fixed, moving = (pattern(maps.at_step(step)) for maps in (he, section))
         matrices = [climb(fixed, moving, matrix) for matrix in matrices]
-    poses = [Pose(likeness(fixed, moving.onto(fixed, each)).evidence, each) for each in matrices]
+    area = min(he.area, section.area)
+    poses = [Pose(likeness(fixed, moving.onto(fixed, m), area).evidence, m) for m in matrices]
     if not poses:
         return None
     best, *rivals = distinct(poses, middle, radius, max(tolerance, 3 * step), 2)
@@ -70,7 +72,7 @@ def refine(
     he: Raster, section: Raster, matrix: Floats, step: float, tolerance: float, ambiguous: bool
 ) -> Match:
     """Improve a map that is right to about `step`, and estimate its error."""
-    whole = int(he.inside.sum()) * he.step**2
+    whole, area = he.area, min(he.area, section.area)
     he = he.around(apply(np.linalg.inv(matrix), _corners(section)), 0)
     section = section.around(apply(matrix, _corners(he)), 4 * step)
     finest = _finest_step(he, section, max(he.inside.shape) * he.step / 2)
@@ -79,7 +81,7 @@ def refine(
         matrix = climb(pattern(he.at_step(step)), pattern(section.at_step(step)), matrix)
     fixed, moving = (pattern(maps.at_step(finest), _SIZES) for maps in (he, section))
     moved, transform = moving.onto(fixed, matrix), as_transform(matrix)
-    alike, error = likeness(fixed, moved), None
+    alike, error = likeness(fixed, moved, area), None
     # Measured before any bend, which could make a likeness where there is none.
     evidence = alike.evidence
     reach = max(_REACH_UM, 2.5 * tolerance)
@@ -98,16 +100,23 @@ def refine(
             continue
         transform, error = bent.transform, bent.error
         moved = moving.onto(fixed, transform.to_section)
-        alike = likeness(fixed, moved)
+        alike = likeness(fixed, moved, area)
     covered = min(int((fixed.inside & moved.inside).sum()) * finest**2 / whole, 1)
-    return Match(transform, alike.similarity, evidence, covered, error, ambiguous)
+    expected = fixed.inside & moved.inside
+    if area > 0.9 * whole:
+        # The section has tissue enough for all of the H&E's, so a gap means that some has moved.
+        field = Raster(moving.planes[:1], np.ones_like(moving.inside), moving.corner, moving.step)
+        expected = fixed.inside & field.onto(fixed, transform.to_section).inside
+    torn = error is not None and has_unlike_side(fixed, moved, alike, expected)
+    return Match(transform, alike.similarity, evidence, covered, error, ambiguous, torn)
 
 
 def measure(he: Raster, section: Raster, transform: Transform) -> Match:
     """How alike a given map makes them."""
     moved = section.onto(he, transform.to_section)
     step = _finest_step(he, section, max(he.inside.shape) * he.step / 2)
-    alike = likeness(*(pattern(maps.at_step(step), _SIZES) for maps in (he, moved)))
+    fixed, moving = (pattern(maps.at_step(step), _SIZES) for maps in (he, moved))
+    alike = likeness(fixed, moving, min(he.area, section.area))
     covered = int((he.inside & moved.inside).sum()) / max(int(he.inside.sum()), 1)
     return Match(transform, alike.similarity, alike.evidence, covered)
 

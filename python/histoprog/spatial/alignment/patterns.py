@@ -62,8 +62,12 @@ def pattern(maps: Raster, sizes: Sequence[float] = (1,), outline: bool = False) 
     return Raster(np.array(planes), inside, maps.corner, maps.step)
 
 
-def likeness(one: Raster, other: Raster) -> Likeness:
-    """Of two patterns on one grid. Chance is reckoned from their spectra, after Bartlett."""
+def likeness(one: Raster, other: Raster, area: float) -> Likeness:
+    """Of two patterns on one grid. Chance is reckoned from their spectra, after Bartlett.
+
+    What they do not share of the `area` counts as unlike, or a search would find some corner
+    that matches.
+    """
     shared = one.inside & other.inside
     count = int(shared.sum())
     if count < _FEWEST_PIXELS:
@@ -77,4 +81,5 @@ def likeness(one: Raster, other: Raster) -> Likeness:
         variances.append(float(power.mean()) / count)
     r = np.clip(correlations, -0.99, 0.99)
     # The spectra of related patterns are themselves related, which inflates their product.
-    return Likeness(r, np.arctanh(r) / np.sqrt(np.array(variances) / (1 + r**2) + 1e-12))
+    scores = np.arctanh(r) / np.sqrt(np.array(variances) / (1 + r**2) + 1e-12)
+    return Likeness(r, scores * min(count * one.step**2 / area, 1) ** 0.5)

@@ -24,6 +24,10 @@ class Raster:
         """The matrix that takes a column and a row to the middle of that pixel."""
         return affine(self.step * np.eye(2), self.corner + self.step / 2)
 
+    @property
+    def area(self) -> float:
+        return int(self.inside.sum()) * self.step**2
+
     def points(self) -> Floats:
         """Those that are inside, row by row."""
         return apply(self.to_um, np.argwhere(self.inside)[:, ::-1].astype(float))

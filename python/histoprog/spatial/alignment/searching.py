@@ -12,9 +12,11 @@ from histoprog.spatial.alignment.rasters import Raster, affine, apply
 
 _RIM_STEP_PX = 3
 _DISTINCT_PX = 5
+# Less overlap counts as this much: among the many ways to overlap a little, some match by chance.
+_FAIR_OVERLAP = 0.8
 _CLIMBS = 8
-# A stretch of 5% costs as much as one standard deviation of misfit.
-_STIFFNESS = 1 / 0.05**2
+# A stretch of 2.5% costs as much as one standard deviation of misfit.
+_STIFFNESS = 1 / 0.025**2
 _PIXELS_A_SAMPLE = 12
 
 
@@ -34,7 +36,7 @@ def search(fixed: Raster, moving: Raster, mirrors: Sequence[bool], keep: int) ->
     shape = [next_fast_len(length + side, real=True) for length in moving.inside.shape]
     spectra = rfft2(np.array([*moving.planes, moving.inside], np.float32), shape)
     turns = max(math.ceil(math.tau * radius / step / _RIM_STEP_PX), 12)
-    least = 0.2 * min(int(fixed.inside.sum()), int(moving.inside.sum()))
+    least = _FAIR_OVERLAP * min(int(fixed.inside.sum()), int(moving.inside.sum()))
     poses = []
     for mirror in mirrors:
         for angle in np.arange(turns) * math.tau / turns:

@@ -46,6 +46,11 @@ class Judge:
                 f"{self._too_far(found.error)} Parts of the section are warped, or unlike the "
                 "H&E. Give landmarks, or a section cut nearer to it."
             )
+        elif found.torn:
+            reason = (
+                "One side of the tissue is torn, folded or missing in the section, or unlike the "
+                "H&E. If the figure shows that it is in place, give landmarks."
+            )
         transform = in_pixels(found.transform, self.slide.mpp, self.section.mpp)
         return self._fit("image", box, reason, transform, found.error, found)
 
