@@ -7,6 +7,7 @@ process PLAN {
     path sheet, stageAs: 'sheet'
     path clinical, stageAs: 'clinical'
     path given, stageAs: 'given'
+    path arrays, stageAs: 'arrays/?'
 
     output:
     path 'plan.json'

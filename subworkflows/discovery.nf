@@ -26,6 +26,7 @@ workflow DISCOVERY {
     emit:
     regions
     profiles = PROFILE.out.collect()
+    scores = MAPS.out.scores
     mapped = MAPS.out.counts.toList()
     parts = regions.map { _fold, folder -> folder }.mix(MAPS.out.maps, MAPS.out.counts, MAPS.out.extremes)
     results = MAPS.out.maps.combine(plan).map { folder, planned -> bySlide(folder, folder.list(), 'maps/', planned) }

@@ -1,12 +1,15 @@
 // Check all that the user gave, and stop with every mistake at once.
 
-include { PLAN } from '../modules/plan'
+include { PLAN ; PLAN as REPLAN } from '../modules/plan'
+include { CORES } from '../modules/cores'
+include { filesOf ; misfits } from './arrays'
 include { dataFolder ; withCompanions } from './companions'
 include { environment } from './environment'
 include { EXAMPLE } from './example'
 include { readJson ; fileParameter ; beside ; snapshot ; stageable } from './files'
 include { givenFiles ; givenFolder } from './given'
 include { retireInterruptedTasks } from './interrupted'
+include { jobsOf ; sourcesOf } from './jobs'
 include { clashes } from './outdir'
 
 def usage() {
@@ -80,8 +83,19 @@ def accept(plan, sheet, others) {
         stop(problems)
     }
     plan.notes.each { note -> log.warn(note) }
-    plan.batches.each { batch -> batch.files = withCompanions(batch.paths.collect { written -> beside(sheet, written) }) }
+    (plan.arrays + plan.batches).each { batch ->
+        batch.files = withCompanions(batch.paths.collect { written -> beside(sheet, written) })
+        batch.sectionFiles = withCompanions(batch.sections.collect { written -> beside(sheet, written) })
+    }
     return plan + [weights: localWeights().collect { path -> stageable(path) } ?: [[], []]]
+}
+
+def fitted(arrays) {
+    def problems = arrays.collectMany { name, folder -> misfits(name, folder) }
+    if (problems) {
+        stop(problems)
+    }
+    return arrays.collect { _name, folder -> folder }
 }
 
 workflow PLANNING {
@@ -94,6 +108,9 @@ workflow PLANNING {
     def clinical = table('clinical', params.clinical)
     def given = givenFolder()
     def simulated = !input && workflow.profile.tokenize(',').contains('test')
+    def asked = request()
+    def outcomes = clinical ? snapshot(clinical.bytes, '.csv', '') : []
+    def others = [clinical] - null + givenFiles().values()
     retireInterruptedTasks()
 
     sheets = simulated
@@ -101,8 +118,19 @@ workflow PLANNING {
         : channel.value([input])
     // Jobs hold the versions of their libraries, so other software must plan again.
     salted = sheets.map { sheet -> sheet[0] ? snapshot(sheet[0].bytes, '.csv', software.identity.toString()) : [] }
-    PLAN(request(), salted, clinical ? snapshot(clinical.bytes, '.csv', '') : [], given)
+    PLAN(asked, salted, outcomes, given, [])
+    first = PLAN.out.combine(sheets).map { written, sheet -> accept(readJson(written), sheet, others) }
+
+    // Who is in the study is known only when every array has been fitted to its map.
+    whole = first.flatMap { planned -> planned.arrays }
+    CORES(jobsOf(whole, 'cores').join(sourcesOf(whole)))
+    arrays = CORES.out.combine(first).map { key, folder, planned -> [planned.file_names[key], folder] }
+    cut = arrays.toSortedList { one, other -> one[0] <=> other[0] }.flatMap { found -> found ? [fitted(found)] : [] }
+    REPLAN(asked, salted, outcomes, given, cut)
+    second = REPLAN.out.combine(sheets).map { written, sheet -> accept(readJson(written), sheet, others) }
 
     emit:
-    PLAN.out.combine(sheets).map { written, sheet -> accept(readJson(written), sheet, [clinical] - null + givenFiles().values()) + [given: given] }.first()
+    plan = first.filter { planned -> !planned.arrays }.mix(second).map { planned -> planned + [given: given] }.first()
+    parts = CORES.out.map { _key, folder -> folder }
+    results = arrays.map { name, folder -> filesOf(name, folder) }
 }

@@ -59,6 +59,7 @@ workflow SLIDES {
     emit:
     ready = plan.combine(counted).flatMap { planned, counts -> counts.problems ? [] : [feasible(planned, counts)] }
     measured = masks.join(orNothing(NUCLEI.out.features, batches, ['nuclei'])).join(orNothing(features, batches, ['embed', 'import-features']))
+    masks
     pictures = features.join(QC.out).join(EMBED.out.crops.mix(IMPORT_FEATURES.out.crops))
     samples = SAMPLE.out.toList()
     patches = orNothing(NUCLEI.out.patches, batches, ['nuclei'])

@@ -9,11 +9,14 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 from cohorts import write_sheet
 from histoprog.artefacts.atlas import Atlas
 from histoprog.artefacts.plan import Request
 from histoprog.planning.digests import source_digests
+from histoprog.simulate.arrays import simulate_arrays
+from histoprog.simulate.fluorescence import MARKERS, write_sections
 from histoprog.simulate.regions import RegionTruth, simulate_regions
 from stages import QUICK, Run, plan, read_csv
 
@@ -28,6 +31,18 @@ PARAMETERS |= {
 }
 
 
+def with_an_array(out, rows):
+    """A whole array and its section, under the final model. Two sheets add it to some slides."""
+    at = out / "cohort"
+    sheet = write_sections(at, simulate_arrays(at, 7, pairs=1), "array", 1)
+    given = {"model": str(out / "models/final"), "arms": "nuclei-hot", "markers": MARKERS}
+    Run(out / "array", sheet, **given).measure().learn().compare_cells()
+    array = read_csv(sheet).assign(cohort="external")
+    write_sheet(at / "everything.csv", pd.concat([rows, array]))
+    new = pd.concat([rows[rows.cohort == "external"][:2], array])
+    write_sheet(at / "new.csv", new.drop(columns="cohort"))
+
+
 def main(out):
     shutil.rmtree(out, ignore_errors=True)
     rows = read_csv(simulate_regions(out / "cohort", 24, 8, size_mm=0.7))
@@ -36,7 +51,6 @@ def main(out):
     rows["label"] = ["high" if truth[patient].grade > 0 else "low" for patient in rows.patient_id]
     rows["age"] = 50 + rows.patient_id.str[1:].astype(int) * 7 % 23
     sheet = write_sheet(out / "cohort/samplesheet.csv", rows)
-    write_sheet(out / "cohort/new.csv", rows[rows.cohort == "external"][:2].drop(columns="cohort"))
     decisions = {"slide_id": ["D001-B"], "decision": ["exclude"]}
     reviews = {"qc_review": str(write_sheet(out / "cohort/qc_review.csv", decisions))}
     first = Run(out, sheet, **PARAMETERS, **reviews).measure().cluster()
@@ -54,6 +68,8 @@ def main(out):
         (out / f"jobs/{stage}.json").write_text(json.dumps(job | {"sources": job["sources"][:6]}))
     (out / "jobs/train.json").write_text(run.plan.folds[-1].networks[0])
     (out / "jobs/refit.json").write_text(run.plan.refits[0])
+
+    with_an_array(out, rows)
 
     np.save(out / "made_elsewhere.npy", np.ones((7, 3)))
     imported = plan(write_sheet(out / "imported.csv", {"features": ["made_elsewhere.npy"]}))

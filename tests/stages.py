@@ -11,6 +11,7 @@ import pandas as pd
 from typer.testing import CliRunner
 
 from histoprog.artefacts.plan import Plan, Request
+from histoprog.artefacts.tma import Array
 from histoprog.cli.app import app
 from histoprog.planning.digests import source_digests
 from histoprog.planning.schedule import plan_study
@@ -36,9 +37,10 @@ def given_folder(sheet, parameters):
     return folder
 
 
-def plan(sheet, clinical=None, **parameters) -> Plan:
+def plan(sheet, clinical=None, arrays=(), **parameters) -> Plan:
     request = Request(parameters=QUICK | parameters, source=source_digests())
-    return plan_study(read_study(request, sheet, clinical, given_folder(sheet, parameters)))
+    given = given_folder(sheet, parameters)
+    return plan_study(read_study(request, sheet, clinical, given, arrays))
 
 
 def read_csv(path):
@@ -51,11 +53,20 @@ class Run:
 
     def __init__(self, folder, sheet, **parameters):
         self.folder, self.sheet, self.plan = Path(folder), Path(sheet), plan(sheet, **parameters)
+        (self.folder / "jobs").mkdir(parents=True, exist_ok=True)
+        if self.plan.arrays:
+            self.plan = plan(sheet, arrays=[self._cut(*self.plan.arrays)], **parameters)
         assert not self.plan.problems, self.plan.problems
         (self.batch,) = self.plan.batches
-        (self.folder / "jobs").mkdir(parents=True, exist_ok=True)
         if given := parameters.get("model") or parameters.get("atlas"):
             self._take(Path(given))
+
+    def _cut(self, array):
+        self._stage("scan", array.paths)
+        self.call("cores", array.jobs, "--slides scan")
+        found = Array.read(self.folder / "array/array.json")
+        assert not found.problems, found.problems
+        return found
 
     def _take(self, given):
         for fold in self.plan.folds:
@@ -88,13 +99,13 @@ class Run:
         tally = self.json("tally.json")
         return [*tally["unusable"], *(tally["statuses"].keys() - self.batch.keys)]
 
-    def _stage(self):
-        for number, written in enumerate(self.batch.paths, 1):
-            self._link(f"sources/{number}/{Path(written).name}", self.sheet.parent / written)
+    def _stage(self, folder, paths):
+        for number, written in enumerate(paths, 1):
+            self._link(f"{folder}/{number}/{Path(written).name}", self.sheet.parent / written)
 
     def measure(self, threads=1):
         batch, cohort = self.batch.jobs, self.plan.jobs
-        self._stage()
+        self._stage("sources", self.batch.paths)
         self.call("qc", batch, f"--slides sources --threads {threads}")
         self.call("tile", batch, "--masks masks --out tiled")
         self.call("weights", cohort)
@@ -113,7 +124,7 @@ class Run:
 
     def reuse(self, other):
         """Take another run's measurements, as `-resume` does when only outcomes change."""
-        self._stage()
+        self._stage("sources", self.batch.paths)
         for name in (
             "masks",
             "measured",
@@ -176,6 +187,14 @@ class Run:
             self._link(f"predictions/{fold.id}.mil.json", self.folder / own / "predictions.json")
             self._link(f"attention/{fold.id}", self.folder / own / "attention")
 
+    def compare_cells(self):
+        self._stage("sections", self.batch.sections)
+        self.call("register", self.batch.jobs, "--slides sources --sections sections --masks masks")
+        tiles = "--masks masks --nuclei measured/nuclei --scores scores --regions regions"
+        self.call("count-cells", self.batch.jobs, f"--cells cells {tiles} --out counted/1")
+        self.call("compare-cells", self.plan.jobs, "--counted counted")
+        return self
+
     def describe(self, report=True):
         cohort, final = self.plan.jobs, "--atlas atlases/final.h5"
         self.call("census", cohort, f"{final} --profiles profiles")
@@ -216,6 +235,8 @@ class Run:
                 "heatmaps",
                 "screened/artefacts.json",
                 "zoom",
+                "array",
+                "registration",
                 "maps",
                 *renamed,
             )

@@ -12,6 +12,9 @@ from sklearn.metrics import roc_auc_score
 
 from cohorts import write_sheet
 from histoprog.planning.batches import key_of
+from histoprog.simulate.array_layouts import CONTROL
+from histoprog.simulate.arrays import simulate_arrays
+from histoprog.simulate.fluorescence import COLD_MIX, HOT_MIX, MARKERS, PHENOTYPES, write_sections
 from histoprog.simulate.regions import Region, simulate_regions, write_outcomes
 from stages import Run, read_csv
 
@@ -148,3 +151,50 @@ def test_deleting_held_out_outcomes_changes_no_map_and_no_score(run, sheet):
     pd.testing.assert_frame_equal(blind.table("predictions"), external, check_exact=True)
     np.testing.assert_array_equal(raster(before, SLIDES[0]), raster(blind, SLIDES[0]))
     assert "There is no survival model for nuclei-cold, nuclei-hot" in after.conclude().summary
+
+
+@pytest.fixture(scope="module")
+def arrays(run, tmp_path_factory):
+    """A whole array of new patients under the model above, with a planted and a null section."""
+    out = tmp_path_factory.mktemp("arrays")
+    truth = simulate_arrays(out, 18, pairs=1)
+    given = {"clinical": out / "clinical.csv", "model": str(run.folder / "models/final")}
+    planted, null = (
+        Run(out / name, write_sections(out, truth, name, immune), markers=MARKERS, **given)
+        for name, immune in (("planted", 1), ("null", 0))
+    )
+    planted.measure().learn().compare_cells().describe()
+    return truth, planted, null.reuse(planted).learn().compare_cells().conclude()
+
+
+def test_every_core_of_an_array_goes_to_its_patient(arrays):
+    truth, planted, _ = arrays
+    slides = read_csv(planted.folder / "slides.csv").set_index("slide_id")
+    cores = {f"TMA1_{it.core.name}": it for it in truth.arrays["TMA1"] if it.patient != CONTROL}
+    assert slides.patient_id.to_dict() == {name: it.patient for name, it in cores.items()}
+    assert (slides.status == "ok").to_dict() == {n: it.core.present for n, it in cores.items()}
+    for name in slides.query("status == 'ok'").index:
+        with h5py.File(planted.folder / "measured/nuclei" / f"{key_of(name)}.h5") as file:
+            centre_um = 0.5 * (file["coords"][:].mean(axis=0) + 128)
+        assert centre_um == pytest.approx((cores[name].core.x, cores[name].core.y), abs=100)
+
+
+def test_a_planted_immune_difference_reaches_the_report(arrays):
+    _, planted, _ = arrays
+    assert (read_csv(planted.folder / "pages/sections.csv").status == "registered").mean() > 0.9
+    tests = planted.table("tests").query("subtype.isna()").set_index(["measure", "phenotype"])
+    for name, hot, cold in zip(PHENOTYPES, HOT_MIX, COLD_MIX, strict=True):
+        found = tests.loc["share", name]
+        assert found.difference == pytest.approx(hot - cold, abs=0.035)
+        assert found.fdr_q < 0.05 or name not in ("CD8", "PanCK")
+    assert set(planted.table("tests").subtype.dropna()) == {"A", "B"}
+    page = (planted.folder / "report.html").read_text()
+    assert "Hot and cold regions differ in their cells" in page
+    assert "share of CD8 is higher" in page
+    assert (planted.folder / "figures/ripley_external.svg").exists()
+
+
+def test_a_null_section_shows_no_difference(arrays):
+    *_, null = arrays
+    assert null.table("tests").fdr_q.min() > 0.05
+    assert "No difference was found between the cells" in (null.folder / "report.html").read_text()

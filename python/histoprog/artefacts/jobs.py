@@ -217,6 +217,8 @@ class ReportJob(EvaluateJob):
     notes: list[str]
     lists: dict[str, list[str]]
     """Under their headings, all the patients of whom the notes name a few."""
+    arrays: dict[str, str]
+    """The `slide_id` of each whole array, by key."""
     decisions: dict[str, Decision]
     review: ClusterReview
     shown: list[str]

@@ -56,7 +56,9 @@ class Disc(Record):
 
     x: int
     y: int
+    radius: float
     reach: int
+    """A little more than the radius, since cores are seldom round."""
     glass: tuple[int, int, int]
     present: bool = True
 

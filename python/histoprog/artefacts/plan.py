@@ -27,6 +27,8 @@ class Batch(Record):
     paths: list[str]
     """The specimens' files, and then the annotations or the features that go with them."""
     jobs: Jobs
+    sections: list[str] = []
+    """The files of their fluorescence or IHC sections."""
 
 
 class Fold(Record):
@@ -48,6 +50,8 @@ class Plan(Document):
     versions: dict[str, str] = {}
     file_names: dict[str, str] = {}
     """The name of each specimen's results, by key."""
+    arrays: list[Batch] = []
+    """If there are any, they are all that is planned. `plan` runs again once they are cut."""
     batches: list[Batch] = []
     folds: list[Fold] = []
     refits: list[str] = []

@@ -7,7 +7,10 @@ from histoprog.cli.atlas import atlas
 from histoprog.cli.attend import attend
 from histoprog.cli.cells import cells
 from histoprog.cli.census import census
+from histoprog.cli.compare_cells import compare_cells
 from histoprog.cli.contrast import contrast
+from histoprog.cli.cores import cores
+from histoprog.cli.count_cells import count_cells
 from histoprog.cli.dearray import dearray
 from histoprog.cli.effects import effects
 from histoprog.cli.embed import embed
@@ -30,6 +33,7 @@ from histoprog.cli.profile import profile
 from histoprog.cli.qc import qc
 from histoprog.cli.refit import refit
 from histoprog.cli.regions import regions
+from histoprog.cli.register import register
 from histoprog.cli.report import report
 from histoprog.cli.run import nextflow, run
 from histoprog.cli.sample import sample
@@ -37,7 +41,7 @@ from histoprog.cli.samplesheet import samplesheet
 from histoprog.cli.score import score
 from histoprog.cli.screen import screen
 from histoprog.cli.segment import segment
-from histoprog.cli.simulate import simulate, simulate_regions
+from histoprog.cli.simulate import simulate, simulate_regions, simulate_tma
 from histoprog.cli.tally import tally
 from histoprog.cli.tile import tile
 from histoprog.cli.train import train
@@ -61,6 +65,7 @@ for command in (encoders, fetch_encoder, convert_hpl, train_encoder):
     app.command()(command)
 app.command()(simulate)
 app.command()(simulate_regions)
+app.command()(simulate_tma)
 app.command()(segment)
 app.command()(align)
 app.command()(cells)
@@ -69,9 +74,10 @@ app.command(context_settings=_PASS_THROUGH, add_help_option=False)(nextflow)
 app.command()(schema)
 
 STAGES = (
-    *(plan, qc, tile, weights, harvest, pretrain, embed, import_features, tally),
+    *(plan, cores, qc, tile, weights, harvest, pretrain, embed, import_features, tally),
     *(sample, atlas, match, screen, nuclei, regions, maps, profile),
     *(census, illustrate, umap, contrast, zoom, export),
+    *(register, count_cells, compare_cells),
     *(fit, train, freeze, score, attend, heatmaps),
     *(refit, effects, evaluate, report),
 )

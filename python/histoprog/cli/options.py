@@ -24,6 +24,7 @@ AtlasFile = Annotated[Path, typer.Option(help="The output of `atlas`")]
 Atlases = Annotated[Path, typer.Option(help="Folder of every fold's output of `atlas`")]
 Nuclei = Annotated[Path, typer.Option(help="The batch's nuclei/ from `nuclei`")]
 Regions = Annotated[Path, typer.Option(help="Folder of every fold's output of `regions`")]
+Scores = Annotated[Path, typer.Option(help="The batch's scores/ from `maps`")]
 Masks = Annotated[Path, typer.Option(help="The batch's output of `qc`")]
 
 

@@ -13,15 +13,18 @@ def plan(
     given: Annotated[
         Path | None, typer.Option(help="Folder of --model or --atlas, and reviews")
     ] = None,
+    arrays: Annotated[Path, typer.Option(help="Folder of the outputs of `cores`")] = Path("arrays"),
     out: Out = Path("plan.json"),
 ) -> None:
     """Check the tables and parameters, and write the mistakes or every task's job."""
     from histoprog.artefacts.plan import Request
+    from histoprog.artefacts.tma import Array
     from histoprog.planning.schedule import plan_study
     from histoprog.planning.study import read_study
 
     asked = Request.model_validate_json(request.read())
-    plan_study(read_study(asked, sheet, clinical, given)).write(out)
+    cut = map(Array.read, arrays.glob("*/array.json"))
+    plan_study(read_study(asked, sheet, clinical, given, cut)).write(out)
 
 
 def schema() -> None:

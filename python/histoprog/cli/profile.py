@@ -1,16 +1,13 @@
 from pathlib import Path
-from typing import Annotated
 
-import typer
-
-from histoprog.cli.options import Atlases, Features, JobText, Nuclei, Out, Regions, progress
+from histoprog.cli.options import Atlases, Features, JobText, Nuclei, Out, Regions, Scores, progress
 
 
 def profile(
     job: JobText,
     features: Features = Path("features"),
     nuclei: Nuclei = Path("nuclei"),
-    scores: Annotated[Path, typer.Option(help="The batch's scores/ from `maps`")] = Path("scores"),
+    scores: Scores = Path("scores"),
     atlases: Atlases = Path("atlases"),
     regions: Regions = Path("regions"),
     out: Out = Path("profile.h5"),

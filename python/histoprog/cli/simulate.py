@@ -1,3 +1,4 @@
+import shlex
 from pathlib import Path
 from typing import Annotated
 
@@ -47,6 +48,23 @@ def simulate_regions(
         out, patients, external, seed, track=lambda w: progress(w, "Simulating"), threads=threads
     )
     typer.echo(sheet)
+
+
+def simulate_tma(
+    out: Annotated[Path, typer.Argument(help="A new or empty folder")],
+    patients: Annotated[int, typer.Option(min=5, help="Patients, of 4 cores")] = 60,
+    immune: Annotated[float, typer.Option(min=0, help="How far cells differ by region")] = 1.0,
+    seed: Annotated[int, typer.Option(min=0, help="Seed of every random choice")] = 0,
+) -> None:
+    """Write whole arrays, their maps, and fluorescence sections with a planted difference."""
+    from histoprog.simulate.arrays import simulate_arrays
+    from histoprog.simulate.fluorescence import MARKERS, write_sections
+
+    _require_empty(out)
+    truth = simulate_arrays(out, patients, seed, track=lambda each: progress(each, "Simulating"))
+    sheet, clinical = write_sections(out, truth, "samplesheet", immune), out / "clinical.csv"
+    tables = shlex.join(["--input", str(sheet), "--clinical", str(clinical)])
+    typer.echo(f"histoprog run {tables} --arms nuclei-hot --markers {MARKERS}")
 
 
 def _require_empty(out: Path) -> None:

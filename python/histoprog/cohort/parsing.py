@@ -9,7 +9,7 @@ from pydantic import ValidationError
 from histoprog.cohort.events import coding_problems, event_code, is_event
 from histoprog.cohort.faults import fault
 from histoprog.cohort.numbers import marks_of
-from histoprog.cohort.rows import PatientRow, is_missing
+from histoprog.cohort.rows import LENGTHS, PatientRow, is_missing
 from histoprog.cohort.table import Line, Table
 from histoprog.cohort.timing import Timing
 
@@ -30,8 +30,10 @@ def parse_rows(
     table: Table, lines: list[Line], kind: type[Row], event_value: str | None
 ) -> Parsed[Row]:
     """Only `lines` are read, but all of the table shows how a column is written."""
-    scales = (line.cells.get("mpp", "") for line in table.lines)
-    context = {"event_value": event_value, "mpp_marks": marks_of(scales, table.delimiter)}
+    context = {"event_value": event_value} | {
+        column: marks_of((line.cells.get(column, "") for line in table.lines), table.delimiter)
+        for column in LENGTHS
+    }
     parsed: Parsed[Row] = Parsed(problems=list(table.problems))
     timing = Timing(table)
     read = [name for name in kind.model_fields if name not in ("where", "time")]

@@ -1,11 +1,13 @@
 """What one row of a samplesheet or clinical table may say."""
 
+from collections.abc import Iterator
 from pathlib import PurePosixPath
-from typing import Self
+from typing import Self, get_args
 
 from pydantic import BaseModel, ValidationInfo, field_validator, model_validator
 
 from histoprog.artefacts.cohort import DEVELOPMENT, FINAL
+from histoprog.artefacts.tma import Orientation
 from histoprog.cohort.events import is_event
 from histoprog.cohort.numbers import parse_number
 
@@ -16,7 +18,18 @@ _MISSING |= {"[not applicable]", "[not evaluated]", "[not reported]", "not avail
 _MISSING |= {"not applicable", "n.a.", "#na", "<null>", "(blank)", "\\n", "---"}
 DAYS_IN = {"days": 1, "weeks": 7, "months": 365.25 / 12, "years": 365.25}
 _VERBATIM = {"slide_id", "patient_id", "cohort"}
-_NEVER_A_CLASS = {"time", "time_unit", "event", "mpp", "slide", "features", "annotation", "kind"}
+FILES = (
+    "slide",
+    "features",
+    "annotation",
+    "tma_map",
+    "tma_cores",
+    "if_image",
+    "cells",
+    "landmarks",
+)
+LENGTHS = ("mpp", "if_mpp", "core_um")
+_NEVER_A_CLASS = {"time", "time_unit", "event", "kind", "tma_orientation", *FILES, *LENGTHS}
 
 
 def is_missing(column: str, text: str) -> bool:
@@ -77,6 +90,18 @@ class SheetRow(PatientRow):
     mpp: float | None = None
     kind: str = "wsi"
     annotation: str | None = None
+    tma_map: str | None = None
+    tma_cores: str | None = None
+    tma_orientation: Orientation | None = None
+    core_um: float | None = None
+    if_image: str | None = None
+    if_mpp: float | None = None
+    cells: str | None = None
+    landmarks: str | None = None
+
+    @property
+    def has_section(self) -> bool:
+        return bool(self.if_image or self.cells)
 
     @property
     def path(self) -> str:
@@ -89,10 +114,25 @@ class SheetRow(PatientRow):
             raise ValueError(f'is "{path}". Give a file ending in {", ".join(FEATURE_SUFFIXES)}.')
         return path
 
-    @field_validator("mpp", mode="before")
+    @field_validator("core_um", mode="before")
+    @classmethod
+    def _plausible_core(cls, text: str, info: ValidationInfo) -> float:
+        diameter = parse_number(text, (info.context or {})["core_um"])
+        if not 200 <= diameter <= 6000:
+            raise ValueError(f"is {diameter:g}. Give a core's diameter in µm, such as 600.")
+        return diameter
+
+    @field_validator("tma_orientation", mode="before")
+    @classmethod
+    def _known_orientation(cls, text: str) -> str:
+        if (plain := text.casefold().removesuffix(".0")) not in get_args(Orientation):
+            raise ValueError(f'is "{text}". Use {", ".join(get_args(Orientation))}.')
+        return plain
+
+    @field_validator("mpp", "if_mpp", mode="before")
     @classmethod
     def _plausible_scale(cls, text: str, info: ValidationInfo) -> float:
-        mpp = parse_number(text, (info.context or {})["mpp_marks"])
+        mpp = parse_number(text, (info.context or {})[info.field_name])
         if not 0.05 <= mpp <= 16:
             raise ValueError(f"is {mpp:g}. Give µm per pixel, such as 0.25 or 0.5.")
         return mpp
@@ -100,18 +140,37 @@ class SheetRow(PatientRow):
     @field_validator("kind")
     @classmethod
     def _known_kind(cls, kind: str) -> str:
-        if kind.casefold() not in ("wsi", "core"):
-            raise ValueError(f'is "{kind}". Use wsi, or core for one cut-out TMA core.')
+        if kind.casefold() not in ("wsi", "core", "tma"):
+            raise ValueError(f'is "{kind}". Use wsi, tma for a whole array, or core for one core.')
         return kind.casefold()
 
     @model_validator(mode="after")
     def _name_the_slide(self) -> Self:
         if not self.path:
             raise ValueError('"slide" and "features" are both empty. Give a path in one.')
-        if self.annotation and self.features:
-            raise ValueError(
-                '"annotation" chooses tiles of a slide, but "features" are embedded already. '
-                "Empty one of the two."
-            )
+        if conflict := next(self._conflicts(), None):
+            raise ValueError(conflict)
         self.slide_id = self.slide_id or PurePosixPath(self.path).stem
         return self
+
+    def _conflicts(self) -> Iterator[str]:
+        def given(*columns: str) -> list[str]:
+            return [column for column in columns if getattr(self, column) is not None]
+
+        for column in given("annotation", "tma_map", "if_image", "cells") if self.features else ():
+            yield f'"{column}" needs the slide\'s own tiles, but "features" is given. Empty one.'
+        if self.kind != "tma":
+            for column in given("tma_map", "tma_cores", "tma_orientation"):
+                yield f'"{column}" is given, but "kind" is {self.kind}. Write tma, or empty it.'
+        else:
+            if not self.tma_map:
+                yield '"kind" is tma, but "tma_map" is empty. Give the table of its patients.'
+            for column in given("patient_id", "time", "event"):
+                yield (
+                    f'"{column}" is given, but an array holds many patients. Empty it: '
+                    '"tma_map" names them, and --clinical gives their outcomes.'
+                )
+        if self.cells and not (self.if_image or self.landmarks):
+            yield '"cells" cannot be placed on the slide. Give their "if_image", or "landmarks".'
+        if self.landmarks and not self.has_section:
+            yield '"landmarks" is given, but neither "if_image" nor "cells". Give one of them.'

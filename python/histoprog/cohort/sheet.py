@@ -5,13 +5,17 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from histoprog.artefacts.cohort import DEVELOPMENT, EXTERNAL, FollowUp, Outcomes
+from histoprog.artefacts.tma import Array
 from histoprog.cohort.agreement import other_spellings, share_within_patients
+from histoprog.cohort.arrays import core_rows
 from histoprog.cohort.parsing import Parsed, parse_rows
 from histoprog.cohort.rows import PatientRow, SheetRow
 from histoprog.cohort.sources import Tables
 from histoprog.cohort.table import Table
 
 UNDATED = "Patients with an event and a last follow-up, but no time of the event"
+Arrays = Callable[[str], Array | None]
+"""What was found in the array of a `slide_id`, if it has been cut."""
 
 
 @dataclass
@@ -24,6 +28,8 @@ class Sheet:
     unjoined: dict[str, list[str]] = field(default_factory=dict)
     """All the patients that one table has and the other lacks, under a heading for each way."""
     undated: list[str] = field(default_factory=list)
+    uncut: list[SheetRow] = field(default_factory=list)
+    """Arrays whose cores are yet to be found. Until then the patients are unknown, and no row."""
 
     @property
     def lists(self) -> dict[str, list[str]]:
@@ -46,9 +52,9 @@ class Sheet:
         )
 
 
-def read_sheet(tables: Tables, *, learning: bool = True) -> Sheet:
+def read_sheet(tables: Tables, arrays: Arrays | None = None, *, learning: bool = True) -> Sheet:
     """Without `learning`, as under a frozen model, everyone is external."""
-    sheet = join_tables(tables)
+    sheet = join_tables(tables, arrays)
     columns = {column for table in tables.both for column in table.columns}
     development = [row for row in sheet.rows if row.cohort == DEVELOPMENT]
     for row in () if learning else development:
@@ -68,7 +74,7 @@ def read_sheet(tables: Tables, *, learning: bool = True) -> Sheet:
     return sheet
 
 
-def join_tables(tables: Tables) -> Sheet:
+def join_tables(tables: Tables, arrays: Arrays | None = None) -> Sheet:
     table, clinical = tables.sheet, tables.clinical
     if table is None:
         return Sheet([], [])
@@ -86,8 +92,13 @@ def join_tables(tables: Tables) -> Sheet:
         own_files = [row for row in sheet.rows if not row.path.lower().endswith((".h5", ".hdf5"))]
         sheet.problems += _repeats(own_files, "file", lambda row: posixpath.normpath(row.path))
     _identify_patients(sheet, table, required=has_outcomes)
+    if whole := [row for row in sheet.rows if row.kind == "tma"]:
+        cut = [(row, array) for row in whole if arrays and (array := arrays(row.slide_id))]
+        if not cut:
+            return Sheet([], sheet.problems, uncut=whole)
+        _replace_by_cores(sheet, cut)
     joined = _join(sheet, clinical, tables.event_value(clinical)) if clinical else Parsed()
-    sheet.problems += share_within_patients(sheet.rows, joined.rows)
+    sheet.problems += dict.fromkeys(share_within_patients(sheet.rows, joined.rows))
     sheet.problems += [f"{p} Spell them alike." for p in other_spellings(sheet.rows, "label")]
     sheet.remarks += [f"{p} They count as two." for p in other_spellings(sheet.rows, "patient_id")]
     if any((row.label or "").casefold() == "none" for row in sheet.rows):
@@ -124,17 +135,26 @@ def _repeats(rows: list[SheetRow], what: str, value: Callable[[SheetRow], str]) 
             )
 
 
+def _replace_by_cores(sheet: Sheet, cut: list[tuple[SheetRow, Array]]) -> None:
+    sheet.rows = [row for row in sheet.rows if row.kind != "tma"]
+    for row, array in cut:
+        sheet.rows += core_rows(row, array)
+        sheet.remarks += array.notes
+    sheet.problems += _repeats(sheet.rows, "slide_id", lambda row: row.slide_id)
+
+
 def _identify_patients(sheet: Sheet, table: Table, *, required: bool) -> None:
+    rows = [row for row in sheet.rows if row.kind != "tma"]
     reason = "since a guess could put one patient on both sides of a fold"
-    if required and "patient_id" not in table.columns:
+    if required and rows and "patient_id" not in table.columns:
         sheet.problems.append(f'{table.name}: outcomes need a "patient_id" column, {reason}.')
     elif required:
         sheet.problems += [
             f'{row.where}: "patient_id" is empty. Fill it in, {reason}.'
-            for row in sheet.rows
+            for row in rows
             if row.patient_id is None
         ]
-    for row in sheet.rows:
+    for row in rows:
         row.patient_id = row.patient_id or row.slide_id
 
 

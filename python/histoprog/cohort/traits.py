@@ -91,18 +91,20 @@ class TraitReader:
 
     def _cells(self, column: str) -> list[_Cell]:
         patients = {row.patient_id for row in self.rows}
-        # A sheet without outcomes need not name its patients.
-        implied = {row.where: str(row.patient_id) for row in self.rows}
+        # A sheet without outcomes need not name its patients, and an array's row never does.
+        implied = defaultdict(list)
+        for row in self.rows:
+            implied[row.where].append(str(row.patient_id))
         cells = []
         for table in self.tables:
             texts = [line.cells.get(column, "") for line in table.lines]
             marks = marks_of(texts, table.delimiter)
             is_sheet = table is self.tables[0]
             for line, text in zip(table.lines, texts, strict=True):
-                patient = line.cells.get("patient_id", "")
-                patient = implied.get(line.where, patient) if is_sheet else patient
-                if patient in patients and not is_missing(column, text):
-                    cells.append(_Cell(line.where, patient, " ".join(text.split()), marks))
+                named = [line.cells.get("patient_id", "")]
+                for patient in implied.get(line.where, named) if is_sheet else named:
+                    if patient in patients and not is_missing(column, text):
+                        cells.append(_Cell(line.where, patient, " ".join(text.split()), marks))
         return cells
 
     def _labels(self) -> dict[str, str]:

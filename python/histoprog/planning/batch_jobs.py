@@ -9,15 +9,17 @@ from histoprog.artefacts.encoder import EncoderSettings
 from histoprog.artefacts.encoder_jobs import HarvestJob, ImportJob
 from histoprog.artefacts.mask import QcSettings
 from histoprog.artefacts.plan import Batch, Jobs
+from histoprog.cohort.arrays import CoreRow
 from histoprog.models.arms import ARMS
 from histoprog.planning.batches import key_of, split, staging
+from histoprog.planning.section_jobs import section_jobs
 from histoprog.planning.stages import Stages, teaching_kind
 from histoprog.planning.study import Study
 from histoprog.pretraining.quotas import quotas
 
 Holds = Literal["slide", "features", "both"]
-_FEATURE_FILES_PER_SLIDE = 16
-"""A feature file is so much less work than a slide that a batch holds this many times more."""
+_SMALL_PER_SLIDE = 16
+"""A feature file, or an array's core, is little work that a batch holds this many times more."""
 
 
 def batches(study: Study, stages: Stages) -> Iterator[Batch]:
@@ -32,16 +34,23 @@ def batches(study: Study, stages: Stages) -> Iterator[Batch]:
             if holds != "features":
                 work |= batch.picture_jobs(holds, sorted(shown.intersection(keys)))
             work |= _summary_jobs(study, stages, own)
-            yield Batch(id=holds + name, keys=keys, paths=batch.paths, jobs=work)
+            stained, files = section_jobs(study, stages, own, batch.sources)
+            yield Batch(
+                id=holds + name, keys=keys, paths=batch.paths, jobs=work | stained, sections=files
+            )
 
 
 def _split(study: Study, holds: Holds) -> Iterator[tuple[str, list[str]]]:
     kinds = {"slide": (True, False), "features": (False, True), "both": (True, True)}
-    keys = [
-        k for k, row in study.rows.items() if (bool(row.slide), bool(row.features)) == kinds[holds]
-    ]
-    most = study.parameters.batch_slides * (_FEATURE_FILES_PER_SLIDE if holds == "features" else 1)
-    return split(keys, most)
+    by_array: dict[str, list[str]] = {}
+    for key, row in study.rows.items():
+        if (bool(row.slide), bool(row.features)) == kinds[holds]:
+            array = f"-{key_of(row.array)}-" if isinstance(row, CoreRow) else ""
+            by_array.setdefault(array, []).append(key)
+    for array, keys in sorted(by_array.items()):
+        small = array or holds == "features"
+        most = study.parameters.batch_slides * (_SMALL_PER_SLIDE if small else 1)
+        yield from ((array + bits, members) for bits, members in split(keys, most))
 
 
 def shown_keys(study: Study) -> list[str]:
@@ -61,8 +70,14 @@ class _Batch:
         self.rows = {specimen.key: study.rows[specimen.key] for specimen in specimens}
         numbers = staging(self.paths, {k: row.slide or row.path for k, row in self.rows.items()})
         self.sources = [
-            jobs.Source(key=key, path=self.paths[number - 1], number=number, mpp=self.rows[key].mpp)
-            for key, number in numbers.items()
+            jobs.Source(
+                key=key,
+                path=row.slide or row.path,
+                number=numbers[key],
+                mpp=row.mpp,
+                core=row.disc if isinstance(row, CoreRow) else None,
+            )
+            for key, row in self.rows.items()
         ]
 
     def import_job(self, holds: Holds) -> Jobs:

@@ -27,6 +27,8 @@ def mismatches(given: Given, rows: list[SheetRow], outcomes: Outcomes) -> Iterat
         yield f'--show_slides has {some(absent)}, which is the "slide_id" of no row with a "slide".'
     if parameters.annotation_classes and not any(row.annotation for row in rows):
         yield '--annotation_classes is given, but no row has an "annotation". Add them.'
+    if parameters.markers and not any(row.if_image and not row.cells for row in rows):
+        yield '--markers finds the cells of rows with an "if_image" and no "cells". There are none.'
     if slides and given.origin and not given.origin.parameters:
         yield (
             f'{slides[0].where}: "slide" is given, but the model or atlas was made from another '
@@ -52,6 +54,11 @@ def _region_problems(given: Given, rows: list[SheetRow], outcomes: Outcomes) -> 
             f'{imported[0].where}: "features" is given, but {names[0]} reads the slides '
             'themselves. Give only "slide" in every row, or drop the arm.'
         )
+    if not parameters.markers and (bare := [r for r in rows if r.if_image and not r.cells]):
+        yield (
+            f'{bare[0].where}: "if_image" is given, but not its cells. Give their table in '
+            '"cells", or thresholds that find them, as in --markers CD8=12,PanCK=5.'
+        )
     embedded = [name for name in names if ARMS[name].grid == "embeddings"]
     cores = any(row.kind == "core" for row in rows)
     if embedded and cores and parameters.tile_um > _WIDEST_IN_A_CORE_UM and not given.card:
@@ -65,6 +72,9 @@ def warnings(given: Given, rows: list[SheetRow], outcomes: Outcomes) -> Iterator
     whole = [row.slide_id for row in rows if not (row.annotation or row.features)]
     if given.card and given.card.annotated and whole:
         yield f"The model learned from annotations, but these slides have none: {some(whole)}."
+    regions = any(ARMS[name].network for name in given.parameters.arm_names)
+    if not regions and any(row.has_section for row in rows):
+        yield "The sections are only registered. To compare their cells, add nuclei-hot to --arms."
     if outcomes.subtype and not primary_arm(given.parameters.arm_names, "subtype"):
         yield "The labels are not used, since no arm in --arms predicts subtype."
     for task in outcomes.tasks:

@@ -8,8 +8,11 @@ from histoprog.artefacts.encoder_jobs import PretrainJob
 from histoprog.artefacts.model import ModelCard
 from histoprog.artefacts.plan import Jobs
 from histoprog.artefacts.pretraining import PretrainSettings
+from histoprog.artefacts.section_jobs import CompareCellsJob
+from histoprog.cohort.arrays import CoreRow
 from histoprog.cohort.follow_up import median_follow_up
 from histoprog.planning.batch_jobs import shown_keys
+from histoprog.planning.batches import key_of
 from histoprog.planning.parameters import FROZEN, LOCATIONS
 from histoprog.planning.stages import Stages
 from histoprog.planning.study import Study
@@ -65,6 +68,11 @@ def cohort_jobs(study: Study, stages: Stages) -> Jobs:
             settings=only(settings.ModelSettings),
             umap_tiles=parameters.umap_tiles,
         ),
+        compare_cells=CompareCellsJob(
+            specimens=[s for s in everyone if study.rows[s.key].has_section],
+            subtypes=study.outcomes.subtype,
+            settings=only(settings.ModelSettings),
+        ),
         freeze=jobs.FreezeJob(specimens=development, card=_card(study)),
         evaluate=evaluate,
         report=jobs.ReportJob(
@@ -72,6 +80,9 @@ def cohort_jobs(study: Study, stages: Stages) -> Jobs:
             parameters=parameters.model_dump(exclude=LOCATIONS),
             notes=study.notes,
             lists=study.lists,
+            arrays={
+                key_of(r.array): r.array for r in study.rows.values() if isinstance(r, CoreRow)
+            },
             decisions=study.reviews.decisions,
             review=review,
             shown=shown_keys(study),

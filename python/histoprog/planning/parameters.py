@@ -13,6 +13,7 @@ from histoprog.artefacts.mask import QcSettings
 from histoprog.artefacts.mil import MilSettings
 from histoprog.artefacts.pretraining import PretrainSettings
 from histoprog.artefacts.regions import RegionSettings
+from histoprog.artefacts.section_jobs import SectionSettings
 from histoprog.artefacts.settings import (
     AtlasSettings,
     EvaluationSettings,
@@ -23,6 +24,7 @@ from histoprog.artefacts.settings import (
 from histoprog.cohort.columns import ColumnSettings
 from histoprog.encoders.table import LOCAL, recommended_scale
 from histoprog.models.arms import ARMS, GROUPS
+from histoprog.spatial.markers import parse_markers
 
 Settings = TypeVar("Settings", bound=Record)
 
@@ -46,6 +48,7 @@ class RunSettings(Record):
         None, description="Stop after this stage"
     )
     device: Literal["auto", "cpu", "cuda"] = Field("auto", description="Where networks run")
+    tma_controls: str = Field("", description="Names in a tma_map that are controls, not patients")
     batch_slides: int = Field(16, ge=1, description="Most slides that one task opens")
 
 
@@ -76,6 +79,7 @@ class Deployment(Record):
 class Parameters(
     Deployment,
     ReviewSettings,
+    SectionSettings,
     RegionSettings,
     MilSettings,
     EvaluationSettings,
@@ -123,7 +127,9 @@ class Parameters(
         rivals = [ARMS[name].rival or name for name in names]
         return ",".join(dict.fromkeys(names + rivals))
 
-    @field_validator("covariates", "strata", "horizons", "annotation_classes", "show_slides")
+    @field_validator(
+        "covariates", "strata", "horizons", "annotation_classes", "show_slides", "tma_controls"
+    )
     @classmethod
     def _tidy_list(cls, listed: str) -> str:
         return ",".join(dict.fromkeys(filter(None, map(str.strip, listed.split(",")))))
@@ -141,6 +147,13 @@ class Parameters(
     def _known_encoder(cls, encoder: str) -> str:
         recommended_scale(encoder)
         return encoder
+
+    @field_validator("markers")
+    @classmethod
+    def _thresholds(cls, markers: str) -> str:
+        if markers:
+            parse_markers(markers)
+        return markers
 
     @field_validator("folds")
     @classmethod

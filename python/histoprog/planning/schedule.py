@@ -5,8 +5,9 @@ import re
 from importlib import metadata
 
 from histoprog.artefacts.plan import Plan
+from histoprog.planning.array_jobs import array_batch
 from histoprog.planning.batch_jobs import batches
-from histoprog.planning.batches import file_name_of
+from histoprog.planning.batches import file_name_of, key_of
 from histoprog.planning.cohort_jobs import cohort_jobs
 from histoprog.planning.fold_jobs import folds, refits
 from histoprog.planning.stages import Stages
@@ -16,6 +17,12 @@ from histoprog.planning.study import Study
 def plan_study(study: Study) -> Plan:
     if study.problems:
         return Plan(problems=study.problems, mentions=study.mentions)
+    if study.uncut:
+        return Plan(
+            mentions=study.mentions,
+            file_names={key_of(row.slide_id): file_name_of(row.slide_id) for row in study.uncut},
+            arrays=[array_batch(row, study.parameters) for row in study.uncut],
+        )
     stages = Stages(study)
     planned = folds(study, stages)
     return Plan(

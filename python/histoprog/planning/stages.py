@@ -11,6 +11,10 @@ from histoprog.planning.study import Study
 _FEWEST_PATIENTS_WITH_CORES = 20
 
 
+def job_text(stage: str, job: Job) -> str:
+    return job.model_copy(update={"code": stage_digest(stage)}).model_dump_json(ensure_ascii=True)
+
+
 class Stages:
     def __init__(self, study: Study) -> None:
         self.rows = study.rows
@@ -20,13 +24,8 @@ class Stages:
     def text(self, **stages: Job) -> Jobs:
         """Write out the jobs of the stages that are to run."""
         named = {stage.replace("_", "-"): job for stage, job in stages.items()}
-        return {
-            stage: job.model_copy(update={"code": stage_digest(stage)}).model_dump_json(
-                ensure_ascii=True
-            )
-            for stage, job in named.items()
-            if stage in self.needed - self.given
-        }
+        running = self.needed - self.given
+        return {stage: job_text(stage, job) for stage, job in named.items() if stage in running}
 
     def teachers(self, specimens: list[Specimen]) -> list[Specimen]:
         development = (s for s in specimens if s.cohort == DEVELOPMENT)
@@ -45,6 +44,7 @@ def _needed(study: Study) -> set[str]:
     attention = models and any(arm.attention for arm in arms)
     regions = models and any(arm.network for arm in arms)
     bare_slides = not all(row.features for row in study.rows.values())
+    sections = any(row.has_section for row in study.rows.values())
     needed = {
         ("qc", "tile", "import-features", "tally", "report"): True,
         ("embed", "sample"): embeddings,
@@ -58,6 +58,8 @@ def _needed(study: Study) -> set[str]:
         ("umap",): atlas and learning and parameters.umap_tiles > 0,
         ("nuclei",): regions or (models and any(arm.grid == "nuclei" for arm in arms)),
         ("regions", "maps", "contrast"): regions,
+        ("register",): sections,
+        ("count-cells", "compare-cells"): sections and regions,
         ("profile",): atlas or models,
         ("effects",): atlas and models and learning,
         ("fit", "score", "evaluate"): models,

@@ -1,14 +1,16 @@
 """Check everything that the user gave, before any slide is read."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from histoprog.artefacts.cohort import DEVELOPMENT, FINAL, Outcomes, Specimen, Task
 from histoprog.artefacts.plan import Mention, Request
+from histoprog.artefacts.tma import Array
 from histoprog.cohort.columns import ColumnSettings
 from histoprog.cohort.folds import assign_folds
 from histoprog.cohort.follow_up import convert_times, default_horizons
-from histoprog.cohort.rows import SheetRow, is_missing
+from histoprog.cohort.rows import FILES, SheetRow, is_missing
 from histoprog.cohort.sheet import read_sheet
 from histoprog.cohort.sources import Source, read_tables
 from histoprog.cohort.table import Table
@@ -22,7 +24,6 @@ from histoprog.planning.parameters import Parameters
 from histoprog.planning.reviews import Reviews, read_reviews
 
 _FEWEST_TO_CROSS_VALIDATE = 10
-_FILES = ("slide", "features", "annotation")
 
 
 @dataclass
@@ -38,6 +39,7 @@ class Study:
     lists: dict[str, list[str]] = field(default_factory=dict)
     reviews: Reviews = field(default_factory=Reviews)
     time_unit: str | None = None
+    uncut: list[SheetRow] = field(default_factory=list)
 
     @property
     def parameters(self) -> Parameters:
@@ -53,11 +55,10 @@ class Study:
 
     @property
     def horizons(self) -> list[float]:
-        card = self.given.card
-        usual = card.horizons if card else default_horizons(self.outcomes.of(self.development))
-        if card and not self.parameters.horizons:
-            return usual
-        return self.parameters.chosen_horizons or usual
+        if self.given.card and not self.parameters.horizons:
+            return self.given.card.horizons
+        development = self.outcomes.of(self.development)
+        return self.parameters.chosen_horizons or default_horizons(development)
 
 
 def read_study(
@@ -65,6 +66,7 @@ def read_study(
     sheet_path: Path | None,
     clinical_path: Path | None,
     frozen: Path | None = None,
+    arrays: Iterable[Array] = (),
 ) -> Study:
     """`frozen` holds the files of `--model` or `--atlas`, and the review tables."""
     given = read_given(request.parameters, frozen)
@@ -84,12 +86,18 @@ def read_study(
     study.problems += tables.problems
     if tables.sheet is None:
         return study
-    sheet = read_sheet(tables, learning=parameters.model is None)
+    cut = {array.key: array for array in arrays}
+    sheet = read_sheet(
+        tables, lambda slide_id: cut.get(key_of(slide_id)), learning=parameters.model is None
+    )
+    study.mentions, study.lists, study.uncut = _mentions(tables.sheet), sheet.lists, sheet.uncut
+    if sheet.uncut:
+        study.problems += sheet.problems
+        return study
     study.time_unit, unit_problems = convert_times(sheet.rows, given.card)
     reader = TraitReader(tables.both, sheet.rows)
     study.clinical = read_clinical(reader, parameters, given.card)
     study.problems += sheet.problems + unit_problems + list(dict.fromkeys(reader.problems))
-    study.mentions, study.lists = _mentions(tables.sheet), sheet.lists
     outcomes = sheet.outcomes.model_copy(update={"strata": study.clinical.strata})
     study.outcomes = outcomes.until(parameters.horizon) if parameters.horizon else outcomes
     study.rows = {key_of(row.slide_id): row for row in sheet.rows}
@@ -115,7 +123,7 @@ def _mentions(table: Table) -> list[Mention]:
     mentions = []
     for line in table.lines:
         named = {
-            c: path for c, path in line.cells.items() if c in _FILES and not is_missing(c, path)
+            c: path for c, path in line.cells.items() if c in FILES and not is_missing(c, path)
         }
         mentions += [
             Mention(where=f'{line.where}: "{column}"', path=path) for column, path in named.items()

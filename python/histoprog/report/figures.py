@@ -5,10 +5,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import groupby
 
+from histoprog.artefacts.cells import CellComparison
 from histoprog.artefacts.evaluation import HEADLINE_METRIC
 from histoprog.artefacts.relevance import Contrast
 from histoprog.artefacts.review import ClusterReview
-from histoprog.report import atlas_figures, outcome_figures, region_figures
+from histoprog.report import atlas_figures, cell_figures, outcome_figures, region_figures
 from histoprog.report.figure import Figure
 from histoprog.report.findings import Findings
 from histoprog.report.forest import forest, strongest
@@ -65,6 +66,19 @@ def draw_figures(findings: Findings) -> Iterator[Placed]:
             drawn = forest(shown, findings.gallery, measure, review)
             yield Placed(f"forest_{shown[0].task}", (label,) if label else (), drawn)
     yield from _region_figures(findings.regions.contrast, review)
+    if comparison := findings.sections.comparison:
+        yield from _cell_figures(comparison)
+
+
+def _cell_figures(comparison: CellComparison) -> Iterator[Placed]:
+    for cohort, tested in groupby(comparison.tests, lambda test: test.cohort):
+        tests = list(tested)
+        pairs = [pair for pair in comparison.pairs if pair.cohort == cohort]
+        if cell_figures.commonest(tests):
+            yield Placed("cell_composition", (cohort,), cell_figures.composition(tests))
+        yield Placed("cell_counts", (cohort,), cell_figures.counts(pairs, tests))
+        if points := [point for point in comparison.ripley if point.cohort == cohort]:
+            yield Placed("ripley", (cohort,), cell_figures.ripley(points, tests))
 
 
 def _region_figures(contrast: Contrast, review: ClusterReview) -> Iterator[Placed]:

@@ -23,6 +23,7 @@ from histoprog.artefacts.tally import Census, ClusterSize, Tally, TileCounts
 from histoprog.atlas.gallery import at_random, typical
 from histoprog.models.arms import ARMS, primary_arm
 from histoprog.report.region_findings import RegionFindings
+from histoprog.report.section_findings import SectionFindings, ShownArray, read_arrays
 
 Part = TypeVar("Part", bound=Document)
 
@@ -46,6 +47,8 @@ class Findings:
     evaluation: Evaluation
     effects: list[Effect]
     regions: RegionFindings
+    arrays: list[ShownArray]
+    sections: SectionFindings
 
     @classmethod
     def read(cls, job: ReportJob, parts: Path) -> Self:
@@ -77,6 +80,8 @@ class Findings:
             evaluation=part("evaluation.json", Evaluation) or Evaluation(),
             effects=effects.rows if effects else [],
             regions=RegionFindings.read(job.specimens, parts),
+            arrays=read_arrays(job, parts),
+            sections=SectionFindings.read(job.specimens, parts),
         )
 
     @property

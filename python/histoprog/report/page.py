@@ -9,6 +9,7 @@ import jinja2
 import matplotlib as mpl
 from markupsafe import Markup
 
+from histoprog.artefacts.cells import SectionStatus
 from histoprog.artefacts.files import atomically
 from histoprog.artefacts.tables import write_table
 from histoprog.models.arms import ARMS
@@ -30,19 +31,24 @@ def write_report(findings: Findings, out: Path) -> None:
         autoescape=True,
         undefined=jinja2.StrictUndefined,
     )
-    templates.filters |= {"picture": picture, "colour": cluster_colour, "big": "{:,}".format}
     templates.filters |= {
+        "picture": picture,
+        "colour": cluster_colour,
+        "big": "{:,}".format,
         "arm": ARMS.get,
         "plain": "{:g}".format,
         "cluster": findings.job.review.title,
+        "file": lambda slide: quote(file_name_of(slide), safe=""),
     }
-    templates.filters["file"] = lambda slide: quote(file_name_of(slide), safe="")
     templates.globals |= {"wording": wording, "flow": flow, "ARMS": ARMS}
     judged = list(verdicts(findings))
     known = {"study": findings, "version": metadata.version("histoprog")}
     methods = Markup(templates.get_template("methods.html").render(known)).striptags()
     described = table_one(findings)
     write_table(out / "pages/paper" / "table1.csv", list(described[0]), described)
+    if sections := findings.sections.rows:
+        columns = ["slide_id", "patient_id", *list(SectionStatus.model_fields)[1:]]
+        write_table(out / "pages/sections.csv", columns, (dict(a) | dict(b) for a, b in sections))
     page = templates.get_template("page.html").render(
         known,
         verdicts=judged,

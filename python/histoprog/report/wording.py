@@ -5,10 +5,18 @@ import textwrap
 from dataclasses import dataclass
 from typing import Literal
 
+from histoprog.artefacts.cells import PairedTest
 from histoprog.artefacts.cohort import DEVELOPMENT
 from histoprog.artefacts.evaluation import NOT_ESTIMABLE, Metric
 from histoprog.artefacts.review import ClusterReview
 
+_CELL_MEASURES = {
+    "density": ("density of {}", ", per mm²"),
+    "share": ("share of {}", ", %"),
+    "shannon": ("Shannon diversity", ""),
+    "simpson": ("Simpson diversity", ""),
+    "clustering": ("clustering around {}", ", µm"),
+}
 METRIC_NAMES = {"c_index": "C-index", "auc": "AUC"}
 
 
@@ -62,6 +70,12 @@ def short_title(review: ClusterReview, cluster: int) -> str:
 def round_length(most: float) -> float:
     decade = 10.0 ** math.floor(math.log10(most))
     return max(step * decade for step in (1, 2, 5) if step * decade <= most)
+
+
+def cell_measure(test: PairedTest, unit: bool = False) -> str:
+    name, measured_in = _CELL_MEASURES[test.measure]
+    text = name.format(test.phenotype)
+    return text[0].upper() + text[1:] + measured_in if unit else text
 
 
 def percent(share: float) -> str:

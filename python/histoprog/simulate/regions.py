@@ -98,6 +98,11 @@ def render(
     return staining.colour(mottle(canvas.stains, rng))
 
 
+def vary_staining(rng: np.random.Generator) -> Staining:
+    strength = rng.lognormal(0, _STAIN_STRENGTH_SD, (2, 1))
+    return Staining(Staining().absorbance * strength * rng.lognormal(0, _STAIN_HUE_SD, (2, 3)))
+
+
 def _draw_patient(cohort: str, number: int, seed: int) -> tuple[str, GradedPatient]:
     patient_id = f"{cohort[0].upper()}{number:03}"
     grade, decoy_grade = generator(seed, "grades", patient_id).standard_normal(2)
@@ -113,8 +118,7 @@ def _draw_patient(cohort: str, number: int, seed: int) -> tuple[str, GradedPatie
 
 def _write_slides(out: Path, truth: RegionTruth, patient_id: str, size_mm: float) -> None:
     patient, rng = truth.patients[patient_id], generator(truth.seed, "slides", patient_id)
-    strength = rng.lognormal(0, _STAIN_STRENGTH_SD, (2, 1))
-    staining = Staining(Staining().absorbance * strength * rng.lognormal(0, _STAIN_HUE_SD, (2, 3)))
+    staining = vary_staining(rng)
     if patient.kind == "core":
         layouts = [core_layout(region) for region in rng.permutation(_CORES)]
     else:

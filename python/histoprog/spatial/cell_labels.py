@@ -61,9 +61,11 @@ def _positive(value: str, marker: str) -> str:
     return f"{marker}+" if value.casefold() in _POSITIVE else value
 
 
-def of_one_image(rows: Sequence[Labels], columns: Columns, image: str | None) -> list[bool]:
-    """Which rows belong to `image`. A table of one image is taken whatever it calls that image."""
-    kept = [True] * len(rows)
+def of_one_image(
+    rows: Sequence[Labels], columns: Columns, image: str | None, shared: bool
+) -> list[bool]:
+    """Which rows belong to `image`. Only a `shared` table has to name it."""
+    kept, named = [True] * len(rows), False
 
     def names(place: int) -> list[str]:
         return sorted({row[place] for row, keep in zip(rows, kept, strict=True) if keep})
@@ -71,6 +73,12 @@ def of_one_image(rows: Sequence[Labels], columns: Columns, image: str | None) ->
     for place in columns.images.values():
         if image and len(found := _named(names(place), image)) == 1:
             kept = [keep and row[place] in found for row, keep in zip(rows, kept, strict=True)]
+            named = True
+    if shared and not named:
+        raise GridError(
+            f' is given for several sections, but none of its rows names "{image}". '
+            'Give each section its own table, or add a column "Image".'
+        )
     for key, place in columns.images.items():
         # The fields of one scan share the stage's coordinates.
         if len(several := names(place)) > 1 and not (key == FIELD and columns.on_stage):

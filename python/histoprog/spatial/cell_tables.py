@@ -23,7 +23,13 @@ _OVERHANG = 0.01
 
 
 def read_cells(
-    path: Path, name: str, mpp: float | None, image: str | None, canvas: Canvas | None = None
+    path: Path,
+    name: str,
+    mpp: float | None,
+    image: str | None,
+    canvas: Canvas | None = None,
+    *,
+    shared: bool = False,
 ) -> Cells:
     """Read the cells of the section whose file is called `image`.
 
@@ -32,7 +38,7 @@ def read_cells(
     try:
         with open_text(path) as file:
             layout = find_layout(file)
-            cells = _cells(read_rows(file, layout), layout, image)
+            cells = _cells(read_rows(file, layout), layout, image, shared)
         points = _in_pixels(cells.points, layout.columns, mpp, image, canvas)
         if canvas:
             _check_inside(points, canvas, image)
@@ -45,7 +51,7 @@ def read_cells(
     return Cells(points, cells.phenotypes)
 
 
-def _cells(rows: Iterator[Row], layout: Layout, image: str | None) -> Cells:
+def _cells(rows: Iterator[Row], layout: Layout, image: str | None, shared: bool) -> Cells:
     """Millions of rows have few combinations of labels, and each of those is read once."""
     columns = layout.columns
     codes: dict[tuple[str, ...], int | None] = {}
@@ -70,7 +76,7 @@ def _cells(rows: Iterator[Row], layout: Layout, image: str | None) -> Cells:
         raise GridError(" holds no cells. Export the cells or detections, and not annotations.")
     present, indices = np.unique(coded, return_inverse=True)
     labels, phenotypes = zip(*(kinds[code] for code in present), strict=True)
-    chosen = np.array(of_one_image(labels, columns, image))[indices]
+    chosen = np.array(of_one_image(labels, columns, image, shared))[indices]
     return Cells(np.concatenate(points)[chosen], np.array(phenotypes, object)[indices[chosen]])
 
 

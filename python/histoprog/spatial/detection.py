@@ -109,7 +109,9 @@ def _block(section: Section, columns: range, rows: range, step: int, plane: int)
     x, y = (centres.T + 0.5) * step
     cells = expand(nuclei, mpp)
     found = np.column_stack([x, y, brightness, _means(cells[cells > 0], pixels[cells > 0])])
-    return found[(x >= columns.start) & (x < columns.stop) & (y >= rows.start) & (y < rows.stop)]
+    return np.asarray(
+        found[(x >= columns.start) & (x < columns.stop) & (y >= rows.start) & (y < rows.stop)]
+    )
 
 
 def _means(owners: Integers, values: Floats) -> Floats:

@@ -1,0 +1,120 @@
+"""Hot regions against cold ones. The patient is the unit: cells and cores are not independent."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+
+import numpy as np
+from scipy import stats
+
+from histoprog.artefacts.arrays import Floats
+from histoprog.artefacts.cells import (
+    CellComparison,
+    Measure,
+    Paired,
+    PairedTest,
+    RipleyPoint,
+    Side,
+    TiledCells,
+)
+from histoprog.artefacts.cohort import Specimen
+from histoprog.artefacts.settings import ModelSettings
+from histoprog.seeding import generator
+from histoprog.spatial.regions import Region, hot_and_cold
+from histoprog.spatial.ripley import RADII_UM
+
+FEWEST_PATIENTS = 6
+"""With fewer, a signed-rank test cannot reach 0.05."""
+
+
+def compare_cells(
+    specimens: list[Specimen],
+    subtypes: dict[str, str],
+    cells_of: Callable[[Specimen], TiledCells],
+    settings: ModelSettings,
+) -> CellComparison:
+    """`subtypes` is by slide ID. One patient's cells are in memory at a time."""
+    by_patient: dict[tuple[str, str], list[Specimen]] = defaultdict(list)
+    for specimen in specimens:
+        by_patient[specimen.cohort, specimen.patient_id].append(specimen)
+    pairs: list[Paired] = []
+    curves: dict[tuple[str, str, Side], list[Floats]] = defaultdict(list)
+    for (cohort, patient), own in sorted(by_patient.items()):
+        cells = [(subtypes.get(specimen.slide_id), cells_of(specimen)) for specimen in own]
+        regions = hot_and_cold([each for _, each in cells], settings)
+        pairs += _pairs(cohort, None, patient, regions)
+        for subtype in sorted({label for label, _ in cells if label}):
+            alike = hot_and_cold([each for label, each in cells if label == subtype], settings)
+            pairs += _pairs(cohort, subtype, patient, alike)
+        for side, region in regions.items():
+            rng = generator(settings.seed, "relabelling", patient, side)
+            for name, rows in region.ripley(rng).items():
+                curves[cohort, name, side].append(rows)
+    ripley = [point for names in sorted(curves) for point in _envelope(*names, curves[names])]
+    return CellComparison(pairs=pairs, tests=list(_tests(pairs)), ripley=ripley)
+
+
+def _pairs(
+    cohort: str, subtype: str | None, patient: str, regions: dict[Side, Region]
+) -> Iterator[Paired]:
+    if regions:
+        cold = {(measure, name): value for measure, name, value in regions["cold"].measures()}
+        who = {"cohort": cohort, "subtype": subtype, "patient_id": patient}
+        for measure, name, hot in regions["hot"].measures():
+            if (measure, name) in cold:
+                values = {"hot": hot, "cold": cold[measure, name]}
+                yield Paired.model_validate(who | values | {"measure": measure, "phenotype": name})
+
+
+def _tests(pairs: list[Paired]) -> Iterator[PairedTest]:
+    """False discoveries are controlled over a cohort's tests, and apart over all its subtypes'."""
+    values: dict[tuple[str, str, Measure, str], list[tuple[float, float]]] = defaultdict(list)
+    for pair in pairs:
+        subject = pair.cohort, pair.subtype or "", pair.measure, pair.phenotype
+        values[subject].append((pair.hot, pair.cold))
+    families: dict[tuple[str, bool], list[PairedTest]] = defaultdict(list)
+    for subject, own in sorted(values.items()):
+        if len(own) >= FEWEST_PATIENTS and np.any(own):
+            families[subject[0], bool(subject[1])].append(_test(*subject, np.array(own)))
+    for family in families.values():
+        adjusted = stats.false_discovery_control([test.p for test in family])
+        for test, q in zip(family, adjusted, strict=True):
+            yield test.model_copy(update={"fdr_q": float(q)})
+
+
+def _test(cohort: str, subtype: str, measure: Measure, name: str, values: Floats) -> PairedTest:
+    (hot, cold), patients = values.T, len(values)
+    differences = hot - cold
+    margin = stats.t.ppf(0.975, patients - 1) * differences.std(ddof=1) / np.sqrt(patients)
+    p = stats.wilcoxon(differences[differences != 0]).pvalue if differences.any() else 1
+    return PairedTest(
+        cohort=cohort,
+        subtype=subtype or None,
+        measure=measure,
+        phenotype=name,
+        patients=patients,
+        mean_hot=hot.mean(),
+        mean_cold=cold.mean(),
+        difference=differences.mean(),
+        ci_low=differences.mean() - margin,
+        ci_high=differences.mean() + margin,
+        p=p,
+        fdr_q=p,
+    )
+
+
+def _envelope(cohort: str, name: str, side: Side, curves: list[Floats]) -> Iterator[RipleyPoint]:
+    if len(curves) < FEWEST_PATIENTS:
+        return
+    observed, *null = np.ma.masked_invalid(curves).mean(axis=0).filled(np.nan)
+    low, high = np.nanquantile(null, [0.025, 0.975], axis=0)
+    for place, radius in enumerate(RADII_UM):
+        yield RipleyPoint(
+            cohort=cohort,
+            phenotype=name,
+            region=side,
+            patients=len(curves),
+            r_um=radius,
+            l_minus_r=observed[place],
+            null_low=low[place],
+            null_high=high[place],
+        )

@@ -1,0 +1,104 @@
+"""The cells of one patient's hot and cold regions."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from histoprog.artefacts.arrays import Floats, Integers
+from histoprog.artefacts.cells import EVERY, Measure, Side, TiledCells
+from histoprog.artefacts.relevance import RELEVANT
+from histoprog.artefacts.settings import ModelSettings
+from histoprog.spatial.ripley import RADII_UM, excess
+
+RELABELLINGS = 199
+_FEWEST_CELLS = 5
+
+
+@dataclass(frozen=True)
+class Region:
+    """Some tiles of each of a patient's specimens."""
+
+    specimens: list[TiledCells]
+    tiles: list[Integers]
+    names: list[str]
+
+    def measures(self) -> Iterator[tuple[Measure, str, float]]:
+        phenotypes, k = self._cells(self.tiles)
+        area = sum(each.area_mm2[own].sum() for each, own in self._by_specimen(self.tiles))
+        counts, cells = np.bincount(phenotypes, minlength=len(self.names)), len(phenotypes)
+        yield "density", EVERY, cells / area
+        yield from (("density", n, c / area) for n, c in zip(self.names, counts, strict=True))
+        if cells < _FEWEST_CELLS:
+            return
+        yield from (("share", n, c / cells) for n, c in zip(self.names, counts, strict=True))
+        # Both are corrected for the number of cells, or the emptier region would seem poorer.
+        shares = counts[counts > 0] / cells
+        yield "shannon", EVERY, float(-shares @ np.log(shares)) + (len(shares) - 1) / (2 * cells)
+        yield "simpson", EVERY, 1 - float(counts @ (counts - 1)) / (cells * (cells - 1))
+        for name, curve in self._curves(phenotypes, k, _FEWEST_CELLS).items():
+            yield "clustering", name, float(curve.mean())
+
+    def ripley(self, rng: np.random.Generator) -> dict[str, Floats]:
+        """By phenotype: the observed L(r) - r, and then a row for each relabelling.
+
+        The region moves to other tiles of the same cores, and the phenotypes are shuffled there.
+        Single cells would not do: those of one tile share their neighbours.
+        """
+        observed = self._curves(*self._cells(self.tiles), _FEWEST_CELLS)
+        curves = {name: [curve] for name, curve in observed.items()}
+        for _ in range(RELABELLINGS):
+            moved: list[Integers] = [
+                rng.choice(len(each.counts), len(own), replace=False)
+                for each, own in self._by_specimen(self.tiles)
+            ]
+            phenotypes, k = self._cells(moved)
+            drawn = self._curves(rng.permutation(phenotypes), k, 1)
+            for name, rows in curves.items():
+                rows.append(drawn.get(name, np.full(len(RADII_UM), np.nan)))
+        return {name: np.array(rows) for name, rows in curves.items()}
+
+    def _by_specimen(self, tiles: list[Integers]) -> Iterator[tuple[TiledCells, Integers]]:
+        return zip(self.specimens, tiles, strict=True)
+
+    def _cells(self, tiles: list[Integers]) -> tuple[Integers, Floats]:
+        phenotypes, k = [], []
+        for each, own in self._by_specimen(tiles):
+            chosen = np.zeros(len(each.counts), bool)
+            chosen[own] = True
+            rows = np.repeat(chosen, each.counts)
+            phenotypes.append(np.searchsorted(self.names, each.names)[each.phenotypes[rows]])
+            k.append(each.ripley_k[rows])
+        return np.concatenate(phenotypes), np.concatenate(k)
+
+    def _curves(self, phenotypes: Integers, k: Floats, fewest: int) -> dict[str, Floats]:
+        groups = {name: k[phenotypes == number] for number, name in enumerate(self.names)}
+        return {
+            name: excess(rows.mean(axis=0, dtype=np.float64))
+            for name, rows in ({EVERY: k} | groups).items()
+            if len(rows) >= fewest
+        }
+
+
+def hot_and_cold(specimens: list[TiledCells], settings: ModelSettings) -> dict[Side, Region]:
+    """Chosen as the arms choose. A patient who lacks either region has none."""
+    relevance = np.concatenate([each.relevance for each in specimens])
+    ranked, most = (
+        np.argsort(-relevance, kind="stable"),
+        min(settings.select_tiles, len(relevance) // 3),
+    )
+    sides: dict[Side, Integers] = {"hot": ranked[:most], "cold": ranked[::-1][:most]}
+    if settings.select == "threshold":
+        passed = relevance > RELEVANT
+        sides = {"hot": np.flatnonzero(passed), "cold": np.flatnonzero(~passed)}
+    if not all(map(len, sides.values())):
+        return {}
+    names = sorted({name for each in specimens for name in each.names})
+    starts = np.cumsum([0, *(len(each.counts) for each in specimens)])
+    return {
+        side: Region(
+            specimens, [own[(a <= own) & (own < b)] - a for a, b in pairwise(starts)], names
+        )
+        for side, own in sides.items()
+    }

@@ -1,0 +1,108 @@
+"""Whole arrays and stained sections, from the sheet to the jobs."""
+
+import json
+
+import pytest
+
+from histoprog.artefacts.tma import Array, Core
+from histoprog.planning.batches import key_of
+from stages import plan
+
+CLINICAL = "patient_id,time,event\n007,5,1\nP2,9,0\n"
+
+
+def array(name, patients, lost=(), pitch=1000):
+    cores = [
+        Core(row=1, column=n, x=pitch * n, y=500, radius=300, present=n not in lost)
+        for n in range(1, len(patients) + 1)
+    ]
+    named = {core.name: patient for core, patient in zip(cores, patients, strict=True)}
+    return Array(key=key_of(name), cores=cores, patients=named, glass=(240, 240, 240))
+
+
+@pytest.fixture
+def planned(tmp_path):
+    def go(sheet, arrays=(), **parameters):
+        (tmp_path / "sheet.csv").write_text(sheet)
+        (tmp_path / "clinical.csv").write_text(CLINICAL)
+        return plan(tmp_path / "sheet.csv", tmp_path / "clinical.csv", arrays, **parameters)
+
+    return go
+
+
+def job(jobs, stage):
+    return json.loads(jobs[stage])
+
+
+def test_only_the_arrays_are_planned_until_they_are_cut(planned):
+    sheet = "slide;kind;tma_map;core_um;tma_orientation;patient_id;cohort\n"
+    first = planned(
+        f"{sheet}t.svs;TMA;m/t.xlsx;600,0;180;;\nw.svs;;;;;P2;other\n", tma_controls="K"
+    )
+    assert (first.problems, first.batches) == ([], [])
+    assert [mention.path for mention in first.mentions] == ["t.svs", "m/t.xlsx", "w.svs"]
+    (whole,) = first.arrays
+    asked = job(whole.jobs, "cores")
+    assert whole.paths == ["t.svs", "m/t.xlsx"]
+    assert (asked["core_um"], asked["orientation"], asked["controls"]) == (600, "180", ["K"])
+
+
+def test_cores_become_specimens_of_their_patients_and_share_one_staged_scan(planned):
+    sheet = "slide,kind,tma_map,site\nt.svs,tma,t.csv,Leeds\nu.svs,tma,u.csv,York\n"
+    cut = [array("t", ["007", "P2", "007"], lost=[2]), array("u", ["P2", "P9"], pitch=640)]
+    second = planned(sheet, cut)
+    study = job(second.jobs, "evaluate")
+    assert {each["slide_id"]: each["patient_id"] for each in study["specimens"]} == {
+        "t_A-1": "007",
+        "t_A-2": "P2",
+        "t_A-3": "007",
+        "u_A-1": "P2",
+        "u_A-2": "P9",
+    }
+    assert study["outcomes"]["survival"]["007"] == {"time": 5, "event": True}
+    assert study["sites"] == {"007": "Leeds", "P2": "Leeds + York", "P9": "York"}
+    assert "Patients not in clinical.csv (1): P9." in second.notes
+    assert sorted(batch.paths for batch in second.batches) == [["t.svs"], ["u.svs"]]
+    discs = {s["key"]: s["core"] for b in second.batches for s in job(b.jobs, "qc")["sources"]}
+    assert [discs[key_of(name)]["reach"] for name in ("t_A-1", "u_A-1")] == [345, 320]
+    assert not discs[key_of("t_A-2")]["present"]
+
+
+def test_a_patients_cores_share_a_fold_across_arrays(planned, tmp_path):
+    patients = [f"P{n}" for n in range(12)]
+    rows = "".join(f"{patient},{n + 1},{n % 2}\n" for n, patient in enumerate(patients))
+    (tmp_path / "outcomes.csv").write_text(f"patient_id,time,event\n{rows}")
+    (tmp_path / "two.csv").write_text("slide,kind,tma_map\nt.svs,tma,t.csv\nu.svs,tma,u.csv\n")
+    cut = [array("t", patients), array("u", patients[::-1])]
+    found = plan(tmp_path / "two.csv", tmp_path / "outcomes.csv", cut, folds=3)
+    specimens = job(found.jobs, "evaluate")["specimens"]
+    assert len({(each["patient_id"], each["fold"]) for each in specimens}) == 12
+    assert len({each["fold"] for each in specimens}) == 3
+
+
+def test_adding_sections_changes_no_other_batch_job(planned):
+    bare = planned("slide,patient_id\na.svs,007\nb.svs,P2\n", arms="nuclei-hot").batches[0]
+    sheet = "slide,patient_id,if_image,cells\na.svs,007,if/a.tif,a.txt\nb.svs,P2,,\n"
+    (stained,) = planned(sheet, arms="nuclei-hot").batches
+    assert (stained.paths, stained.sections) == (bare.paths, ["if/a.tif", "a.txt"])
+    assert dict(stained.jobs.items() - bare.jobs.items()).keys() == {"register", "count-cells"}
+    # Two patients are too few to hold one out, and a network that saw them may not choose tiles.
+    assert job(stained.jobs, "count-cells")["folds"] == {}
+
+
+@pytest.mark.parametrize(
+    ("sheet", "parameters", "said"),
+    [
+        ("slide,kind\nt.svs,tma", {}, '"tma_map" is empty'),
+        ("slide,patient_id,tma_map\nt.svs,P2,t.csv", {}, '"kind" is wsi. Write tma'),
+        ("slide,kind,tma_map,patient_id\nt.svs,tma,t.csv,P2", {}, "an array holds many patients"),
+        ("slide,kind,tma_map,core_um\nt.svs,tma,t.csv,0.6", {}, "diameter in µm"),
+        ("slide,kind,tma_map,tma_orientation\nt.svs,tma,t.csv,up", {}, "Use 0, 90, 180"),
+        ("slide,patient_id,cells\na.svs,P2,a.txt", {}, 'Give their "if_image", or "landmarks"'),
+        ("slide,patient_id,if_image\na.svs,P2,a.tif", {"arms": "nuclei-hot"}, "--markers CD8=12"),
+        ("slide,patient_id,if_image\na.svs,P2,a.tif", {"markers": "CD8"}, "--markers is CD8"),
+        ("slide,patient_id\na.svs,P2", {"markers": "CD8=1"}, "There are none"),
+    ],
+)
+def test_mistakes_are_named(planned, sheet, parameters, said):
+    assert said in " ".join(planned(sheet, **parameters).problems)

@@ -1,0 +1,104 @@
+import numpy as np
+import pytest
+
+from histoprog.artefacts.cells import EVERY, PlacedCells, TiledCells
+from histoprog.artefacts.cohort import Specimen
+from histoprog.artefacts.mask import Ground, Mask, MaskHeader, QcSettings
+from histoprog.artefacts.settings import ModelSettings
+from histoprog.spatial import regions
+from histoprog.spatial.comparison import compare_cells
+from histoprog.spatial.counting import tile_cells
+from histoprog.spatial.ripley import RADII_UM
+
+NAMES, SETTINGS = ["B", "T"], ModelSettings()
+
+
+def tiled(relevance, counts, phenotypes, k=1.0):
+    rows = np.pi * RADII_UM**2 * np.broadcast_to(k, len(phenotypes))[:, None]
+    arrays = relevance, [0.01] * len(counts), counts, phenotypes
+    return TiledCells(NAMES, *map(np.array, arrays), rows)
+
+
+def cohort(rng, patients=20, t_cells=0.0, crowding=0.0):
+    """Patients and their tiles differ widely. Only the three hottest tiles have what is planted."""
+    hot, cells = np.arange(9) < 3, {}
+    for patient in range(patients):
+        counts = rng.poisson(rng.lognormal(3.5, 0.4) * rng.lognormal(0, 0.3, 9))
+        shares = rng.uniform(0.2, 0.6) + rng.normal(0, 0.05, 9) + t_cells * hot
+        phenotypes = (rng.random(counts.sum()) < shares.repeat(counts)).astype(int)
+        k = (rng.lognormal(0, 0.1, 9) + crowding * hot).repeat(counts)
+        cells[f"p{patient}"] = tiled(np.linspace(0.9, 0.1, 9), counts, phenotypes, k)
+    return cells
+
+
+def compare(cells, subtypes=None):
+    specimens = [Specimen(key=name, slide_id=name, patient_id=name) for name in cells]
+    return compare_cells(specimens, subtypes or {}, lambda it: cells[it.key], SETTINGS)
+
+
+def significant(found, subtype=None):
+    tests = (test for test in found.tests if test.subtype == subtype and test.fdr_q <= 0.05)
+    return {(test.measure, test.phenotype): test for test in tests}
+
+
+def test_measures_are_those_of_a_hand_calculation():
+    cells = tiled([0.9, 0.5, 0.1], [8, 3, 5], [0] * 6 + [1] * 2 + [0] * 3 + [1] * 5, k=4.0)
+    sides = regions.hot_and_cold([cells], SETTINGS)
+    hot, cold = ({(m, n): v for m, n, v in sides[side].measures()} for side in ("hot", "cold"))
+    assert (hot["density", EVERY], cold["density", "T"]) == pytest.approx((800, 500))
+    assert (hot["share", "B"], cold["share", "B"]) == (0.75, 0)
+    # 12 of the 28 pairs of cells differ. Shannon's 0.5623 gains 1/16 for the small sample.
+    assert (hot["simpson", EVERY], hot["shannon", EVERY]) == pytest.approx((12 / 28, 0.6248), 1e-3)
+    assert hot["clustering", EVERY] == pytest.approx(106.25)
+    assert ("clustering", "T") not in hot
+
+
+def test_a_patients_cores_are_ranked_together_whatever_phenotypes_each_has():
+    first = TiledCells(["T"], *list(vars(tiled([0.9, 0.8], [5, 5], [0] * 10)).values())[1:])
+    second = tiled([0.1, 0.2, 0.3, 0.4], [5] * 4, [0] * 20)
+    sides = regions.hot_and_cold([first, second], SETTINGS)
+    shares = [{(m, n): v for m, n, v in each.measures()}["share", "T"] for each in sides.values()]
+    assert shares == [1, 0]
+    assert regions.hot_and_cold([second], ModelSettings(select="threshold")) == {}
+
+
+def test_a_difference_planted_in_one_subtype_is_found_there_alone():
+    rng = np.random.default_rng(0)
+    changed = {f"a{name}": cells for name, cells in cohort(rng, 14, 0.3, 0.5).items()}
+    cells = changed | cohort(rng, 14)
+    found = compare(cells, {name: name[0] for name in cells})
+    share = significant(found, "a")["share", "T"]
+    assert share.patients == 14
+    assert share.ci_low < 0.3 < share.ci_high
+    assert significant(found, "p") == {}
+    far = {p.region: p for p in found.ripley if p.r_um == 200 and p.phenotype == EVERY}
+    assert far["hot"].l_minus_r > far["hot"].null_high
+
+
+def test_null_cohorts_keep_the_error_rate_and_stay_in_the_envelope(monkeypatch):
+    monkeypatch.setattr(regions, "RELABELLINGS", 39)
+    found = [compare(cohort(np.random.default_rng(seed), 10)) for seed in range(20)]
+    assert np.mean([test.p <= 0.05 for each in found for test in each.tests]) < 0.1
+    assert sum(bool(significant(each)) for each in found) <= 2
+    inside = [p.null_low <= p.l_minus_r <= p.null_high for each in found for p in each.ripley]
+    assert 0.8 < np.mean(inside) < 1
+
+
+def test_five_patients_are_not_tested():
+    found = compare(cohort(np.random.default_rng(0), 5, t_cells=0.3))
+    assert found.pairs
+    assert not found.tests
+
+
+def test_only_tissue_that_both_sections_have_is_counted():
+    """Of four tiles in a row, the first is half glass, and the section stops before the last."""
+    header = MaskHeader(slide_mpp=1, slide_width=512, slide_height=128, settings=QcSettings())
+    labels = np.full((16, 64), Ground.TISSUE, np.uint8)
+    labels[:, :8] = Ground.GLASS
+    points = np.mgrid[-4:384:8, 4:128:8].reshape(2, -1).T.astype(float)
+    cells = PlacedCells(NAMES, (points[:, 0] > 128).astype(int), points)
+    corners, relevance = np.array([[256, 0], [0, 0], [128, 0], [384, 0]]), [0.3, 0.1, np.nan, 0.4]
+    found = tile_cells(cells, Mask(header, labels), corners, 128, np.array(relevance))
+    assert (found.relevance.tolist(), found.counts.tolist()) == ([0.3, 0.1], [256, 128])
+    np.testing.assert_allclose(found.area_mm2, [0.128**2, 0.128**2 / 2])
+    assert found.phenotypes.tolist() == [1] * 256 + [0] * 128
