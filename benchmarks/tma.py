@@ -1,6 +1,6 @@
 """Check de-arraying against marked arrays, and the fitting of maps against planted ones.
 
-    python benchmarks/tma.py [FOLDER] [--arrays 1000] [--overlays FOLDER]
+    python benchmarks/tma.py [FOLDER] [--arrays 400] [--overlays FOLDER]
 
 FOLDER holds Aaron Ge's Microarray-Dearraying examples as NAME.png and NAME.json. The settings were
 developed on those seven, so the figures are not an estimate for unseen arrays.
@@ -27,6 +27,8 @@ sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from tma_arrays import outcome, plant_at_random
 
 MARKED_RADIUS_UM, GATE = 500, 0.95
+# The settings were developed on lower seeds.
+FIRST_SEED = 10_000
 
 
 def check_marked(folder, core_um, overlays):
@@ -55,7 +57,7 @@ def show(name, marked, found, matched):
 
 def check_planted(arrays, drawn):
     counts = {"stated": Counter(), "not stated": Counter()}
-    for seed in range(arrays):
+    for seed in range(FIRST_SEED, FIRST_SEED + arrays):
         stated = seed % 2 == 0
         result = outcome(plant_at_random(seed), stated, drawn)
         counts["stated" if stated else "not stated"][result] += 1
@@ -68,7 +70,7 @@ def check_planted(arrays, drawn):
 
 def main(
     folder: Path | None = typer.Argument(None),  # noqa: B008
-    arrays: int = 1000,
+    arrays: int = 400,
     overlays: Path | None = None,
 ):
     cv2.setNumThreads(1)

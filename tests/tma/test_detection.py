@@ -9,8 +9,8 @@ from tma_arrays import GLASS, MPP, RADIUS, draw, plant, view_of
 CORE_UM = 2 * RADIUS * MPP
 
 
-def found_in(pixels, core_um=None):
-    return as_found(find_lattices(view_of(pixels), core_um)[0], np.ones(2))
+def found_in(pixels, core_um=None, scale=1):
+    return as_found(find_lattices(view_of(pixels), core_um)[0], np.full(2, scale))
 
 
 def owners(planted, cores):
@@ -42,6 +42,22 @@ def test_every_core_is_found_in_its_row_and_column(layout, drawing):
     assert owners(planted, cores) == own_places(planted)
     assert len(cores) == np.size(planted.cells)
     assert np.median([core.radius for core in cores]) == pytest.approx(RADIUS, rel=0.17)
+
+
+@pytest.mark.parametrize("frame", [0, 255])
+def test_uneven_light_and_an_unscanned_frame_are_no_tissue(frame):
+    planted = plant()
+    pixels = draw(planted)
+    lit = (pixels * np.linspace(0.86, 0.98, pixels.shape[1])[:, None]).astype(np.uint8)
+    framed = np.pad(lit, ((0, 100), (0, 100), (0, 0)), constant_values=frame)
+    assert owners(planted, found_in(framed)) == own_places(planted)
+
+
+def test_even_grey_cores_are_found_by_their_edges():
+    planted, pixels = plant(), np.full((400, 440, 3), 245, np.uint8)
+    for centre in (2 * planted.centres).astype(int).tolist():
+        cv2.circle(pixels, centre, 20, (225, 225, 228), cv2.FILLED)
+    assert owners(planted, found_in(pixels, scale=0.5)) == own_places(planted)
 
 
 def test_a_lost_core_is_listed_where_it_would_lie():

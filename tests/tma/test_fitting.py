@@ -74,6 +74,17 @@ def test_a_marker_beyond_a_lost_row_goes_to_nobody():
     assert "apart from the block: E-3" in dearray(planted, "0").notes[0]
 
 
+def test_a_single_row_fits():
+    assert outcome(plant((1, 6), blanks=[]), stated=True) == "right"
+
+
+def test_rows_that_could_cross_a_gap_in_two_ways_stop_the_run():
+    lost = [(0, 4), (0, 5), (4, 4), (4, 5)]
+    planted = plant(blanks=[], lost=lost, gaps=((0, 0), (4, 2)))
+    planted.centres[planted.centres[:, 0] > 170, 1] += 15
+    assert "how the sectors line up" in dearray(planted, "0").problems[0]
+
+
 def test_tissue_on_a_blank_is_named():
     result = dearray(plant(extra=[(1, 3)]), None)
     assert result.against == {"B-4"}

@@ -13,7 +13,7 @@ SMALLEST_UM, LARGEST_UM = 200, 5000
 STATED_RANGE = (0.6, 1.4)
 """Sections shrink, and punches are named by their outer width."""
 MIN_ROUNDNESS = 0.3
-MIN_FILL = 0.12
+MIN_FILL = 0.18
 _SPECK = 0.03
 _SMALLEST_RADIUS_PX, _TRIAL_RADIUS_PX, _WORKING_RADIUS_PX = 3, 6, 12
 

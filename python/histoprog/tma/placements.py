@@ -108,7 +108,7 @@ def _numbered(way: Integers, numbers: Integers, has_cores: Flags) -> Integers:
 def _axis(levels: Floats, cores: Integers, filled: Flags) -> _Axis:
     """Lines keep their order, and a lost line needs room. A gap may be drawn or not."""
     seen, drawn = np.flatnonzero(cores), np.flatnonzero(filled)
-    sparse = cores <= max(1, SPARSE * cores.max())
+    sparse = (cores <= max(1, SPARSE * cores.max())) & (cores < cores.max())
     steps = np.diff(levels[seen[~sparse[seen]]])
     usual = steps[steps <= 1.2 * np.quantile(steps, 0.2)] if len(steps) else steps
     # Among few lines the usual step may itself hide a lost one, so only the cores' width is sure.
