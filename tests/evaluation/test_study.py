@@ -154,7 +154,7 @@ def test_adding_ten_to_one_folds_model_changes_no_result(run):
     folds = [Predictions.read(path) for path in sorted(run.folder.glob("predictions/*.json"))]
     stored = run.json("models/fold1/arms/clusters.json")
     stored["survival"]["log_hazard"]["intercepts"][0] += 10
-    stored["survival"]["cutoff"] += 10
+    stored["outlook"]["percentiles"] = [score + 10 for score in stored["outlook"]["percentiles"]]
     shifted = list(
         score_arm(
             FrozenArm(**stored),
@@ -167,7 +167,7 @@ def test_adding_ten_to_one_folds_model_changes_no_result(run):
         update={"rows": shifted + [r for r in folds[1].rows if r.arm == "mean"]}
     )
     job = job.model_copy(update={"horizons": []})
-    assert evaluate(job, [*folds[:1:-1], replaced, folds[0]], []) == evaluate(job, folds, [])
+    assert evaluate(job, [*folds[:1:-1], replaced, folds[0]], [])[0] == evaluate(job, folds, [])[0]
 
 
 def test_the_frozen_model_names_no_patient(run):
@@ -227,7 +227,7 @@ def test_two_external_patients_in_the_right_order_are_no_signal(run):
     rows = [r for r in final.rows if (r.cohort, r.task, r.arm) == ("abroad", "survival", "mean")]
     rows.sort(key=lambda row: row.score)
     pair = final.model_copy(update={"rows": [rows[0], rows[-1]]})
-    found = {metric.metric: metric.value for metric in evaluate(job, [pair], []).metrics}
+    found = {metric.metric: metric.value for metric in evaluate(job, [pair], [])[0].metrics}
     assert found["c_index"] == 1
     assert found["c_index_p"] > 0.3
 

@@ -9,6 +9,7 @@ from histoprog.cohort.units import Subtypes, Survival
 from histoprog.models.cox import PartialLikelihood, fit_cox
 from histoprog.models.lasso import fit_lasso_cox, lasso
 from histoprog.models.logistic import fit_logistic
+from histoprog.models.outlook import fit_outlook
 from histoprog.models.scoring import probabilities
 from histoprog.models.tuning import TooLittleDataError
 
@@ -79,10 +80,10 @@ def test_lasso_keeps_something_of_many_near_copies_despite_few_events():
     assert 1 <= kept <= outcome.event.sum() // 10
 
 
-def test_the_cutoff_halves_the_training_patients():
+def test_the_median_score_halves_the_training_patients():
     x, outcome = cohort(100, 1, 0)
-    model = fit_cox(x, outcome, 0)
-    assert np.sum(model.log_hazard(x) > model.cutoff) == 50
+    scores = fit_cox(x, outcome, 0).log_hazard(x)[:, 0]
+    assert np.sum(scores > fit_outlook(scores, outcome, None).median) == 50
 
 
 def test_a_patient_scores_the_same_alone_as_in_a_batch():

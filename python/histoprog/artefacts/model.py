@@ -34,8 +34,6 @@ class Linear(Record):
 
 class SurvivalModel(Record):
     log_hazard: Linear
-    cutoff: float
-    """The training patients' median score; above it, risk is high."""
 
 
 class SubtypeModel(Record):
@@ -66,6 +64,7 @@ class Outlook(Record):
 
     @property
     def median(self) -> float:
+        """Above it, risk is high."""
         return self.percentiles[49]
 
     def percentile(self, score: float) -> int:

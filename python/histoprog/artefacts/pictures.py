@@ -1,5 +1,6 @@
 """RGB pictures, in the format that their names say."""
 
+import math
 from pathlib import Path
 
 import numpy as np
@@ -17,3 +18,9 @@ def write_picture(path: Path, pixels: Pixels, quality: int = 90) -> None:
 def read_picture(path: Path) -> Pixels:
     with Image.open(path) as image:
         return np.array(image)
+
+
+def scale_bar_length(most: float) -> float:
+    """The longest that fits of 1, 2 or 5 times a power of ten."""
+    decade = 10.0 ** math.floor(math.log10(most))
+    return max(step * decade for step in (1, 2, 5) if step * decade <= most)

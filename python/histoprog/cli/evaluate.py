@@ -21,7 +21,8 @@ def evaluate(
 
     task = EvaluateJob.model_validate_json(job.read())
     folds = [Predictions.read(path) for path in predictions.glob("*.json")]
+    shuffled = [Refits.read(path) for path in refits.glob("*.json")]
     with working("Evaluating"):
-        found = study.evaluate(task, folds, [Refits.read(path) for path in refits.glob("*.json")])
+        found, rows = study.evaluate(task, folds, shuffled)
     found.write(out / "evaluation.json")
-    write_tables(out / "tables", study.gather(folds, task.arms), found, task.specimens)
+    write_tables(out / "tables", rows, found, task.specimens)

@@ -5,6 +5,7 @@ import json
 import shutil
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any, Concatenate, ParamSpec
 
 from histoprog.artefacts.jobs import TallyJob
 from histoprog.artefacts.patient import PatientReport
@@ -31,6 +32,7 @@ from histoprog.patient.results import declined, explain, unusable
 from histoprog.planning.schedule import plan_study
 from histoprog.planning.study import Study
 
+Options = ParamSpec("Options")
 _MAPS = {"cluster_maps": "clusters", "maps": "relevance", "heatmaps": "attention"}
 
 
@@ -49,21 +51,37 @@ class StraightLine:
         self.at, self.threads = scratch, threads
         self.left_out: list[str] = []
 
-    def _call(self, stage: Callable[..., None], jobs: Jobs, *arguments: object) -> None:
+    def _call(
+        self,
+        stage: Callable[Concatenate[Any, Options], None],
+        jobs: Jobs,
+        *unnamed: Options.args,
+        **options: Options.kwargs,
+    ) -> None:
         if job := jobs.get(stage.__name__.replace("_", "-")):
             text = json.dumps(json.loads(job) | {"left_out": self.left_out})
-            stage(io.BytesIO(text.encode()), *arguments)
+            stage(io.BytesIO(text.encode()), *unnamed, **options)
+
+    def _folder(self, batch: Batch) -> Path:
+        return self.at / "batches" / batch.id
 
     def run(self, local_weights: Path | None, out: Path) -> PatientReport:
         at, card, (fold,) = self.at, self.study.given.card, self.plan.folds
         assert card
-        self._call(weights, self.plan.jobs, local_weights, at / "weights")
+        self._call(weights, self.plan.jobs, local=local_weights, out=at / "weights")
         for batch in self.plan.batches:
-            self._measure(batch, at / "batches" / batch.id)
+            self._measure(batch)
         # A training slide may be scored here, with a warning, since nothing is evaluated.
         job = TallyJob.model_validate_json(self.plan.jobs["tally"])
         lenient = {"tally": job.model_copy(update={"trained_on": []}).model_dump_json()}
-        self._call(tally, lenient, at / "statuses", at / "samples", at / "counts", at)
+        self._call(
+            tally,
+            lenient,
+            statuses=at / "statuses",
+            samples=at / "samples",
+            nuclei=at / "counts",
+            out=at,
+        )
         counted = Tally.read(at / "tally.json")
         if reasons := list(unusable(self.study, card, counted)):
             return declined(self.study, counted, reasons)
@@ -73,15 +91,16 @@ class StraightLine:
         if "regions" in fold.given:
             self._link(self.model / "regions", "regions/1")
         for batch in self.plan.batches:
-            self._summarise(batch, at / "batches" / batch.id)
-        dropped = (
-            TileCounts.read(path).tiles for path in at.glob("batches/*/screened/artefacts.json")
-        )
+            self._summarise(batch)
+        dropped = (TileCounts.read(path).tiles for path in at.glob("artefacts/*.json"))
         artefacts = sum(sum(each.values()) for each in dropped)
         if reasons := list(unusable(self.study, card, counted, artefacts)):
             return declined(self.study, counted, reasons)
-        self._call(score, fold.jobs, self.model, at / "profiles", at / "scored/regressions.json")
-        self._call(attend, fold.jobs, at / "models", at / "features", at / "scored")
+        regressions = at / "scored/regressions.json"
+        self._call(score, fold.jobs, model=self.model, profiles=at / "profiles", out=regressions)
+        self._call(
+            attend, fold.jobs, models=at / "models", features=at / "features", out=at / "scored"
+        )
         scored = [Predictions.read(path) for path in sorted(at.glob("scored/*.json"))]
         report = explain(self.study, self.model, counted, scored, Profiles(at / "profiles"))
         drawn = (
@@ -89,39 +108,48 @@ class StraightLine:
         )
         return report.model_copy(update={"maps": drawn})
 
-    def _measure(self, batch: Batch, own: Path) -> None:
-        jobs, slides, masks, tiled = batch.jobs, own / "slides", own / "masks", own / "tiled"
+    def _measure(self, batch: Batch) -> None:
+        own, jobs, threads = self._folder(batch), batch.jobs, self.threads
+        slides, masks, tiled = own / "slides", own / "masks", own / "tiled"
         _stage(slides, batch.paths)
-        self._call(qc, jobs, slides, masks, self.threads)
-        self._call(tile, jobs, masks, tiled)
-        inputs = (slides, tiled / "tiles", tiled / "statuses", self.at / "weights")
-        self._call(embed, jobs, *inputs, own, self.threads)
-        self._call(import_features, jobs, slides, own, masks)
-        self._call(nuclei, jobs, slides, masks, own)
-        self._call(sample, jobs, own / "features", self.at / "samples" / f"{batch.id}.h5")
+        self._call(qc, jobs, slides=slides, out=masks, threads=threads)
+        self._call(tile, jobs, masks=masks, out=tiled)
+        self._call(
+            embed,
+            jobs,
+            slides=slides,
+            tiles=tiled / "tiles",
+            statuses=tiled / "statuses",
+            weights=self.at / "weights",
+            out=own,
+            threads=threads,
+        )
+        self._call(import_features, jobs, files=slides, masks=masks, out=own)
+        self._call(nuclei, jobs, slides=slides, masks=masks, out=own)
+        self._call(sample, jobs, features=own / "features", out=self.at / f"samples/{batch.id}.h5")
         latest = own if (own / "statuses").exists() else tiled
         self._link(latest / "statuses", f"statuses/{batch.id}")
         self._link(own / "counts.json", f"counts/{batch.id}.json")
 
-    def _summarise(self, batch: Batch, own: Path) -> None:
-        measured = (own / "features", own / "nuclei", own / "patches")
-        self._call(screen, batch.jobs, self.model / "atlas.h5", *measured, own / "screened")
-        kept = own / "screened" if "screen" in batch.jobs else own
-        features, found, regions = kept / "features", kept / "nuclei", self.at / "regions"
-        self._link(features, f"features/{batch.id}")
-        inputs = (own / "slides", own / "masks", found, regions, features)
-        self._call(maps, batch.jobs, *inputs, own, self.threads)
-        learned = (own / "scores", self.at / "atlases", regions)
-        self._call(
-            profile, batch.jobs, features, found, *learned, self.at / f"profiles/{batch.id}.h5"
-        )
+    def _summarise(self, batch: Batch) -> None:
+        own, jobs, regions = self._folder(batch), batch.jobs, self.at / "regions"
+        measured = {name: own / name for name in ("features", "nuclei", "patches")}
+        self._call(screen, jobs, atlas=self.model / "atlas.h5", **measured, out=own / "screened")
+        kept = own / "screened" if "screen" in jobs else own
+        self._link(kept / "features", f"features/{batch.id}")
+        self._link(kept / "artefacts.json", f"artefacts/{batch.id}.json")
+        tiles = {"features": kept / "features", "nuclei": kept / "nuclei", "regions": regions}
+        slides = {"slides": own / "slides", "masks": own / "masks"}
+        self._call(maps, jobs, **slides, **tiles, out=own, threads=self.threads)
+        learned = {"scores": own / "scores", "atlases": self.at / "atlases"}
+        self._call(profile, jobs, **tiles, **learned, out=self.at / f"profiles/{batch.id}.h5")
 
     def _draw(self, batch: Batch, out: Path) -> Iterator[str]:
-        own = self.at / "batches" / batch.id
-        pictures = (own / "features", own / "masks")
-        self._call(illustrate, batch.jobs, self.model / "atlas.h5", *pictures, own / "crops", own)
-        attended = (self.at / "features" / batch.id, own / "masks", self.at / "scored")
-        self._call(heatmaps, batch.jobs, *attended, own / "heatmaps")
+        own, jobs = self._folder(batch), batch.jobs
+        pictures = {name: own / name for name in ("features", "masks", "crops")}
+        self._call(illustrate, jobs, atlas=self.model / "atlas.h5", **pictures, out=own)
+        attended = {"features": self.at / "features" / batch.id, "attention": self.at / "scored"}
+        self._call(heatmaps, jobs, **attended, masks=own / "masks", out=own / "heatmaps")
         out.mkdir(parents=True, exist_ok=True)
         for folder, kind in _MAPS.items():
             for path in sorted(own.glob(f"{folder}/*")):

@@ -61,8 +61,9 @@ def map_slide(
         counted = np.dstack([cells * tissue[here][..., None], tissue[here]])
         table = np.pad(counted, ((1, 0), (1, 0), (0, 0))).cumsum(0, np.float64).cumsum(1)
         for name, corners in bounds.items():
-            total = sums.setdefault(name, np.zeros((len(corners), table.shape[2])))
-            _add_block(total, table, corners - np.array([left, top] * 2))
+            if name not in sums:
+                sums[name] = np.zeros((len(corners), table.shape[2]))
+            _add_block(sums[name], table, corners - np.array([left, top] * 2))
     scores = {
         (network, name): values
         for name, total in sums.items()

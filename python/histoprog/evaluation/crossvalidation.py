@@ -43,14 +43,16 @@ class CrossValidation:
         high = np.zeros(len(self.folds), bool)
         judged = np.zeros(len(self.folds), bool)
         for fold, model in models.items():
-            rows = (self.folds == fold) & ~np.isnan(inputs[fold]).any(axis=1)
+            x, own = inputs[fold], self.folds == fold
+            known = ~np.isnan(x).any(axis=1)
+            rows = own & known
             judged |= rows
             if isinstance(model, SurvivalModel):
-                scores[rows] = model.log_hazard(inputs[fold][rows])
-                high[rows] = scores[rows, 0] > model.cutoff
+                scores[rows] = model.log_hazard(x[rows])
+                high[rows] = scores[rows, 0] > np.median(model.log_hazard(x[~own & known]))
             elif classes:
                 columns = [model.classes.index(label) for label in classes]
-                scores[rows] = probabilities(model, inputs[fold][rows])[:, columns]
+                scores[rows] = probabilities(model, x[rows])[:, columns]
         if not isinstance(truth, Survival):
             judged &= np.isin(truth.label, classes)
         if not judged.any():

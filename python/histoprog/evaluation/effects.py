@@ -15,7 +15,7 @@ from histoprog.artefacts.profiles import Profiles
 from histoprog.artefacts.settings import ModelSettings
 from histoprog.cohort.units import Subtypes, Survival, with_truth
 from histoprog.evaluation.ratios import Wald, hazard_ratio, odds_ratio
-from histoprog.evaluation.resampling import resample
+from histoprog.evaluation.resampling import bootstrap
 from histoprog.models.arms import ARMS
 from histoprog.models.cox import PartialLikelihood, fit_cox
 from histoprog.models.description import describe, pooled, units_in
@@ -77,9 +77,12 @@ def odds_ratios(x: Floats, truth: Subtypes, settings: ModelSettings) -> Iterator
 
 def _resampled(fit: Callable[[Integers], Floats], patient: Integers, seed: int) -> Floats:
     """Return each cluster's ratio and its bootstrap interval over patients."""
-    rng, rows = generator(seed, "effects"), np.arange(len(patient))
-    owner = np.unique(patient, return_inverse=True)[1]
-    draws = [fit(rows.repeat(w[owner])) for w in resample(owner.max() + 1, _REFITS, rng)]
+    rows, owner = np.arange(len(patient)), np.unique(patient, return_inverse=True)[1]
+
+    def fits(weights: Floats) -> Floats:
+        return np.array([fit(rows.repeat(times)) for times in weights.astype(int)])
+
+    draws = bootstrap(fits, owner, _REFITS, generator(seed, "effects")).reshape(_REFITS, -1)
     return np.asarray(np.exp([fit(rows), *np.quantile(draws, [0.025, 0.975], axis=0)]).T)
 
 

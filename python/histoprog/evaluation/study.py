@@ -22,7 +22,7 @@ from histoprog.models.arms import primary_arm
 from histoprog.seeding import generator
 
 
-def gather(folds: list[Predictions], arms: list[str]) -> list[Prediction]:
+def _gather(folds: list[Predictions], arms: list[str]) -> list[Prediction]:
     """Put all rows in a fixed order. Training figures come from the folds, if there are any."""
     cross_validated = any(fold.fold != FINAL for fold in folds)
     rows = [
@@ -40,8 +40,11 @@ def gather(folds: list[Predictions], arms: list[str]) -> list[Prediction]:
     )
 
 
-def evaluate(job: EvaluateJob, folds: list[Predictions], refits: list[Refits]) -> Evaluation:
-    settings, rows = job.settings, gather(folds, job.arms)
+def evaluate(
+    job: EvaluateJob, folds: list[Predictions], refits: list[Refits]
+) -> tuple[Evaluation, list[Prediction]]:
+    """Also return the rows that were judged."""
+    settings, rows = job.settings, _gather(folds, job.arms)
     groups = group_predictions(rows, job.outcomes)
     refits = sorted(refits, key=lambda r: (r.task != "survival", job.arms.index(r.arm)))
     found = Evaluation(
@@ -75,7 +78,7 @@ def evaluate(job: EvaluateJob, folds: list[Predictions], refits: list[Refits]) -
             found.adjusted.extend(adjusted_ratios(arms, job.covariates))
         if primary in arms:
             found.kaplan_meier.extend(subgroup_curves(arms[primary], job.subgroups))
-    return found
+    return found, rows
 
 
 def _metrics(scored: Scored, refits: list[Refits], job: EvaluateJob) -> Iterator[Metric]:

@@ -116,7 +116,7 @@ def _entries(
     units, frozen = [unit for unit, _ in found], ledger.frozen
     outputs = np.array([said for _, said in found], float)
     yield from ledger.unscored(task, units, {})
-    if task == "survival" and frozen.outlook:
-        yield from ledger.risks(units, outputs.ravel(), frozen.outlook.median)
+    if task == "survival":
+        yield from ledger.risks(units, outputs.ravel())
     else:
         yield from ledger.subtypes(units, outputs, frozen.attention[task].classes)

@@ -114,4 +114,4 @@ def fit_penalised(
         intercepts=[0],
         penalty=penalty,
     )
-    return SurvivalModel(log_hazard=log_hazard, cutoff=float(np.median(log_hazard(x))))
+    return SurvivalModel(log_hazard=log_hazard)

@@ -40,9 +40,10 @@ class Ledger:
                 f"The model was trained on {self.frozen.origin}, not on {foreign.pop()}."
             )
 
-    def risks(self, units: list[Unit], scores: Floats, cutoff: float) -> Iterator[Prediction]:
+    def risks(self, units: list[Unit], scores: Floats) -> Iterator[Prediction]:
+        assert self.frozen.outlook
         for unit, score in zip(units, scores.tolist(), strict=True):
-            group = "high" if score > cutoff else "low"
+            group = "high" if score > self.frozen.outlook.median else "low"
             yield self._prediction("survival", unit, score=score, risk_group=group)
 
     def subtypes(
@@ -88,8 +89,8 @@ def collect(
     far: Iterable[str] = (),
 ) -> Predictions:
     entries = list(entries)
+    no_model = {specimen.patient_id: "the fold has no model" for specimen in job.specimens}
     for arm in arms:
-        no_model = {specimen.patient_id: "the fold has no model" for specimen in job.specimens}
         entries += (u for t in arm.unfitted for u in Ledger(arm, job).unscored(t, [], no_model))
     return Predictions(
         fold=job.fold,

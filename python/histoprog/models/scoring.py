@@ -27,7 +27,7 @@ def probabilities(model: SubtypeModel, x: Floats) -> Floats:
     return np.asarray(chances / chances.sum(axis=1, keepdims=True))
 
 
-def inputs(frozen: FrozenArm, task: Task, job: ScoreJob, view: View, units: list[Unit]) -> Floats:
+def _inputs(frozen: FrozenArm, task: Task, job: ScoreJob, view: View, units: list[Unit]) -> Floats:
     patients = [unit.patient_id for unit in units]
     clinical = encode(frozen.covariates.get(task, []), job.covariates, patients)
     return np.hstack([clinical, describe_units(ARMS[frozen.arm], view, units, frozen.settings)])
@@ -51,9 +51,9 @@ def score_arm(
         yield from ledger.unscored(task, units, refused)
         if not units:
             continue
-        x = inputs(frozen, task, job, view, units)
+        x = _inputs(frozen, task, job, view, units)
         if isinstance(model, SurvivalModel):
-            yield from ledger.risks(units, model.log_hazard(x)[:, 0], model.cutoff)
+            yield from ledger.risks(units, model.log_hazard(x)[:, 0])
         else:
             yield from ledger.subtypes(units, probabilities(model, x), model.classes)
 

@@ -1,6 +1,5 @@
 """How numbers and verdicts are written."""
 
-import math
 import textwrap
 from dataclasses import dataclass
 from typing import Literal
@@ -8,6 +7,7 @@ from typing import Literal
 from histoprog.artefacts.cells import PairedTest
 from histoprog.artefacts.cohort import DEVELOPMENT
 from histoprog.artefacts.evaluation import NOT_ESTIMABLE, Metric
+from histoprog.artefacts.pictures import scale_bar_length
 from histoprog.artefacts.review import ClusterReview
 
 _CELL_MEASURES = {
@@ -67,9 +67,9 @@ def short_title(review: ClusterReview, cluster: int) -> str:
     return textwrap.shorten(review.title(cluster), 34, placeholder="…")
 
 
-def round_length(most: float) -> float:
-    decade = 10.0 ** math.floor(math.log10(most))
-    return max(step * decade for step in (1, 2, 5) if step * decade <= most)
+def bar_um(side_um: float) -> float:
+    """The scale bar on a tile's picture."""
+    return scale_bar_length(side_um / 2)
 
 
 def cell_measure(test: PairedTest, unit: bool = False) -> str:

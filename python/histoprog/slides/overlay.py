@@ -1,7 +1,6 @@
 """A picture of what QC did to a slide."""
 
 import io
-from math import floor, log10
 
 import cv2
 import numpy as np
@@ -10,6 +9,7 @@ from PIL import Image, ImageDraw, ImageFont
 from histoprog.artefacts.arrays import Integers, Pixels
 from histoprog.artefacts.crops import Crop
 from histoprog.artefacts.mask import ARTEFACTS, ON_GLASS, Ground, Mask
+from histoprog.artefacts.pictures import scale_bar_length
 from histoprog.slides.examples import EXAMPLE_PX, EXAMPLE_UM
 from histoprog.slides.grid import Grid
 from histoprog.slides.levels import Colour
@@ -100,9 +100,7 @@ def _draw_legend(draw: ImageDraw.ImageDraw, y: int, grid: Grid | None, annotated
 
 
 def _draw_scale_bar(draw: ImageDraw.ImageDraw, y: int, mpp: float) -> None:
-    longest_um = 250 * mpp
-    decade = 10.0 ** floor(log10(longest_um))
-    length_um = max(step * decade for step in (1, 2, 5) if step * decade <= longest_um)
+    length_um = scale_bar_length(250 * mpp)
     end = 10 + length_um / mpp
     draw.rectangle((10, y - 2, end, y + 2), INK)
     # Always in mm, because the font that Pillow carries has no µ.
