@@ -182,6 +182,11 @@ def test_too_little_data_is_refused_in_the_words_of_the_linear_models(cohort, tr
     assert str(attention.value) == str(linear.value)
 
 
+def test_a_column_that_barely_moves_is_scaled_by_a_quarter_of_the_mean_spread(tmp_path):
+    reader = BagReader([[slide(tmp_path / "a.h5", np.array([[-8, 0], [8, 2e-6]]))]], 10)
+    assert reader.moments([0], np.random.default_rng(0))[1] == pytest.approx([8, 1])
+
+
 def test_a_draw_is_a_fresh_ordered_sample_of_all_the_slides(tmp_path, monkeypatch):
     monkeypatch.setattr(bags_module, "CACHE_BYTES", 0)
     numbered = np.split(np.arange(20)[:, None], [7, 7, 8])

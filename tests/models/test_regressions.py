@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -6,7 +8,9 @@ from lifelines.utils import concordance_index
 from sklearn.metrics import roc_auc_score
 
 from histoprog.cohort.units import Subtypes, Survival
+from histoprog.models.arms import ARMS
 from histoprog.models.cox import PartialLikelihood, fit_cox
+from histoprog.models.fitting import fit_task
 from histoprog.models.lasso import fit_lasso_cox, lasso
 from histoprog.models.logistic import fit_logistic
 from histoprog.models.outlook import fit_outlook
@@ -90,6 +94,34 @@ def test_a_patient_scores_the_same_alone_as_in_a_batch():
     x, outcome = cohort(100, 1, 0)
     model = fit_cox(x, outcome, 0).log_hazard
     assert model(x[7:8]) == model(x)[7]
+
+
+def linear_part(arm, x, truth):
+    model = fit_task(arm, x, truth, 0)
+    return model.log_hazard if isinstance(truth, Survival) else model.log_odds
+
+
+@pytest.mark.parametrize("make", [cohort, subtypes])
+def test_embedding_columns_that_training_barely_moved_give_other_tissue_no_absurd_score(make):
+    x, truth = make(30, 1, 0)
+    x[:, 10:] *= 1e-4
+    unfloored = replace(ARMS["mean"], described_by="nuclei")
+    assert np.abs(linear_part(unfloored, x, truth)(np.ones((1, 20)))).max() > 30
+    assert np.abs(linear_part(ARMS["mean"], x, truth)(np.ones((1, 20)))).max() < 3
+
+
+@pytest.mark.parametrize("make", [cohort, subtypes])
+def test_embedding_columns_of_like_spread_are_scaled_by_their_own(make):
+    x, truth = make(60, 1, 0)
+    x *= np.linspace(1, 4, 20)
+    assert linear_part(ARMS["mean"], x, truth).scale == x.std(axis=0).tolist()
+
+
+def test_nuclear_features_may_be_in_any_units():
+    x, outcome = cohort(60, 1, 0)
+    rescaled = x * np.geomspace(1e-4, 1e4, 20)
+    scores = [linear_part(ARMS["nuclei-all"], each, outcome)(each) for each in (x, rescaled)]
+    np.testing.assert_allclose(*scores, atol=1e-4)
 
 
 def test_too_few_events_are_refused():

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from histoprog.artefacts.arrays import Floats, Integers
 from histoprog.artefacts.embeddings import Embeddings
+from histoprog.models.tuning import floored
 
 Bag = Sequence[Embeddings]
 """One slide, or all of a patient's slides, taken as one bag in that order."""
@@ -78,7 +79,7 @@ class BagReader:
             tiles = self.draw(row, rng).astype(np.float64)
             sums += tiles.mean(axis=0), np.square(tiles).mean(axis=0)
         centre, square = sums / len(rows)
-        spread = np.sqrt(np.maximum(square - centre**2, 0))
+        spread = floored(np.sqrt(np.maximum(square - centre**2, 0)))
         return centre, np.where(spread > 1e-6 * np.abs(centre), spread, 1)
 
 

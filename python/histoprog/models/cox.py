@@ -76,10 +76,14 @@ def require_events(outcome: Survival) -> None:
         )
 
 
-def fit_cox(x: Floats, outcome: Survival, seed: int, free: int = 0) -> SurvivalModel:
+def fit_cox(
+    x: Floats, outcome: Survival, seed: int, free: int = 0, *, one_unit: bool = False
+) -> SurvivalModel:
     rough, fine = (partial(PartialLikelihood.maximise, within=gap) for gap in (1e-3, 1e-5))
     penalties = PENALTIES if free < x.shape[1] else (0,)
-    return fit_penalised(x, outcome, seed, lambda _: penalties, rough, fine, free)
+    return fit_penalised(
+        x, outcome, seed, lambda _: penalties, rough, fine, free, one_unit=one_unit
+    )
 
 
 def fit_penalised(
@@ -90,9 +94,11 @@ def fit_penalised(
     solve_inner: Solver,
     solve: Solver,
     free: int = 0,
+    *,
+    one_unit: bool = False,
 ) -> SurvivalModel:
     require_events(outcome)
-    standard, centre, scale = standardise(x)
+    standard, centre, scale = standardise(x, one_unit=one_unit)
     whole = PartialLikelihood(standard, outcome, free)
     inner = deal(outcome.event, INNER_FOLDS, generator(seed, "inner"))
     parts = [PartialLikelihood(standard[inner != k], outcome[inner != k], free) for k in set(inner)]

@@ -32,9 +32,12 @@ def fit_task(
     """The first `free` columns are covariates."""
     if not x.shape[1]:
         raise TooLittleDataError("No covariate varies among the training patients.")
+    one_unit, sparse = arm.described_by == "embeddings", arm.logistic == "lasso"
     if not isinstance(truth, Survival):
-        return fit_logistic(x, truth, seed, sparse=arm.logistic == "lasso", free=free)
-    return fit_lasso_cox(x, truth, seed) if arm.cox == "lasso" else fit_cox(x, truth, seed, free)
+        return fit_logistic(x, truth, seed, sparse=sparse, free=free, one_unit=one_unit)
+    if arm.cox == "lasso":
+        return fit_lasso_cox(x, truth, seed)
+    return fit_cox(x, truth, seed, free, one_unit=one_unit)
 
 
 def fit_arm(

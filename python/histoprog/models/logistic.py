@@ -78,12 +78,12 @@ def solve(x: Floats, positive: Flags, penalty: float, *, sparse: bool, free: int
 
 
 def fit_logistic(
-    x: Floats, truth: Subtypes, seed: int, *, sparse: bool, free: int = 0
+    x: Floats, truth: Subtypes, seed: int, *, sparse: bool, free: int = 0, one_unit: bool = False
 ) -> SubtypeModel:
     classes = require_classes(truth)
     kept = np.isin(truth.label, classes)
     truth = truth[kept]
-    standard, centre, scale = standardise(x[kept])
+    standard, centre, scale = standardise(x[kept], one_unit=one_unit)
     columns = contrasts(classes, truth).T
     _, first, patient = np.unique(truth.patient, return_index=True, return_inverse=True)
     inner = deal(truth.label[first], INNER_FOLDS, generator(seed, "inner"))[patient]

@@ -9,6 +9,7 @@ from histoprog.cohort.units import Subtypes
 
 INNER_FOLDS = 3
 FEWEST_PER_CLASS = 5
+_NARROWEST = 0.25
 
 
 class TooLittleDataError(Exception):
@@ -23,9 +24,18 @@ def modelled_classes(truth: Subtypes) -> list[str]:
     ]
 
 
-def standardise(x: Floats) -> tuple[Floats, Floats, Floats]:
+def floored(spread: Floats) -> Floats:
+    """For columns in one unit, such as an embedding's.
+
+    One that the training tissue barely moves would put other tissue thousands of SDs away.
+    """
+    return np.asarray(np.maximum(spread, _NARROWEST * spread.mean()))
+
+
+def standardise(x: Floats, *, one_unit: bool = False) -> tuple[Floats, Floats, Floats]:
     """Return the standard scores, centre and scale. A constant column is only centred."""
     centre, spread = x.mean(axis=0), x.std(axis=0)
+    spread = floored(spread) if one_unit else spread
     scale = np.where(spread > 1e-9 * (np.abs(x).max() or 1), spread, 1)
     return (x - centre) / scale, centre, scale
 
