@@ -6,6 +6,7 @@ import anndata
 import numpy as np
 import pandas as pd
 import pytest
+from statsmodels.stats.multitest import multipletests
 from typer.testing import CliRunner
 
 from cohorts import CENTRES, WIDTH, feature_cohort, write_sheet
@@ -14,7 +15,7 @@ from histoprog.artefacts.embeddings import Embeddings, EmbeddingsHeader, Origin
 from histoprog.atlas.screening import Screen
 from histoprog.cli.app import app
 from histoprog.planning.batches import key_of
-from stages import Run, plan
+from stages import Run, plan, read_csv
 
 INK = 12 * np.eye(WIDTH)[-1]
 ARMS = ["clusters", "mean", "dsmil"]
@@ -58,6 +59,31 @@ def test_artefact_tiles_leave_every_arm_in_every_fold(before, after, arm):
     assert after.metric(arm, "auc").value == pytest.approx(0.5, abs=0.15)
 
 
+@pytest.mark.parametrize("fold", ["fold1", "fold2", "final"])
+def test_no_folds_model_has_a_column_for_a_cluster_of_ink(after, fold):
+    atlas = Atlas.read(after.folder / f"atlases/{fold}.h5")
+    inky = (atlas.centroids + atlas.centre)[:, -1] > 6
+    arm = after.json(f"models/{fold}/arms/clusters.json")
+    assert inky.any()
+    assert arm["clusters"] == np.flatnonzero(~inky).tolist()
+    assert len(arm["subtype"]["log_odds"]["scale"]) == np.sum(~inky)
+
+
+def test_artefact_clusters_are_in_no_log_ratio_and_no_family_of_tests(after, review):
+    effects, real = read_csv(after.folder / "effects.csv"), review.cluster[~review.artefact]
+    assert effects.cluster.tolist() == real.tolist()
+    np.testing.assert_allclose(effects.fdr_q, multipletests(effects.wald_p, method="fdr_bh")[1])
+    clr = after.table("clr").filter(like="cluster_")
+    assert clr.isna().all().tolist() == review.artefact.tolist()
+    np.testing.assert_allclose(clr.sum(axis=1), 0, atol=1e-9)
+
+
+def test_the_permutation_test_leaves_out_the_same_clusters(after):
+    after.call("refit", {"refit": after.plan.refits[0]}, "--profiles profiles --atlases atlases")
+    observed = after.json("refits.json")["observed"]["auc"]
+    assert observed == pytest.approx(after.metric("clusters", "auc").value)
+
+
 def test_the_frozen_model_drops_them_too(after, sheet, tmp_path):
     clean = np.load(sheet.parent / "npy/P000.npy")[:20]
     scores = []
@@ -91,8 +117,11 @@ def test_a_slide_of_only_ink_is_counted_and_one_of_another_stain_is_flagged(
     assert ("only artefact clusters: odd" in page.read_text()) == (not flags)
 
 
-def test_a_models_atlas_brings_its_review(after, sheet):
-    assert "screen" in plan(sheet, atlas=str(after.folder / "models/final")).batches[0].jobs
+def test_a_models_atlas_brings_its_review(after, sheet, review):
+    planned = plan(sheet, atlas=str(after.folder / "models/final"))
+    assert "screen" in planned.batches[0].jobs
+    for job in (planned.folds[0].jobs["fit"], planned.refits[0]):
+        assert json.loads(job)["artefacts"] == review.cluster[review.artefact].tolist()
 
 
 def test_names_appear_in_the_report_and_its_tables_as_text(after, review):

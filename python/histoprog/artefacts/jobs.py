@@ -148,6 +148,8 @@ class FitJob(CohortJob):
     arms: list[str]
     settings: ModelSettings
     covariates: Traits = {}
+    artefacts: list[int] = []
+    """The flagged clusters, if the fold's atlas is the one that was reviewed."""
 
 
 class TrainJob(FitJob):
@@ -201,6 +203,8 @@ class RefitJob(OutcomesJob):
     covariates: Traits
     shared_atlas: bool
     """Whether every fold uses the final atlas."""
+    artefacts: list[int] = []
+    """Of that atlas, if it is shared."""
 
 
 class EvaluateJob(OutcomesJob):

@@ -86,6 +86,8 @@ class FrozenArm(Document):
     atlas: str | None = None
     network: str | None = None
     """The digests of the model's atlas and region network, where the arm uses them."""
+    clusters: list[int] = []
+    """Those of the atlas whose log-ratios are the last of a model's inputs."""
     settings: ModelSettings
     survival: SurvivalModel | None = None
     subtype: SubtypeModel | None = None

@@ -15,7 +15,7 @@ from histoprog.artefacts.profiles import Profiles
 from histoprog.artefacts.review import ClusterReview
 from histoprog.artefacts.tables import write_records, write_table
 from histoprog.artefacts.tally import Census, ClusterSize
-from histoprog.atlas.composition import hard_counts, log_ratios, soft_counts
+from histoprog.atlas.composition import hard_counts, log_ratios, of_clusters, soft_counts
 from histoprog.atlas.exports import write_compositions
 from histoprog.atlas.sites import site_mixes, write_sites
 from histoprog.models.arms import ARMS
@@ -33,9 +33,12 @@ def take_census(job: CensusJob, atlas: Atlas, profiles: Profiles, out: Path) -> 
     totals = np.array([profile.total for profile in pooled(view, units)])
     counts = hard_counts(totals)
     columns = ["patient_id", "cohort", "tiles", *(f"cluster_{c}" for c in range(counts.shape[1]))]
+    real = [cluster for cluster in range(counts.shape[1]) if cluster not in job.review.artefacts]
+    clr = np.full(counts.shape, np.nan)
+    clr[:, real] = log_ratios(of_clusters(totals, real), settings.zeros, soft=False)
     tables: dict[str, Any] = {
         "compositions": counts,
-        "clr": log_ratios(totals, settings.zeros, soft=False),
+        "clr": clr,
         "soft_counts": soft_counts(totals).round(6),
     }
     for name, values in tables.items():
@@ -57,7 +60,7 @@ def take_census(job: CensusJob, atlas: Atlas, profiles: Profiles, out: Path) -> 
         for cluster, tiles in enumerate(counts[counted].T)
     ]
     write_records(out / "clusters.csv", ClusterSize, sizes)
-    mixes = site_mixes(totals[counted], sites, settings) if several else []
+    mixes = site_mixes(totals[counted], real, sites, settings) if several else []
     if mixes:
         write_sites(out / "sites.csv", mixes)
     return Census(clusters=sizes, sites=mixes)

@@ -1,5 +1,6 @@
 """From counts of tiles to coordinates that a linear model can use."""
 
+from collections.abc import Sequence
 from typing import Literal
 
 import numpy as np
@@ -19,6 +20,13 @@ def soft_counts(totals: Floats) -> Floats:
     return np.split(totals, 2, axis=-1)[1]
 
 
+def of_clusters(totals: Floats, clusters: Sequence[int]) -> Floats:
+    """The sums that an atlas of only these clusters would have."""
+    return np.concatenate(
+        [half.take(clusters, -1) for half in np.split(totals, 2, axis=-1)], axis=-1
+    )
+
+
 def log_ratios(totals: Floats, zeros: Zeros, *, soft: bool) -> Floats:
     return centred_log_ratio(
         soft_counts(totals) + _SOFT_FLOOR if soft else replace_zeros(hard_counts(totals), zeros)
@@ -31,7 +39,7 @@ def replace_zeros(counts: Integers, zeros: Zeros) -> Floats:
     share = 0.5 / (tiles + clusters / 2) if zeros == "adaptive" else 1 / clusters**2
     absent = counts == 0
     left = 1 - share * absent.sum(axis=1, keepdims=True)
-    return np.asarray(np.where(absent, share, counts / tiles * left))
+    return np.asarray(np.where(absent, share, counts / np.maximum(tiles, 1) * left))
 
 
 def centred_log_ratio(shares: Floats) -> Floats:

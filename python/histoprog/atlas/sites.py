@@ -9,7 +9,7 @@ from histoprog.artefacts.arrays import Floats
 from histoprog.artefacts.settings import ModelSettings
 from histoprog.artefacts.tables import write_table
 from histoprog.artefacts.tally import SiteMix
-from histoprog.atlas.composition import hard_counts, log_ratios
+from histoprog.atlas.composition import hard_counts, log_ratios, of_clusters
 from histoprog.cohort.folds import deal
 from histoprog.seeding import generator
 
@@ -17,11 +17,16 @@ FEWEST_AT_A_SITE = 10
 _FOLDS = 5
 
 
-def site_mixes(totals: Floats, sites: NDArray[np.str_], settings: ModelSettings) -> list[SiteMix]:
-    """From the largest site down. `totals` holds each patient's summed memberships."""
+def site_mixes(
+    totals: Floats, clusters: list[int], sites: NDArray[np.str_], settings: ModelSettings
+) -> list[SiteMix]:
+    """From the largest site down. `totals` holds each patient's summed memberships.
+
+    Only `clusters` are used to tell the sites apart.
+    """
     counts = hard_counts(totals)
     shares = counts / counts.sum(axis=1, keepdims=True)
-    x = log_ratios(totals, settings.zeros, soft=settings.soft)
+    x = log_ratios(of_clusters(totals, clusters), settings.zeros, soft=settings.soft)
     # These folds are dealt within sites, which the study's own may keep whole.
     folds = deal(sites, _FOLDS, generator(settings.seed, "sites"))
     mixes = [

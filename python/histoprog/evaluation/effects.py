@@ -18,7 +18,7 @@ from histoprog.evaluation.ratios import Wald, hazard_ratio, odds_ratio
 from histoprog.evaluation.resampling import bootstrap
 from histoprog.models.arms import ARMS
 from histoprog.models.cox import PartialLikelihood, fit_cox
-from histoprog.models.description import describe, pooled, units_in
+from histoprog.models.description import describe, modelled_clusters, pooled, units_in
 from histoprog.models.ledger import positive_class
 from histoprog.models.logistic import fit_logistic, solve
 from histoprog.models.tuning import TooLittleDataError, standardise
@@ -31,23 +31,23 @@ def cluster_effects(job: EffectsJob, profiles: Profiles, atlas: Atlas) -> Effect
     rows: list[Effect] = []
     arm = ARMS["clusters"]
     view = profiles[arm.view(atlas.digest, None)]
+    clusters = modelled_clusters(view, job.specimens, job.review.artefacts)
     for task in job.outcomes.tasks:
         units, truth = with_truth(task, units_in(view, task, job.specimens), job.outcomes)
         if units:
-            x = describe(arm, pooled(view, units), job.settings.hardened())
+            x = describe(arm, pooled(view, units), job.settings.hardened(), clusters)
             with suppress(TooLittleDataError):
                 if isinstance(truth, Survival):
-                    rows += hazard_ratios(x, truth, job.settings.seed)
+                    rows += hazard_ratios(x, clusters, truth, job.settings.seed)
                 else:
-                    rows += odds_ratios(x, truth, job.settings)
-    real = (row for row in rows if row.cluster not in job.review.artefacts)
+                    rows += odds_ratios(x, clusters, truth, job.settings)
     names = job.review.names
     return Effects(
-        rows=[row.model_copy(update={"name": names.get(row.cluster, "")}) for row in real]
+        rows=[row.model_copy(update={"name": names.get(row.cluster, "")}) for row in rows]
     )
 
 
-def hazard_ratios(x: Floats, outcome: Survival, seed: int) -> Iterator[Effect]:
+def hazard_ratios(x: Floats, clusters: list[int], outcome: Survival, seed: int) -> Iterator[Effect]:
     penalty = fit_cox(x, outcome, seed).log_hazard.penalty
     standard = standardise(x)[0]
 
@@ -55,10 +55,13 @@ def hazard_ratios(x: Floats, outcome: Survival, seed: int) -> Iterator[Effect]:
         return PartialLikelihood(standard[rows], outcome[rows]).maximise(penalty, within=1e-5)
 
     tests = [hazard_ratio(column, outcome) for column in standard.T]
-    return _effects("survival", None, tests, _resampled(penalised, np.arange(len(x)), seed))
+    ratios = _resampled(penalised, np.arange(len(x)), seed)
+    return _effects("survival", None, clusters, tests, ratios)
 
 
-def odds_ratios(x: Floats, truth: Subtypes, settings: ModelSettings) -> Iterator[Effect]:
+def odds_ratios(
+    x: Floats, clusters: list[int], truth: Subtypes, settings: ModelSettings
+) -> Iterator[Effect]:
     model = fit_logistic(x, truth, settings.seed, sparse=True)
     kept = np.isin(truth.label, model.classes)
     standard, truth, labels = standardise(x[kept])[0], truth[kept], model.classes
@@ -72,7 +75,7 @@ def odds_ratios(x: Floats, truth: Subtypes, settings: ModelSettings) -> Iterator
 
         tests = [odds_ratio(column, truth.label == label, truth.patient) for column in standard.T]
         ratios = _resampled(penalised, truth.patient, settings.seed)
-        yield from _effects("subtype", label, tests, ratios)
+        yield from _effects("subtype", label, clusters, tests, ratios)
 
 
 def _resampled(fit: Callable[[Integers], Floats], patient: Integers, seed: int) -> Floats:
@@ -87,10 +90,11 @@ def _resampled(fit: Callable[[Integers], Floats], patient: Integers, seed: int) 
 
 
 def _effects(
-    task: Task, label: str | None, tests: list[Wald | None], penalised: Floats
+    task: Task, label: str | None, clusters: list[int], tests: list[Wald | None], penalised: Floats
 ) -> Iterator[Effect]:
     adjusted = false_discovery_control([test.wald_p if test else 1 for test in tests])
-    for cluster, (test, (ratio, low, high)) in enumerate(zip(tests, penalised, strict=True)):
+    rows = zip(clusters, tests, np.ravel(adjusted), penalised, strict=True)
+    for cluster, test, q, (ratio, low, high) in rows:
         yield Effect(
             task=task,
             label=label,
@@ -98,5 +102,5 @@ def _effects(
             penalised_ratio=ratio,
             penalised_ci_low=low,
             penalised_ci_high=high,
-            **(test._asdict() | {"fdr_q": np.ravel(adjusted)[cluster]} if test else {}),
+            **(test._asdict() | {"fdr_q": q} if test else {}),
         )

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 from numpy.typing import NDArray
 
+from histoprog.artefacts.cohort import trains
 from histoprog.artefacts.evaluation import HEADLINE_METRIC, Control, Refits
 from histoprog.artefacts.jobs import RefitJob
 from histoprog.artefacts.profiles import Profile, View
@@ -14,7 +15,7 @@ from histoprog.evaluation.crossvalidation import CrossValidation
 from histoprog.evaluation.permutation import permutation_test
 from histoprog.models.arms import ARMS
 from histoprog.models.covariates import encode, learn_codings
-from histoprog.models.description import describe_units, pooled, units_for
+from histoprog.models.description import describe_units, modelled_clusters, pooled, units_for
 from histoprog.seeding import generator
 
 _SMALLEST_LEFT_OUT = 0.1
@@ -29,9 +30,11 @@ def refit(job: RefitJob, views: dict[str, View], rounds: Iterable[int]) -> Refit
     if len(views) < 2:
         return Refits(task=job.task, arm=job.arm)
     folds, patients = np.array([u.fold for u in units]), np.array([u.patient_id for u in units])
-    x = {fold: describe_units(arm, view, units, settings) for fold, view in views.items()}
-    clinical = {}
-    for fold in views:
+    x, clusters, clinical = {}, {}, {}
+    for fold, view in views.items():
+        training = (specimen for specimen in job.admitted if trains(specimen, fold))
+        clusters[fold] = modelled_clusters(view, training, job.artefacts) if arm.needs_atlas else []
+        x[fold] = describe_units(arm, view, units, settings, clusters[fold])
         codings = learn_codings(
             job.covariates, patients[folds != fold].tolist(), truth[folds != fold]
         )
@@ -42,7 +45,7 @@ def refit(job: RefitJob, views: dict[str, View], rounds: Iterable[int]) -> Refit
     controls = []
     if arm.needs_atlas and not arm.covariates:
         profiles = {fold: pooled(view, units) for fold, view in views.items()}
-        controls = list(_controls(job, folds, profiles, truth))
+        controls = list(_controls(job, folds, profiles, clusters, truth))
     return Refits(
         task=job.task,
         arm=job.arm,
@@ -54,7 +57,11 @@ def refit(job: RefitJob, views: dict[str, View], rounds: Iterable[int]) -> Refit
 
 
 def _controls(
-    job: RefitJob, folds: NDArray[np.str_], profiles: dict[str, list[Profile]], truth: Truth
+    job: RefitJob,
+    folds: NDArray[np.str_],
+    profiles: dict[str, list[Profile]],
+    clusters: dict[str, list[int]],
+    truth: Truth,
 ) -> Iterator[Control]:
     """Log-ratios carry a specimen's size, so see what size alone gives, and what is left."""
     metric, seed = HEADLINE_METRIC[job.task], job.settings.seed
@@ -66,7 +73,8 @@ def _controls(
     thinned = {}
     for fold, own in profiles.items():
         counts = [rng.multivariate_hypergeometric(hard_counts(own[r].total), size) for r in kept]
-        thinned[fold] = centred_log_ratio(replace_zeros(np.array(counts), job.settings.zeros))
+        modelled = np.array(counts)[:, clusters[fold]]
+        thinned[fold] = centred_log_ratio(replace_zeros(modelled, job.settings.zeros))
     equal = CrossValidation(ARMS[job.arm], folds[kept], thinned, seed)
     trials = {
         "tile_count_alone": (alone.run(truth), len(tiles), None),

@@ -1,6 +1,6 @@
 """From profiles to the numbers that a model is given."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -8,7 +8,7 @@ from histoprog.artefacts.arrays import Floats
 from histoprog.artefacts.cohort import Specimen, Task
 from histoprog.artefacts.profiles import Profile, View, pool
 from histoprog.artefacts.settings import ModelSettings
-from histoprog.atlas.composition import log_ratios
+from histoprog.atlas.composition import hard_counts, log_ratios, of_clusters
 from histoprog.cohort.units import Unit, units_of
 from histoprog.models.arms import Arm
 
@@ -31,11 +31,28 @@ def top_rows(profile: Profile) -> Floats:
     return profile.best_rows[: max(1, profile.tiles // 3)]
 
 
-def describe_units(arm: Arm, view: View, units: list[Unit], settings: ModelSettings) -> Floats:
-    return describe(arm, pooled(view, units), settings) if arm.grid else np.empty((len(units), 0))
+def modelled_clusters(view: View, training: Iterable[Specimen], artefacts: list[int]) -> list[int]:
+    """Those that hold a training tile, and are no artefact.
+
+    The log-ratio of an empty cluster tells only a specimen's size. Nobody reviews a fold's own
+    atlas, but the clusters that it has for an artefact are empty once their tiles are dropped.
+    """
+    counts = [hard_counts(view[s.key].total) for s in training if s.key in view]
+    return [c for c in np.flatnonzero(np.sum(counts, axis=0)).tolist() if c not in artefacts]
 
 
-def describe(arm: Arm, profiles: list[Profile], settings: ModelSettings) -> Floats:
+def describe_units(
+    arm: Arm, view: View, units: list[Unit], settings: ModelSettings, clusters: list[int]
+) -> Floats:
+    if not arm.grid:
+        return np.empty((len(units), 0))
+    return describe(arm, pooled(view, units), settings, clusters)
+
+
+def describe(
+    arm: Arm, profiles: list[Profile], settings: ModelSettings, clusters: Sequence[int] = ()
+) -> Floats:
+    """An arm with an atlas gets a column for each of `clusters`."""
     # Ten tiles make no composition, so clusters always go by the threshold.
     by_threshold = arm.tiles == "all" or arm.needs_atlas or settings.select == "threshold"
     chosen = [
@@ -46,5 +63,5 @@ def describe(arm: Arm, profiles: list[Profile], settings: ModelSettings) -> Floa
     ]
     totals = np.array([total for total, _ in chosen])
     if arm.needs_atlas:
-        return log_ratios(totals, settings.zeros, soft=settings.soft)
+        return log_ratios(of_clusters(totals, clusters), settings.zeros, soft=settings.soft)
     return np.asarray(totals / np.array([[tiles] for _, tiles in chosen]))

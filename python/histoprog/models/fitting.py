@@ -15,7 +15,7 @@ from histoprog.cohort.units import Survival, Truth, Unit, with_truth
 from histoprog.models.arms import ARMS, Arm
 from histoprog.models.covariates import encode, learn_codings
 from histoprog.models.cox import fit_cox
-from histoprog.models.description import describe_units, pooled, units_for
+from histoprog.models.description import describe_units, modelled_clusters, pooled, units_for
 from histoprog.models.lasso import fit_lasso_cox
 from histoprog.models.logistic import fit_logistic
 from histoprog.models.outlook import fit_outlook
@@ -46,6 +46,10 @@ def fit_arm(
     arm, settings = ARMS[name], job.settings
     seen = viewpoint(arm, atlas, regions)
     view = profiles[seen.name] if seen else {}
+    clusters = []
+    if seen and seen.atlas:
+        every_tile = profiles[ARMS["clusters"].view(seen.atlas.digest, None)]
+        clusters = modelled_clusters(every_tile, job.admitted, job.artefacts)
     covariates = job.covariates if arm.covariates else {}
     fitted: dict[str, Any] = {}
     codings, unfitted, notes = dict[Task, list[Coding]](), dict[Task, str](), []
@@ -56,7 +60,7 @@ def fit_arm(
             _check(arm, view, units, regions)
             codings[task] = learn_codings(covariates, patients, truth)
             clinical = encode(codings[task], covariates, patients)
-            x = np.hstack([clinical, describe_units(arm, view, units, settings)])
+            x = np.hstack([clinical, describe_units(arm, view, units, settings, clusters)])
             fitted[task] = model = fit_task(arm, x, truth, settings.seed, clinical.shape[1])
         except TooLittleDataError as error:
             unfitted[task] = str(error)
@@ -73,6 +77,7 @@ def fit_arm(
         origin=next((view[s.key].origin for s in job.specimens if s.key in view), None),
         atlas=seen.atlas.digest if seen and seen.atlas else None,
         network=seen.network if seen else None,
+        clusters=clusters,
         settings=settings,
         covariates=codings if arm.covariates else {},
         unfitted=unfitted,

@@ -30,7 +30,8 @@ def probabilities(model: SubtypeModel, x: Floats) -> Floats:
 def _inputs(frozen: FrozenArm, task: Task, job: ScoreJob, view: View, units: list[Unit]) -> Floats:
     patients = [unit.patient_id for unit in units]
     clinical = encode(frozen.covariates.get(task, []), job.covariates, patients)
-    return np.hstack([clinical, describe_units(ARMS[frozen.arm], view, units, frozen.settings)])
+    described = describe_units(ARMS[frozen.arm], view, units, frozen.settings, frozen.clusters)
+    return np.hstack([clinical, described])
 
 
 def score_arm(

@@ -95,7 +95,7 @@ def _drivers(study: Study, frozen: FrozenArm, row: Prediction, profiles: Profile
     view = profiles[arm.view(frozen.atlas, frozen.network)]
     units = [u for u in units_in(view, row.task, study.specimens) if u.slide_id == row.slide_id]
     (profile,) = pooled(view, units)
-    (x,) = describe(arm, [profile], frozen.settings)
+    (x,) = describe(arm, [profile], frozen.settings, frozen.clusters)
     if row.task == "survival" and frozen.survival:
         linear = frozen.survival.log_hazard
         weights = np.array(linear.weights[0])
@@ -108,16 +108,15 @@ def _drivers(study: Study, frozen: FrozenArm, row: Prediction, profiles: Profile
     standard = (x - linear.centre[-len(x) :]) / linear.scale[-len(x) :]
     effects = standard * weights[-len(x) :]
     counts = soft_counts(profile.total) if frozen.settings.soft else hard_counts(profile.total)
-    review = study.reviews.clusters
-    effects[review.artefacts] = 0
+    strongest = np.argsort(-np.abs(effects), kind="stable")[:_DRIVERS]
     return [
         Driver(
             cluster=cluster,
-            name=review.names.get(cluster),
+            name=study.reviews.clusters.names.get(cluster),
             share=counts[cluster] / max(counts.sum(), 1),
-            above_usual=standard[cluster] > 0,
-            effect=effects[cluster],
+            above_usual=standard[column] > 0,
+            effect=effects[column],
         )
-        for cluster in np.argsort(-np.abs(effects), kind="stable")[:_DRIVERS]
-        if effects[cluster]
+        for column, cluster in zip(strongest, np.take(frozen.clusters, strongest), strict=True)
+        if effects[column]
     ]

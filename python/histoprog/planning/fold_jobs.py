@@ -36,9 +36,13 @@ def _fold(study: Study, stages: Stages, identifier: str, name: str) -> Fold:
     }
     scored = {"fold": name, "specimens": study.specimens}
     covariates = _covariates(study, training)
+    reviewed = name == FINAL or "atlas" in stages.given
+    flagged = study.reviews.clusters.artefacts if reviewed else []
     work: dict[str, jobs.Job] = {
         "regions": _regions_job(study, stages, name, stages.teachers(training)),
-        "fit": jobs.FitJob(**learned, arms=parameters.regressions, covariates=covariates),
+        "fit": jobs.FitJob(
+            **learned, arms=parameters.regressions, covariates=covariates, artefacts=flagged
+        ),
         "score": jobs.ScoreJob(
             **scored, arms=parameters.regressions, covariates=study.clinical.covariates
         ),
@@ -94,5 +98,6 @@ def refits(study: Study, stages: Stages) -> Iterator[str]:
                 arm=arm,
                 covariates=_covariates(study, study.development) if ARMS[arm].covariates else {},
                 shared_atlas="atlas" in stages.given,
+                artefacts=study.reviews.clusters.artefacts if "atlas" in stages.given else [],
             )
             yield from stages.text(refit=job).values()
