@@ -1,3 +1,4 @@
+import gc
 import os
 from contextlib import suppress
 
@@ -6,6 +7,8 @@ import pytest
 # As `histoprog` does for itself, before any library reads them.
 os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1")
 os.environ.update(NUMBA_NUM_THREADS="1")
+# Collecting garbage at the usual rate takes a twentieth of the time.
+gc.set_threshold(100_000)
 
 # tests/gpu runs on machines without it.
 with suppress(ImportError):

@@ -1,5 +1,6 @@
 """The `histoprog` command."""
 
+import gc
 import os
 import sys
 from pathlib import Path
@@ -33,6 +34,8 @@ def main() -> None:
     if sys.argv[1:2] == ["atlas"]:
         # igraph loads pyplot if it can, which would double this stage's start. It draws nothing.
         sys.modules["matplotlib"] = None  # type: ignore[assignment]
+    # By default, full collections walk the libraries again and again while they load.
+    gc.set_threshold(700, 10, 1000)
     from histoprog.cli.app import app
 
     try:
