@@ -25,6 +25,7 @@ _NUCLEAR = re.compile(r"dapi|hoechst|draq|syto|\bdna|nucle|^blue$", re.I)
 _HAEMATOXYLIN, _EOSIN, _DAB = (0.65, 0.70, 0.29), (0.07, 0.99, 0.11), (0.27, 0.57, 0.78)
 _FAINTEST_STAIN = 0.03
 _FAINTEST_GLOW = 0.12
+_SOLID = 0.6
 _GAP_UM, _RIM_UM = 40, 18
 
 
@@ -95,7 +96,8 @@ def _maps(planes: Floats, stained: Flags, step: float) -> Raster:
     )
     closed = cv2.morphologyEx(stained.astype(np.uint8), cv2.MORPH_CLOSE, gap)
     inside = cv2.erode(binary_fill_holes(closed).astype(np.uint8), rim) > 0
-    for plane in planes if inside.any() else ():
-        # The logarithm keeps a strong stain from drowning a pale one.
-        plane[:] = np.log1p(plane / (float(plane[inside].mean()) + 1e-6))
+    if inside.any():
+        nuclei, tissue = planes / (planes[:, inside].mean(axis=1)[:, None, None] + 1e-6)
+        # Stains agree on where the gaps in the tissue are, and much less on what is darkest.
+        planes = np.array([np.log1p(nuclei), np.tanh(tissue / _SOLID)])
     return Raster(planes, inside, np.zeros(2), step)
