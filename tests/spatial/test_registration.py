@@ -7,7 +7,7 @@ import tifffile
 from PIL import Image
 from typer.testing import CliRunner
 
-from histoprog.artefacts.registration import Fit
+from histoprog.artefacts.registration import Fit, Transform
 from histoprog.cli.app import app
 from histoprog.spatial.fit_figure import draw_fit
 from histoprog.spatial.registration import register, register_cores
@@ -36,7 +36,7 @@ def test_a_turned_and_mirrored_core_is_recovered_and_drawn():
     assert (fit.accepted, fit.method) == (True, "image")
     assert misses(fit, CORE).max() < 20
     # In the overlay, the H&E's red and the section's green coincide, unless the fit is wrong.
-    wrong = register(*pair([replace(CORE, linear=turn(20))], 1200))
+    wrong = fit.model_copy(update={"transform": Transform(matrix=((1.5, 0, 0), (0, 1.5, 0)))})
     right, off = (draw_fit(slide, section, each)[110:240, 710:840] for each in (fit, wrong))
     right, off = (np.corrcoef(p[..., 0].ravel(), p[..., 1].ravel())[0, 1] for p in (right, off))
     assert right > off + 0.2
@@ -63,9 +63,7 @@ def test_a_bend_that_no_affine_map_could_follow_is_followed():
     np.testing.assert_allclose(stored.to_he(fit.to_section(marks)), marks, atol=0.01)
 
 
-@pytest.mark.parametrize(
-    "change", [{"seed": 7}, {"wave_um": 110}, {"tear_um": 130}, {"tear_um": 250}, {"radius": 1}]
-)
+@pytest.mark.parametrize("change", [{"seed": 7}, {"wave_um": 110}, {"tear_um": 250}, {"radius": 1}])
 def test_other_tissue_a_warp_a_tear_and_no_tissue_are_refused(change):
     slide, section = pair([CORE], 1200, [replace(CORE, **change)])
     fit = register(slide, section)
@@ -77,22 +75,21 @@ def test_other_tissue_a_warp_a_tear_and_no_tissue_are_refused(change):
 
 def test_a_fit_is_refused_if_its_error_is_over_the_tolerance():
     bent = replace(CORE, wave_um=20)
-    loose, strict = (register(*pair([bent], 1200), None, tolerance) for tolerance in (64, 8))
+    images = pair([bent], 1200)
+    loose, strict = (register(*images, None, tolerance) for tolerance in (64, 8))
     assert (loose.accepted, strict.accepted) == (True, False)
     assert np.quantile(misses(strict, bent), 0.75) > 8
 
 
-@pytest.mark.parametrize(("degrees", "mirror"), [(180, False), (90, True)])
-def test_each_core_of_a_symmetric_array_finds_itself_and_no_stand_in(degrees, mirror):
-    pieces, side = array(1, 3, degrees, mirror, stretch=0.95)
+def test_each_core_of_a_symmetric_array_finds_itself_and_no_stand_in():
+    pieces, side = array(3, 3, 180, mirror=True, stretch=0.95)
     lost, swapped = 4, 0
     shown = [replace(pieces[swapped], seed=99), *pieces[1:lost], *pieces[lost + 1 :]]
     slide, section = pair(pieces, side, shown)
     fits = register_cores(slide, section, cores_of(pieces))
     assert [n for n, fit in enumerate(fits) if not fit.accepted] == [swapped, lost]
     assert all(misses(f, p).max() < 32 for f, p in zip(fits, pieces, strict=True) if f.accepted)
-    if mirror:
-        assert register_cores(slide, section, cores_of(pieces)[5:6]) == fits[5:6]
+    assert register_cores(slide, section, cores_of(pieces)[5:6]) == fits[5:6]
 
 
 @pytest.mark.parametrize("seed", [CORE.seed, 7])

@@ -87,7 +87,8 @@ def _pose(
     """Landmarks may be there only for a few difficult cores, and so be no guide to the rest."""
     if landmarks is not None and he.inside.any():
         sources = landmarks.he * slide_mpp
-        if np.linalg.svdvals(sources - sources.mean(axis=0))[1] > 0.5 * he.circle()[1]:
+        narrowest = math.sqrt(np.linalg.eigvalsh(np.cov(sources.T, bias=True))[0])
+        if narrowest > 0.3 * he.circle()[1]:
             fit = fit_pairs(sources, landmarks.section * section_mpp, bending=False)
             return np.vstack([fit.transform.matrix, [0, 0, 1]])
     return align_array(he, maps)

@@ -7,7 +7,7 @@ import numpy as np
 
 from histoprog.artefacts.arrays import Floats
 from histoprog.artefacts.registration import Transform
-from histoprog.spatial.alignment.blocks import has_unlike_side, match_blocks
+from histoprog.spatial.alignment.blocks import is_torn, match_blocks
 from histoprog.spatial.alignment.pairs import PAIRS_TO_BEND, as_transform, fit_pairs, upper_quartile
 from histoprog.spatial.alignment.patterns import likeness, pattern
 from histoprog.spatial.alignment.rasters import Raster, apply
@@ -107,7 +107,7 @@ def refine(
         # The section has tissue enough for all of the H&E's, so a gap means that some has moved.
         field = Raster(moving.planes[:1], np.ones_like(moving.inside), moving.corner, moving.step)
         expected = fixed.inside & field.onto(fixed, transform.to_section).inside
-    torn = error is not None and has_unlike_side(fixed, moved, alike, expected)
+    torn = error is not None and is_torn(fixed, moved, alike, expected, tolerance)
     return Match(transform, alike.similarity, evidence, covered, error, ambiguous, torn)
 
 

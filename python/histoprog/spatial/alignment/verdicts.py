@@ -48,8 +48,8 @@ class Judge:
             )
         elif found.torn:
             reason = (
-                "One side of the tissue is torn, folded or missing in the section, or unlike the "
-                "H&E. If the figure shows that it is in place, give landmarks."
+                "One side of the tissue is torn, folded or missing in the section. If the figure "
+                "shows that it is in place, give landmarks."
             )
         transform = in_pixels(found.transform, self.slide.mpp, self.section.mpp)
         return self._fit("image", box, reason, transform, found.error, found)
