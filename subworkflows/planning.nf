@@ -125,7 +125,7 @@ workflow PLANNING {
     whole = first.flatMap { planned -> planned.arrays }
     CORES(jobsOf(whole, 'cores').join(sourcesOf(whole)))
     arrays = CORES.out.combine(first).map { key, folder, planned -> [planned.file_names[key], folder] }
-    cut = arrays.toSortedList { one, other -> one[0] <=> other[0] }.flatMap { found -> found ? [fitted(found)] : [] }
+    cut = arrays.toSortedList { one, other -> one[0] <=> other[0] }.map { found -> fitted(found) }.flatMap { folders -> folders ? [folders] : [] }
     REPLAN(asked, salted, outcomes, given, cut)
     second = REPLAN.out.combine(sheets).map { written, sheet -> accept(readJson(written), sheet, others) }
 
