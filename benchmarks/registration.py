@@ -115,11 +115,11 @@ def simulated(arrays):
             true = np.quantile(misses(fit, there), 0.75) if fit.accepted and same else np.inf
             results[kind] += [(true, fit.error_um)] * fit.accepted
     for kind in CORES:
-        true, estimated = np.reshape(results[kind] or [np.nan] * 2, (-1, 2)).T
-        print(
-            f"{kind}: {len(results[kind])} of {4 * arrays} accepted; off by {np.median(true):.0f} "
-            f"µm, estimated {np.median(estimated):.0f}, at worst {true.max():.0f}"
-        )
+        print(f"{kind}: {len(results[kind])} of {4 * arrays} accepted")
+        if results[kind]:
+            true, estimated = np.median(results[kind], axis=0)
+            worst = max(results[kind])[0]
+            print(f"  off by {true:.0f} µm, estimated {estimated:.0f}, at worst {worst:.0f}")
     print(f"{seconds / (36 * arrays):.2f} CPU-s a core")
     return all(true <= TOLERANCE_UM for kind in CORES for true, _ in results[kind])
 

@@ -77,6 +77,7 @@ def test_landmarks_that_are_misplaced_huddled_or_of_another_level_are_refused(im
     for landmarks, message in (
         (replace(good, section=slipped), "x=200, y=210"),
         (marked([FEATURELESS], SPREAD / 12, noise=6), "spread more"),
+        (marked([FEATURELESS], SPREAD / 100, noise=0), "spread more"),
         (replace(good, section=good.section / 2), "times the size"),
         (replace(good, section=good.section * 2), "outside the image"),
     ):

@@ -79,7 +79,8 @@ class Judge:
             found = measure(he, self.maps, in_um)
             shared = he.inside & self.maps.onto(he, in_um.to_section).inside
             tissue = tissue[shared[he.inside]]
-        error = fit.error * mpp * _extrapolation(landmarks.he, tissue)
+        # Nobody marks a point to better than a pixel, however well a few happen to agree.
+        error = max(fit.error * mpp, self.slide.mpp, mpp) * _extrapolation(landmarks.he, tissue)
         reason = ""
         if not len(tissue):
             reason = f"The landmarks lay no tissue on the H&E's. {_PIXELS}"
