@@ -140,3 +140,11 @@ def test_inform_microns_count_from_the_stage(read, tmp_path):
 def test_a_table_that_could_be_misread_is_refused(read, text, options, message):
     with pytest.raises(CellsError, match=rf"^cells\.txt.*{message}"):
         read(text, **options)
+
+
+def test_a_table_given_for_several_sections_must_name_the_image(tmp_path):
+    path = tmp_path / "cells.csv"
+    path.write_text("Image,x,y,phenotype\na.tif,1,2,T\n")
+    assert read_cells(path, "cells.csv", 1, "a.tif", shared=True).points.tolist() == [[1, 2]]
+    with pytest.raises(CellsError, match=r'none of its rows names "b\.tif"'):
+        read_cells(path, "cells.csv", 1, "b.tif", shared=True)

@@ -13,14 +13,17 @@ class _Header(Document):
     fold: str
     names: list[str]
     """Of the arrays, as `<arm>/<task>`."""
+    corner: tuple[int, int] = (0, 0)
+    """As for embeddings."""
 
 
 def write_attention(path: Path, fold: str, tiles: Embeddings, weights: dict[str, Floats]) -> None:
-    with create_hdf5(path, _Header(fold=fold, names=list(weights))) as file:
+    header = _Header(fold=fold, names=list(weights), corner=tiles.header.corner)
+    with create_hdf5(path, header) as file:
         for name, values in weights.items():
             file[name] = values
         if tiles.placed:
-            file["coords"] = tiles.coords()
+            file["coords"] = tiles.coords() + header.corner
 
 
 def read_attention(path: Path) -> dict[str, Floats]:
@@ -30,4 +33,4 @@ def read_attention(path: Path) -> dict[str, Floats]:
 
 def read_attention_coords(path: Path) -> Integers:
     with open_hdf5(path) as file:
-        return np.asarray(file["coords"])
+        return np.asarray(file["coords"][:] - _Header.from_hdf5(file).corner)

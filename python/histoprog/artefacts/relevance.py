@@ -89,6 +89,8 @@ class MapHeader(Document):
     slide_height: int
     cell_px: int
     """The level-0 side of one value of the raster."""
+    corner: tuple[int, int] = (0, 0)
+    """Where the raster starts on the scan, if it is of an array's core."""
 
 
 class MappedSlide(Record):

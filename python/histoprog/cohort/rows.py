@@ -118,7 +118,7 @@ class SheetRow(PatientRow):
     @classmethod
     def _plausible_core(cls, text: str, info: ValidationInfo) -> float:
         diameter = parse_number(text, (info.context or {})["core_um"])
-        if not 200 <= diameter <= 6000:
+        if not 200 <= diameter <= 5000:
             raise ValueError(f"is {diameter:g}. Give a core's diameter in µm, such as 600.")
         return diameter
 

@@ -10,7 +10,7 @@ import numpy as np
 from histoprog.artefacts.arrays import Floats, Pixels
 from histoprog.artefacts.crops import Caption, Crop, to_jpeg
 from histoprog.artefacts.embeddings import Embeddings
-from histoprog.artefacts.mask import Mask
+from histoprog.artefacts.mask import Mask, corner_of
 from histoprog.artefacts.pictures import write_picture
 from histoprog.artefacts.relevance import (
     RELEVANT,
@@ -65,6 +65,7 @@ class Mapper:
             fold=fold,
             network=network,
             cell_px=found.cell_px,
+            corner=corner_of(mask.header.core),
             **mask.header.model_dump(include={"slide_mpp", "slide_width", "slide_height"}),
         )
         squares, scores = grids["nuclei"], found.scores[network, "nuclei"]

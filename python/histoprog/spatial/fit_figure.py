@@ -13,7 +13,7 @@ from histoprog.artefacts.registration import Fit, Transform
 from histoprog.slides.density import Density
 from histoprog.slides.reader import Slide, UnreadableRegionError
 from histoprog.spatial.alignment.rasters import blur
-from histoprog.spatial.alignment.stains import nuclear_channel
+from histoprog.spatial.alignment.stains import nuclei_of
 from histoprog.spatial.sections import Section
 
 _GAP_PX, _LINE_PX, _FONT_PX = 8, 19, 14
@@ -74,7 +74,7 @@ def _laid_on(
     wide, tall = (np.ptp(places, axis=0) // shrink + 2).astype(int).tolist()
     values = section.read((left, top, wide * shrink, tall * shrink), (wide, tall))
     if section.fluorescent:
-        nuclei = values[..., nuclear_channel(section)]
+        nuclei = values[..., nuclei_of(section)]
         values = np.dstack([values.sum(axis=2) - nuclei, nuclei, nuclei])
     at = ((places - (left, top)) / shrink - 0.5).astype(np.float32).reshape(*size[::-1], 2)
     edge = cv2.BORDER_REPLICATE

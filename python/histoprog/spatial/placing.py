@@ -36,14 +36,13 @@ class Detected:
 
     section: Section
     markers: list[Marker]
-    nuclear: str | None
 
     @property
     def names(self) -> list[str]:
         return sorted({OTHER, *(marker.name for marker in self.markers)})
 
     def within(self, box: Box) -> Cells:
-        return detect_cells(self.section, self.markers, self.nuclear, box)
+        return detect_cells(self.section, self.markers, self.section.nuclear, box)
 
 
 def place_cells(source: Listed | Detected, fit: Fit, specimen: MaskHeader) -> PlacedCells:

@@ -44,6 +44,8 @@ class Section:
     channels: list[str]
     fluorescent: bool
     pixels: Callable[[Box, Size], Floats]
+    nuclear: str | None = None
+    """The channel that the user has named as the nuclei's."""
 
     def read(self, box: Box, size: Size) -> Floats:
         """The level-0 box (x, y, width, height) at (width, height), with the channels last.

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from histoprog.artefacts.arrays import Pixels
@@ -57,6 +57,7 @@ class Stained:
                 section = opened.enter_context(
                     open_section(self.staged(files.image.number), files.mpp)
                 )
+                section = replace(section, nuclear=self.settings.nuclear_channel)
             source = self._cells(section)
             discs = [(c.x, c.y, c.radius) for each in specimens.values() if (c := each.core)]
             fits = (
@@ -75,7 +76,7 @@ class Stained:
                 yield Registered(status, draw_fit(slide, section, fit), cells)
 
     def _cells(self, section: Section | None) -> Listed | Detected | None:
-        files, nuclear = self.files, self.settings.nuclear_channel
+        files = self.files
         if files.cells:
             mpp, name, canvas = files.mpp, None, None
             if section and files.image:
@@ -86,6 +87,6 @@ class Stained:
             return Listed(cells, sorted(set(cells.phenotypes)))
         if section and self.settings.markers:
             markers = parse_markers(self.settings.markers)
-            check_channels(section, markers, nuclear)
-            return Detected(section, markers, nuclear)
+            check_channels(section, markers, section.nuclear)
+            return Detected(section, markers)
         return None

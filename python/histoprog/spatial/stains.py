@@ -13,7 +13,7 @@ IHC_STAINS = ["haematoxylin", "DAB", "both"]
 # Ruifrok and Johnston's absorption of red, green and blue by haematoxylin and by DAB.
 _ABSORPTION = np.array([[0.650, 0.704, 0.286], [0.268, 0.570, 0.776]])
 _UNMIXING = (np.linalg.pinv(_ABSORPTION) @ [[1, 0, 1], [0, 1, 1]]).astype(np.float32)
-_NUCLEAR = re.compile(r"dapi|hoechst|ha?ematoxylin", re.IGNORECASE)
+_NUCLEAR = re.compile(r"dapi|hoechst|ha?ematoxylin|draq|syto|\bdna|^blue$", re.IGNORECASE)
 
 
 def unmix(rgb: Floats) -> Floats:
@@ -38,13 +38,15 @@ def find_channel(channels: list[str], wanted: str) -> int:
     return found[0]
 
 
-def nuclear_channel(channels: list[str], wanted: str | None) -> int:
+def nuclear_channel(channels: list[str], wanted: str | None, otherwise: int | None = None) -> int:
     if wanted:
         return find_channel(channels, wanted)
     # Cyclic staining repeats the nuclear stain, and its first round has lost no cells.
     for number, name in enumerate(channels):
         if _NUCLEAR.search(name):
             return number
+    if otherwise is not None:
+        return otherwise
     raise CellsError(
         f"The image has no channel called DAPI or Hoechst. {_listed(channels)} "
         "Give the name or number of the nuclei's with --nuclear_channel."

@@ -1,7 +1,6 @@
 """What H&E, IHC and fluorescence have in common: a map of nuclei, and a map of tissue."""
 
 import math
-import re
 from collections.abc import Callable
 from contextlib import suppress
 from itertools import product
@@ -16,11 +15,11 @@ from histoprog.slides.levels import Box, Size
 from histoprog.slides.reader import Slide, UnreadableRegionError
 from histoprog.spatial.alignment.rasters import Raster, blur
 from histoprog.spatial.sections import Section
+from histoprog.spatial.stains import nuclear_channel
 
 STEP_UM = 6
 _MOST_PIXELS = 25_000_000
 _BLOCK_PX = 512
-_NUCLEAR = re.compile(r"dapi|hoechst|draq|syto|\bdna|nucle|^blue$", re.I)
 # Optical densities in red, green and blue (Ruifrok and Johnston).
 _HAEMATOXYLIN, _EOSIN, _DAB = (0.65, 0.70, 0.29), (0.07, 0.99, 0.11), (0.27, 0.57, 0.78)
 _FAINTEST_STAIN = 0.03
@@ -41,7 +40,7 @@ def slide_maps(slide: Slide) -> Raster:
 def section_maps(section: Section) -> Raster:
     if not section.fluorescent:
         return _brightfield(*_overview(section.read, section), _DAB)
-    nuclear = nuclear_channel(section)
+    nuclear = nuclei_of(section)
 
     def read(box: Box, size: Size) -> Floats:
         values = section.read(box, size)
@@ -54,9 +53,9 @@ def section_maps(section: Section) -> Raster:
     return _maps(planes, glow > _FAINTEST_GLOW * usual, step)
 
 
-def nuclear_channel(section: Section) -> int:
-    """The one named for a nuclear dye, or else the first."""
-    return next((n for n, name in enumerate(section.channels) if _NUCLEAR.search(name)), 0)
+def nuclei_of(section: Section) -> int:
+    """A wrong channel can only cost evidence, so the first will do for want of a name."""
+    return nuclear_channel(section.channels, section.nuclear if section.fluorescent else None, 0)
 
 
 def _overview(read: Callable[[Box, Size], Floats], image: Slide | Section) -> tuple[Floats, float]:
