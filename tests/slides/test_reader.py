@@ -104,8 +104,10 @@ def test_other_compressions_are_read_too(path, scene):
     assert np.array_equal(read(path, (5, 9, 300, 200)), scene[9:209, 5:305])
 
 
-def test_reading_row_by_row_decodes_each_stored_tile_once(path, scene, monkeypatch):
+@pytest.mark.parametrize("rows_kept", [1.5, 100])
+def test_reading_row_by_row_decodes_each_stored_tile_once(path, scene, monkeypatch, rows_kept):
     write_pyramid(path, scene, 1, tile_px=32)
+    monkeypatch.setattr("histoprog.slides.stored_tiles._CACHE_BYTES", rows_kept * 32 * 512 * 3)
     decode, calls = imagecodecs.jpeg8_decode, []
     monkeypatch.setattr(
         imagecodecs, "jpeg8_decode", lambda *a, **k: calls.append(1) or decode(*a, **k)

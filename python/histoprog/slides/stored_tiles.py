@@ -11,7 +11,8 @@ from histoprog.artefacts.arrays import Pixels
 from histoprog.slides.levels import Box, Level, overlap, within
 from histoprog.slides.tiff_grids import Grid
 
-_CACHE_BYTES = 128 * 2**20
+# One row of stored tiles across 90,000 px.
+_CACHE_BYTES = 64 * 2**20
 
 _Cache = OrderedDict[tuple[Grid, int, int], Pixels]
 
@@ -40,7 +41,7 @@ class _StoredTiles:
     general: Level
     """Has the last word on a tile that is missing or looks damaged."""
     cache: _Cache
-    """Shared by a slide's levels, with the least recently used tile first."""
+    """Shared by a slide's levels, with the tile that is least likely to be needed again first."""
 
     def read(self, box: Box) -> Pixels:
         x, y, width, height = box
@@ -56,6 +57,9 @@ class _StoredTiles:
             key = self.grid, row, column
             tile = self.cache.pop(key) if key in self.cache else self._load(row, column, place)
             self.cache[key] = tile
+            # Reading row by row comes back only to tiles that jut out below or to the right.
+            if (row + 1) * tall <= y + height and (column + 1) * wide <= x + width:
+                self.cache.move_to_end(key, last=False)
             while len(self.cache) > capacity:
                 self.cache.popitem(last=False)
             part = overlap(place, box)
