@@ -1,0 +1,129 @@
+"""From slides to features at the default settings, QC included, beside the peers.
+
+Rates leave out the start-up of every side, which a cohort pays once for many slides.
+"""
+
+import tempfile
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from itertools import product
+from pathlib import Path
+
+import numpy as np
+import torch
+import typer
+from fidelity import fidelity, read_tiles
+from harness import Row
+from made_slides import make_slide
+from networks import centred_cosines
+from rivals import BFLOAT16, RIVALS, Extraction, run_rival
+from slide_stages import Batch, run_batch
+
+from histoprog.artefacts.encoder import EncoderSettings
+from histoprog.encoders.embedding import BATCH_TILES
+from histoprog.encoders.network import Encoder
+from histoprog.encoders.weights import fetch_weights
+
+# A slide's width in pixels, beside the peers and beside the encoder alone. QC weighs more on
+# a small slide, so the quick encoder gets slides of an ordinary size, with 1 cm² of tissue.
+WIDTHS = {"resnet18": (32_000, 56_000), "dinov2-small": (20_000, 20_000)}
+NAMES = {"resnet18": "ResNet-18", "dinov2-small": "DINOv2-small"}
+COMPARED_TILES = 16
+LEAST_PEER_COSINE = 0.8
+"""The median. TIAToolbox's tiles lie 0.6 px from OpenSlide's, which costs ResNet-18 about 0.1."""
+
+
+def rows(folder: Path, threads: int, quick: bool = False) -> Iterator[Row]:
+    """There is a slide for each thread."""
+    for name, widths in WIDTHS.items():
+        fetch_weights(name, folder / name)
+        yield from _rows(folder, name, (9600, 9600) if quick else widths, threads)
+
+
+def _rows(folder: Path, name: str, widths: tuple[int, int], threads: int) -> Iterator[Row]:
+    weights, work = folder / name, f"Slides to features, {NAMES[name]}"
+    encoder = Encoder(EncoderSettings(encoder=name), weights)
+    slides = {
+        width: [make_slide(folder, width, width * 4 // 5, seed) for seed in range(threads)]
+        for width in set(widths)
+    }
+    batches = {
+        width: run_batch(folder, each, name, weights, threads) for width, each in slides.items()
+    }
+    start_up = sum(run_batch(folder, [], name, weights, threads).seconds.values())
+    small, large = (batches[width] for width in widths)
+    first = slides[widths[0]][0]
+
+    def speed(batch: Batch) -> tuple[float, str]:
+        whole = sum(batch.seconds.values())
+        return _speed(batch.tiles, whole - start_up, whole)
+
+    for rival, tuned in product(RIVALS, (True, False)):
+        found = run_rival(rival, tuned, folder, slides[widths[0]], weights, threads)
+        ours, our_text = speed(small)
+        theirs, their_text = _speed(found.tiles, found.seconds, found.whole_seconds)
+        agrees, agreement = _agreement(found, small, first, encoder)
+        if tuned:
+            target = "Ahead", ours > theirs and agrees
+        elif BFLOAT16:
+            target = "3", ours >= 3 * theirs and agrees
+        else:
+            target = "3 with bfloat16: not measured, as this CPU has none", None
+        beside = f"{rival} at its {'best' if tuned else 'defaults'}"
+        yield Row(work, beside, our_text, their_text, ours / theirs, *target, agreement)
+
+    ours, our_text = speed(large)
+    alone = _alone(encoder, read_tiles(first, small.embeddings[0].coords()[:8]), ours, threads)
+    yield Row(
+        f"{work}, {large.tissue_cm2 / threads:.2f} cm² of tissue a slide",
+        "Our encoder alone, on tiles in memory",
+        our_text,
+        f"{alone:.1f} tiles/s",
+        ours / alone,
+        "0.8",
+        ours >= 0.8 * alone,
+        f"A tile's features take {large.bytes_in('features') / large.tiles:,.0f} bytes",
+    )
+    yield fidelity(NAMES[name], weights, first, small.embeddings[0])
+
+
+def _speed(tiles: int, seconds: float, whole: float) -> tuple[float, str]:
+    rate = tiles / seconds
+    return rate, f"{rate:.1f} tiles/s ({tiles:,} in {whole:.0f} s with start-up)"
+
+
+def _agreement(found: Extraction, ours: Batch, slide: Path, encoder: Encoder) -> tuple[bool, str]:
+    """Each tool lays its own grid, so we embed some of the peer's tiles, where it put them."""
+    kept = ours.embeddings[0]
+    distances = np.abs(kept.coords()[:, None] - found.coords).max(axis=2)
+    covered = np.mean(distances.min(axis=1) <= kept.header.side / 2 + 1)
+    chosen = np.unique(distances.argmin(axis=1))
+    chosen = chosen[:: -(-len(chosen) // COMPARED_TILES)]
+    same_tiles = encoder(read_tiles(slide, found.coords[chosen]))
+    cosine = np.median(centred_cosines(found.features[chosen], same_tiles))
+    text = (
+        f"Its tiles cover the centres of {covered:.0%} of ours; median centred cosine {cosine:.3f}"
+    )
+    return bool(covered >= 0.8 and cosine >= LEAST_PEER_COSINE), text
+
+
+def _alone(encoder: Encoder, tiles: np.ndarray, guess: float, threads: int) -> float:
+    """Tiles a second, over about 8 seconds, shared among the threads as `embed` shares them."""
+    batch = np.resize(tiles, (BATCH_TILES["cpu"], *tiles.shape[1:]))
+    count = threads * max(1, round(8 * guess / len(batch) / threads))
+    with ThreadPoolExecutor(threads, initializer=torch.set_num_threads, initargs=(1,)) as pool:
+        list(pool.map(encoder, [batch] * threads))
+        start = time.perf_counter()
+        list(pool.map(encoder, [batch] * count))
+        return count * len(batch) / (time.perf_counter() - start)
+
+
+def main(threads: int = 2, quick: bool = False) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        for row in rows(Path(folder), threads, quick):
+            print(row, flush=True)
+
+
+if __name__ == "__main__":
+    typer.run(main)

@@ -1,0 +1,68 @@
+"""Run LazySlide and TIAToolbox from slides to features."""
+
+import json
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from harness import HERE, peer, report_of
+from made_slides import MPP, make_slide
+
+from histoprog.artefacts.settings import TileSettings
+from histoprog.encoders.network import choose_precision
+
+BFLOAT16 = choose_precision("auto", "cpu") == "bfloat16"
+RIVALS = ("LazySlide", "TIAToolbox")
+
+
+@dataclass(frozen=True)
+class Extraction:
+    tiles: int
+    seconds: float
+    """After start-up."""
+    whole_seconds: float
+    features: np.ndarray
+    coords: np.ndarray
+    """Both of the first slide."""
+
+
+def run_rival(
+    name: str, tuned: bool, folder: Path, slides: list[Path], weights: Path, threads: int
+) -> Extraction:
+    """When tuned, each slide has its own process of one thread, which spares all waiting."""
+    command = [peer(name.lower()), HERE / "peers" / f"{name.lower()}_features.py"]
+    shared = {
+        "encoder": weights.name,
+        "weights": weights,
+        "settings": _fastest_settings(name, weights.name) if tuned else {},
+        "warm_up": make_slide(folder, 6400, 6400),
+        "tile_mpp": TileSettings().tile_mpp,
+        "slide_mpp": MPP,
+    }
+    shares = [[slide] for slide in slides] if tuned else [slides]
+    jobs = [shared | {"slides": share, "out": tempfile.mkdtemp(dir=folder)} for share in shares]
+
+    def run(job: dict) -> dict:
+        return report_of([*command, json.dumps(job, default=str)], threads // len(jobs))
+
+    start = time.perf_counter()
+    with ThreadPoolExecutor(len(jobs)) as pool:
+        reports = list(pool.map(run, jobs))
+    whole_seconds = time.perf_counter() - start
+    tiles = sum(report["tiles"] for report in reports)
+    # The processes' rates add up, as they would over a cohort.
+    seconds = tiles / sum(report["tiles"] / report["seconds"] for report in reports)
+    return Extraction(tiles, seconds, whole_seconds, **np.load(Path(jobs[0]["out"], "first.npz")))
+
+
+def _fastest_settings(name: str, encoder: str) -> dict:
+    """Of those tried on a CPU. Neither tool offers channels last, but both gain by it."""
+    if name == "TIAToolbox":
+        # It has no mixed precision, and compiles only for a GPU.
+        return {"channels_last": True}
+    # Compiling, which needs a C++ compiler, speeds up ResNet-18 and slows DINOv2.
+    faster = {"reader": "fastslide", "batch_size": 8, "compile": encoder == "resnet18"}
+    return faster | {"amp": BFLOAT16, "channels_last": True}
