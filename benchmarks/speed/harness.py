@@ -34,7 +34,7 @@ class Row:
         return f"| {' | '.join((*cells, self.agreement))} |"
 
 
-def peer(name: str) -> Path:
+def peer(name: str, *options: str) -> Path:
     """The Python of an environment that holds peers/<name>.txt, made on first use."""
     wanted, home = HERE / "peers" / f"{name}.txt", PEERS / name
     python, installed = home / "bin" / "python", home / "installed.txt"
@@ -42,7 +42,7 @@ def peer(name: str) -> Path:
         uv = [sys.executable, "-m", "uv", "--quiet"]
         subprocess.run([*uv, "venv", "--clear", "--python", sys.executable, home], check=True)
         install = ["pip", "install", "--compile-bytecode", "--python", python, "-r", wanted]
-        subprocess.run([*uv, *install], check=True)
+        subprocess.run([*uv, *install, *options], check=True)
         installed.write_bytes(wanted.read_bytes())
     return python
 
