@@ -19,6 +19,7 @@ from histoprog.cli.app import STAGES
 
 MOST_SECONDS, REPEATS = 1, 2
 LATER = {
+    "cores in sectors": "scipy.signal",
     "census with several sites": "sklearn.linear_model, sklearn.pipeline",
     "fit with subtypes": "sklearn.linear_model",
     "refit with subtypes": "sklearn.linear_model",

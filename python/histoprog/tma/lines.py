@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from scipy.signal import find_peaks
 from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
 
@@ -99,6 +98,9 @@ def levels(across: Floats) -> Floats:
 
 def _joins(known: Floats, across: Floats, if_square: float, width: float) -> list[float]:
     """The steps that align a sector, if lines keep their course over the gap or run square."""
+    # This takes half a second to load, which an array without gaps is spared.
+    from scipy.signal import find_peaks
+
     steps = np.linspace(-2, 2, 81)
     misses = np.abs((across - steps[:, None])[..., None] - known).min(axis=2)
     matches = np.exp(-((misses / 0.2) ** 2) / 2).sum(axis=1)
