@@ -40,7 +40,12 @@ def as_found(lattice: Lattice, scale: Floats) -> list[Core]:
     room = KDTree(centres).query(centres, 2)[0][:, 1] / 2
     radii[present] = np.clip(room, 0.7 * lattice.radius, MARGIN * lattice.radius)
     return [
-        _core((i + 1, j + 1), lattice.centres[i, j] * scale, radii[i, j] * scale[0], present[i, j])
+        _core(
+            (i + 1, j + 1),
+            lattice.centres[i, j] * scale,
+            radii[i, j] * scale[0],
+            bool(present[i, j]),
+        )
         for i, j in np.ndindex(present.shape)
     ]
 

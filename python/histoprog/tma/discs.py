@@ -100,9 +100,9 @@ def _core_like(tissue: Pixels, r: int) -> Pixels:
         lanes = np.bincount(((across - across.min()) / 2).astype(int))
         # A chain of touching cores is as long, but only its necks run the whole way.
         wanted[piece] = lanes[lanes > 0.85 * 2 * np.ptp(along)].sum() < 0.72 * len(pixels)
-    kept = tissue * wanted[pieces]
+    kept = tissue * wanted[np.asarray(pieces, np.int32)]
     wide = cv2.dilate(cv2.erode(kept, _disc(1.8 * r)), _disc(2.5 * r))
-    return np.asarray(kept & ~wide, np.uint8)
+    return np.asarray(kept * (wide == 0), np.uint8)
 
 
 def _contrast(tissue: Floats, r: int, ring_weight: float) -> Floats:
@@ -116,7 +116,7 @@ def _contrast(tissue: Floats, r: int, ring_weight: float) -> Floats:
 
 def _peaks(contrast: Floats, r: int, least: float) -> tuple[Integers, Floats]:
     """Row and column of each, and its height, from the highest down."""
-    smooth = np.asarray(cv2.GaussianBlur(contrast, (0, 0), r / 10))
+    smooth = np.asarray(cv2.GaussianBlur(contrast, (0, 0), r / 10), np.float32)
     top = (smooth >= cv2.dilate(smooth, np.ones((r + 1, r + 1), np.uint8))) & (smooth > least)
     order = np.argsort(-smooth[top], kind="stable")
     return np.argwhere(top)[order], smooth[top][order]

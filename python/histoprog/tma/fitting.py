@@ -64,7 +64,7 @@ def possible_markers(placement: Placement, core_map: CoreMap) -> Flags:
         for end in (0, -1) if len(steps) else ():
             if steps[end] > 1.3 * steps.min() and 2 * found[seen[end]] <= mapped[seen[end]]:
                 apart.swapaxes(0, axis)[seen[end]] = True
-    return apart & patients & (placement.lattice.fill > 0)
+    return np.asarray(apart & patients & (placement.lattice.fill > 0))
 
 
 def _disputed(one: Placement, other: Placement) -> list[tuple[float, ...]]:

@@ -70,13 +70,14 @@ def bends(points: Floats, square_slope: float) -> list[Bend]:
     sectors = np.split(order, np.flatnonzero(np.diff(along[order]) > SECTOR_GAP) + 1)
     bend = Bend.of_neighbours(points)
     straight, strayed = bend.straighten(points), bend(points)
-    shifts, joined = [np.zeros(len(points))], sectors[0]
+    shifts: list[Floats] = [np.zeros(len(points))]
+    joined = sectors[0]
     for sector in sectors[1:]:
         before = joined[along[joined] > along[joined].max() - 0.5]
         after = sector[along[sector] < along[sector].min() + 0.5]
         width = along[after].mean() - along[before].mean()
         if_square = square_slope * width - (strayed[after].mean() - strayed[before].mean())
-        longer = []
+        longer: list[Floats] = []
         for shift in shifts:
             known = levels((straight - shift)[joined]) + shift[before[0]]
             for step in _joins(known, straight[sector], if_square, width):

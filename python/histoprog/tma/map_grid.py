@@ -92,7 +92,7 @@ def _heads(cells: Cells, number: int) -> bool:
     row, below = cells[number], cells[number + 1 :]
     texts = [text for text in row if text]
     shapes = {
-        _shape(text) for text in _patients(below.flat) if text.isdigit() or not line_number(text)
+        _shape(text) for text in _patients(below.ravel()) if text.isdigit() or not line_number(text)
     }
     if any(sum(_shape(text) in shapes for text in set(above)) > 1 for above in cells[:number]):
         return False
@@ -125,7 +125,7 @@ def _like_ids(line: Sequence[str] | Cells, body: Cells) -> bool:
     if not (text.isdigit() or (text.isalpha() and len(text) < 3)):
         return False
     kind = r"\d+" if text.isdigit() else "[A-Za-z]{1,2}"
-    cells = _patients(body.flat)
+    cells = _patients(body.ravel())
     return 2 * sum(bool(re.fullmatch(kind, cell)) for cell in cells) >= len(cells)
 
 

@@ -22,7 +22,7 @@ def draw_array(view: View, result: Dearrayed) -> Pixels:
 
     def write(x: float, y: float, text: str, colour: tuple[int, int, int]) -> None:
         size = min(14, 14 * 2.1 * RADIUS_PX / max(font.getlength(text), 1))
-        shrunk = font.font_variant(size=max(8, int(size)))
+        shrunk = ImageFont.load_default(max(8, int(size)))
         draw.text((x, y), text, colour, shrunk, "mm", stroke_width=2, stroke_fill="white")
 
     font = ImageFont.load_default(14)

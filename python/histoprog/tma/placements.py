@@ -62,8 +62,8 @@ def placements(lattice: Lattice, core_map: CoreMap, orientation: Orientation) ->
     taken = core_map.filled
     filled = np.array([[tuple(at) in taken for at in row] for row in positions.tolist()])
     sure = lattice.sure
-    down = _axis(lattice.levels[0], sure.sum(axis=1), filled.any(axis=1))
-    across = _axis(lattice.levels[1], sure.sum(axis=0), filled.any(axis=0))
+    down = _axis(lattice.levels[0], sure.sum(axis=1), np.any(filled, axis=1))
+    across = _axis(lattice.levels[1], sure.sum(axis=0), np.any(filled, axis=0))
     # The last row and column, which OFF indexes, hold nothing.
     nothing = ~np.pad(filled, (0, 1))
     sideways = ORIENTATIONS.index(orientation) % 2
@@ -81,8 +81,8 @@ def placements(lattice: Lattice, core_map: CoreMap, orientation: Orientation) ->
     found = []
     for i, j in chosen[order[:_MOST_KEPT]]:
         against = sure & nothing[np.ix_(down.ways[i], across.ways[j])]
-        rows = _numbered(down.ways[i], numbers[0], sure.any(axis=1))
-        files = _numbered(across.ways[j], numbers[1], sure.any(axis=0))
+        rows = _numbered(down.ways[i], numbers[0], np.any(sure, axis=1))
+        files = _numbered(across.ways[j], numbers[1], np.any(sure, axis=0))
         under = np.stack(np.meshgrid(rows, files, indexing="ij"), axis=-1)
         flags = not firm[i, j], bool(agree[i, j])
         under = under[..., ::-1] if sideways else under

@@ -47,7 +47,7 @@ def _tissue_and_glass(picture: Pixels, mpp: float) -> tuple[Flags, Colour]:
     if unscanned.any():
         usual = np.quantile(picture[~unscanned], 0.7, axis=0).astype(np.uint8)
         picture = np.where(unscanned[..., None], usual, picture)
-    colours = np.asarray(cv2.GaussianBlur(picture.astype(np.float32), (0, 0), 0.7))
+    colours = np.asarray(cv2.GaussianBlur(picture.astype(np.float32), (0, 0), 0.7), np.float32)
     grey = cv2.cvtColor(picture, cv2.COLOR_RGB2GRAY).astype(np.float32)
     detail = np.abs(grey - cv2.GaussianBlur(grey, (0, 0), 1.0))
     texture = np.asarray(cv2.GaussianBlur(detail, (0, 0), 2.0))
@@ -76,9 +76,12 @@ def _tissue_and_glass(picture: Pixels, mpp: float) -> tuple[Flags, Colour]:
 
 def _unscanned(picture: Pixels, mpp: float) -> Flags:
     """The pure white or black around a sheet of glass. Without such a sheet, white is glass."""
-    pure = cv2.inRange(picture, (254,) * 3, (255,) * 3) | cv2.inRange(picture, (0,) * 3, (1,) * 3)
-    pure = cv2.morphologyEx(pure, cv2.MORPH_OPEN, np.ones((9, 9), np.uint8))
-    sheet = cv2.erode(~pure, np.ones((max(1, round(SCANNED_UM / mpp)),) * 2, np.uint8)) > 0
+    white, black = (cv2.inRange(picture, (low,) * 3, (low + 1,) * 3) for low in (254, 0))
+    pure = cv2.morphologyEx(cv2.max(white, black), cv2.MORPH_OPEN, np.ones((9, 9), np.uint8))
+    sheet = (
+        cv2.erode(cv2.bitwise_not(pure), np.ones((max(1, round(SCANNED_UM / mpp)),) * 2, np.uint8))
+        > 0
+    )
     is_glass = sheet.any() and np.quantile(picture[..., 1][sheet], 0.9) > 200
     return np.asarray((pure > 0) & is_glass)
 
