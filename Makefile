@@ -6,6 +6,14 @@ NF_TEST_URL := https://github.com/askimed/nf-test/releases/download/v$(NF_TEST_V
 NF_TEST := $(shell command -v nf-test || echo "$(TOOLS)/nf-test")
 NO_NF_TEST := The module tests were NOT run: nf-test is not on PATH, and could not be downloaded.
 
+# The tests start Nextflow some sixty times, so its JVM is tuned to start: it loads an archive of
+# classes, and does not verify them.
+QUICK_JVM := -XX:+IgnoreUnrecognizedVMOptions -XX:+UseSerialGC -XX:TieredStopAtLevel=1 \
+	-XX:MetaspaceSize=256m -XX:+UnlockDiagnosticVMOptions -XX:-BytecodeVerificationRemote
+CLASSES := .tools/nextflow.jsa
+QUICK_START := NFT_JAVA_ARGS="$(QUICK_JVM)" \
+	NXF_OPTS="$(QUICK_JVM) '-XX:SharedArchiveFile=$(CURDIR)/$(CLASSES)'"
+
 ENGINE ?= docker
 BASE ?= debian:bookworm-slim
 IMAGE ?= histoprog:0.1.0
@@ -42,7 +50,6 @@ demo/regions/samplesheet.csv: | setup
 	rm -rf $(@D)
 	"$(BIN)/histoprog" simulate-regions $(@D) --patients 50 --external 20 --threads 2
 
-# Side by side, since nf-test uses one core.
 test: setup
 	@"$(BIN)/python" -m compileall -q python
 	@$(MAKE) --no-print-directory -j 3 lint pytest nf-test
@@ -53,22 +60,32 @@ lint: setup
 	"$(BIN)/ruff" format --check .
 	"$(BIN)/mypy"
 
-pytest: setup
+$(CLASSES): .venv/ready
+	@mkdir -p "$(TOOLS)"
+	@cd "$(TOOLS)" && NXF_OPTS="$(QUICK_JVM) -XX:ArchiveClassesAtExit=$(@F)" "$(BIN)/histoprog" run --help >/dev/null
+
+pytest: setup $(CLASSES)
 	@"$(BIN)/python" -m compileall -q python
-	"$(BIN)/pytest" -q -n 2 --dist loadfile
+	@$(QUICK_START) "$(BIN)/pytest" -q -n 2 --dist loadfile --no-loadscope-reorder
 
 # nf-test needs a program named `nextflow`, and looks in NEXTFLOW_HOME first.
-nf-test: setup
+# It runs one test at a time, so the pipeline's tests go beside the modules'. Those skip the
+# pipeline's config, which is a fifth of their start.
+nf-test: setup $(CLASSES)
 	@"$(BIN)/python" -m compileall -q python
-	@mkdir -p "$(TOOLS)"
-	@printf '#!/bin/sh\nexec "%s/histoprog" nextflow "$$@"\n' "$(BIN)" > "$(TOOLS)/nextflow"
+	@printf '#!/bin/sh\nexec "%s/histoprog" nextflow $${ONLY_CONFIG:+-C "$$ONLY_CONFIG"} "$$@"\n' "$(BIN)" > "$(TOOLS)/nextflow"
 	@chmod +x "$(TOOLS)/nextflow"
 	@[ -x "$(NF_TEST)" ] || "$(BIN)/python" -c "import shutil, urllib.request as web; \
 		shutil.unpack_archive(web.urlretrieve('$(NF_TEST_URL)')[0], '$(TOOLS)', 'gztar')" 2>/dev/null; \
 	if [ -x "$(NF_TEST)" ]; then \
 		OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 MKL_NUM_THREADS=1 \
-			"$(BIN)/python" tests/nextflow_fixtures.py .nf-test/fixtures && \
-		NEXTFLOW_HOME="$(TOOLS)" NXF_OPTS=-XX:+UseSerialGC "$(NF_TEST)" test --ci; \
+			"$(BIN)/python" tests/nextflow_fixtures.py .nf-test/fixtures || exit; \
+		export NEXTFLOW_HOME="$(TOOLS)" $(QUICK_START); \
+		"$(NF_TEST)" test --ci --log .nf-test/pipeline.log tests/pipeline >.nf-test/pipeline.txt 2>&1 & beside=$$!; \
+		ONLY_CONFIG="$(CURDIR)/tests/nextflow.config" "$(NF_TEST)" test --ci tests/modules; modules=$$?; \
+		wait $$beside; pipeline=$$?; \
+		cat .nf-test/pipeline.txt; \
+		exit $$((modules || pipeline)); \
 	else \
 		echo "$(NO_NF_TEST)"; \
 	fi
@@ -77,6 +94,7 @@ nf-test: setup
 bench-gpu:
 	PYTHONPATH="python:$$PYTHONPATH" $(or $(wildcard .venv/bin/python),$(PYTHON)) benchmarks/speed/gpu.py $(FLAGS)
 
+# Afterwards, run `.venv/bin/pytest -m compiles` too.
 lock: setup
 	"$(BIN)/uv" pip compile --quiet pyproject.toml --extra test --universal --python-version 3.11 \
 		--fork-strategy fewest --no-header --no-annotate --output-file requirements.lock

@@ -19,6 +19,11 @@ with suppress(ImportError):
     )
     settings.load_profile("quick")
 
+LONGEST_FIRST = (
+    *("test_regions_study", "test_nextflow", "test_resume", "test_harsh_node", "test_study"),
+    *("test_clinical_study", "test_with_slides", "test_simulated_study", "test_profiles"),
+)
+
 
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu"):
@@ -26,3 +31,9 @@ def pytest_runtest_setup(item):
 
         if not torch.cuda.is_available():
             pytest.skip("needs a GPU")
+
+
+def pytest_collection_modifyitems(items):
+    """Start the longest files first, so that no core is idle at the end."""
+    place = {name: number for number, name in enumerate(LONGEST_FIRST)}
+    items.sort(key=lambda item: place.get(item.path.stem, len(place)))

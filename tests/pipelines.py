@@ -14,7 +14,7 @@ def histoprog(folder, arguments, succeeds=True, **environment):
     done = subprocess.run(
         [sys.executable, "-m", "histoprog", *arguments.split()],
         cwd=folder,
-        env=os.environ | {"NXF_ANSI_LOG": "false", "NXF_OPTS": "-XX:+UseSerialGC"} | environment,
+        env=os.environ | {"NXF_ANSI_LOG": "false"} | environment,
         capture_output=True,
         text=True,
         timeout=900,
