@@ -1,3 +1,7 @@
+import subprocess
+import sys
+from pathlib import Path
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -6,6 +10,7 @@ from scipy import sparse
 from sklearn.metrics import adjusted_rand_score, homogeneity_score
 from sklearn.neighbors import NearestNeighbors
 
+from histoprog.artefacts.atlas import Atlas
 from histoprog.artefacts.cohort import Specimen
 from histoprog.artefacts.crops import Caption, Crop
 from histoprog.artefacts.embeddings import Origin
@@ -72,13 +77,33 @@ def test_weights_are_umaps():
     np.testing.assert_allclose(ours.toarray(), np.triu(expected.toarray()), atol=1e-3)
 
 
-@pytest.mark.parametrize("option", [{}, {"leiden": "leidenalg"}, {"neighbours": "pynndescent"}])
-def test_planted_patterns_are_recovered_in_new_tiles(option):
-    atlas = atlas_of(blobs(1200, 40)[0], resolution=1, atlas_dimensions=16, **option)
+def check_planted_patterns(atlas):
     fresh, planted = blobs(500, 40, seed=1)
     assert adjusted_rand_score(planted, assign(atlas, fresh)) > 0.99
     assert atlas.centroids.shape == (8, 16)
     assert atlas.header.k == 24
+
+
+@pytest.mark.parametrize(
+    "option",
+    [
+        {},
+        {"leiden": "leidenalg"},
+        pytest.param({"neighbours": "pynndescent"}, marks=pytest.mark.compiles),
+    ],
+)
+def test_planted_patterns_are_recovered_in_new_tiles(option):
+    check_planted_patterns(
+        atlas_of(blobs(1200, 40)[0], resolution=1, atlas_dimensions=16, **option)
+    )
+
+
+def test_pynndescent_recovers_them_without_being_compiled(tmp_path):
+    files = tmp_path / "points.npy", tmp_path / "atlas.h5"
+    np.save(files[0], blobs(1200, 40)[0])
+    script = Path(__file__).with_name("uncompiled_descent.py")
+    subprocess.run([sys.executable, script, *files], check=True)
+    check_planted_patterns(Atlas.read(files[1]))
 
 
 def test_the_default_resolution_splits_patterns_but_never_mixes_them():

@@ -6,10 +6,14 @@ from typer.testing import CliRunner
 from histoprog.artefacts.atlas import Atlas
 from histoprog.atlas.assignment import assign
 from histoprog.cli.app import app
+from histoprog.encoders.table import ENCODERS
 from stages import Run
 
 
-def test_simulated_slides_become_a_study_that_recovers_the_planted_patterns(tmp_path):
+def test_simulated_slides_become_a_study_that_recovers_the_planted_patterns(tmp_path, monkeypatch):
+    # At half the resolution, the network does a quarter of the work.
+    row = ENCODERS["resnet18"].model_copy(update={"input_px": 112})
+    monkeypatch.setitem(ENCODERS, "resnet18", row)
     cohort, options = tmp_path / "cohort", "--patients 36 --size-mm 2.4 --effect 1.5"
     assert CliRunner().invoke(app, ["simulate", str(cohort), *options.split()]).exit_code == 0
     run = Run(

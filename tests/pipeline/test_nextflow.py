@@ -35,7 +35,15 @@ def write_features(path, value):
         file["features"], file["coords"] = np.full((2, 3), value), np.zeros((2, 2))
 
 
-def test_any_file_name_and_id_is_processed_and_a_swap_is_noticed_on_resume(tmp_path):
+def install_wheel(folder):
+    uv = shutil.which("uv", path=Path(sys.executable).parent)
+    install = [uv, "pip", "install", "--python", sys.executable, "--no-deps", "--compile-bytecode"]
+    subprocess.run([*install, "--quiet", "--target", folder, ROOT], check=True)
+    return str(folder)
+
+
+def test_a_wheels_pipeline_takes_any_file_name_and_id_and_notices_a_swap_on_resume(tmp_path):
+    site = install_wheel(tmp_path / "site")
     names = [
         "s[1]",
         "s1",
@@ -55,11 +63,9 @@ def test_any_file_name_and_id_is_processed_and_a_swap_is_noticed_on_resume(tmp_p
     ids = [name.replace("\t", "").replace("\\", "") for name in names]
     for order in (files, [*files[:-2], files[-1], files[-2]]):
         write_sheet(tmp_path / "sheet[1].csv", {"slide_id": ids, "features": order, "mpp": 1})
-        histoprog(
-            tmp_path,
-            "run --input sheet[1].csv --outdir 2024.10 --until features -resume",
-            LC_ALL="C",
-        )
+        command = "run --input sheet[1].csv --outdir 2024.10 --until features -resume"
+        log = histoprog(tmp_path, command, LC_ALL="C", PYTHONPATH=site)
+        assert "site/histoprog/pipeline/main.nf" in log
         assert [first_feature(tmp_path / "2024.10", i) for i in ids] == list(
             map(files.index, order)
         )
@@ -91,10 +97,17 @@ def test_reruns_into_one_outdir_leave_nothing_stale_and_lose_nothing(tmp_path):
     (tmp_path / "fail.config").write_text("process.beforeScript = { task.tag ? 'exit 1' : '' }")
     histoprog(tmp_path, f"{command} --seed 1 -c fail.config", succeeds=False)
     assert contents(tmp_path / "results") == first
+
+    # A result that the user edited, and inputs that lie where results would go.
     (tmp_path / "results/atlas/clusters.csv").write_text("named by the user")
-    assert "clusters.csv is not as histoprog wrote it" in histoprog(
-        tmp_path, command, succeeds=False
-    )
+    write_features(tmp_path / "results/features/a.h5", 1)
+    (tmp_path / "results/slides.csv").write_text("features,mpp\nfeatures/a.h5,1\n")
+    before = contents(tmp_path / "results")
+    log = histoprog(tmp_path / "results", "run --input slides.csv --outdir .", succeeds=False)
+    for name in ("clusters.csv", "a.h5", "slides.csv"):
+        assert f"{name} is not as histoprog wrote it" in log
+    assert log.count("would be overwritten") == 3
+    assert before.items() <= contents(tmp_path / "results").items()
 
 
 def test_all_mistakes_are_listed_before_any_slide_is_read(tmp_path):
@@ -111,15 +124,6 @@ def test_all_mistakes_are_listed_before_any_slide_is_read(tmp_path):
     assert log.count("Submitted") == 1
 
 
-def test_a_users_file_under_one_of_our_names_is_never_overwritten(tmp_path):
-    write_features(tmp_path / "features/a.h5", 1)
-    (tmp_path / "slides.csv").write_text("features,mpp\nfeatures/a.h5,1\n")
-    before = contents(tmp_path)
-    log = histoprog(tmp_path, "run --input slides.csv --outdir .", succeeds=False)
-    assert log.count("would be overwritten") == 2
-    assert before.items() <= contents(tmp_path).items()
-
-
 def test_having_no_good_slide_fails_the_run_and_still_lists_them(tmp_path):
     write_pyramid(tmp_path / "blank.svs", np.full((900, 900, 3), 244, np.uint8), 1)
     (tmp_path / "cut.svs").write_bytes((tmp_path / "blank.svs").read_bytes()[:2000])
@@ -133,17 +137,6 @@ def test_having_no_good_slide_fails_the_run_and_still_lists_them(tmp_path):
     # As in the cloud profiles, where an empty output would be lost.
     assert list(tmp_path.glob("work/*/*/features/.keep"))
     assert not list(tmp_path.glob("results/**/.keep"))
-
-
-def test_an_installed_wheel_carries_the_pipeline(tmp_path):
-    uv = shutil.which("uv", path=Path(sys.executable).parent)
-    install = [uv, "pip", "install", "--python", sys.executable, "--no-deps", "--target"]
-    subprocess.run([*install, tmp_path / "site", "--quiet", ROOT], check=True)
-    write_features(tmp_path / "a.h5", 5)
-    write_sheet(tmp_path / "sheet.csv", {"features": ["a.h5"], "mpp": 1})
-    log = histoprog(tmp_path, "run --input sheet.csv --until qc", PYTHONPATH=str(tmp_path / "site"))
-    assert "site/histoprog/pipeline/main.nf" in log
-    assert first_feature(tmp_path / "results", "a") == 5
 
 
 def test_help_lists_parameters_with_their_defaults(tmp_path):
