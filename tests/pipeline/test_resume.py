@@ -112,7 +112,7 @@ def test_a_stage_follows_the_versions_of_its_own_libraries(monkeypatch, library,
     chosen = ("qc", "embed", "atlas", "umap", "tally")
 
     def digests_with(upgraded):
-        monkeypatch.setattr(digests.metadata, "version", lambda name: 1 + (name == upgraded))
+        monkeypatch.setattr(digests, "_version", lambda name: 1 + (name == upgraded))
         return {(s, digests.stage_digest.__wrapped__(s)) for s in chosen}
 
     assert {stage for stage, _ in digests_with(library) - digests_with("")} == stages

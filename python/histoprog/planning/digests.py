@@ -32,7 +32,7 @@ def stage_digest(stage: str) -> str:
             waiting += _imports(path)
     # Every command can ask for a device, but only those that run a network use torch.
     libraries = _libraries(files - {PACKAGE / "devices.py", PACKAGE / "atlas/device_search.py"})
-    versions = [f"{name}=={metadata.version(name)}" for name in sorted(libraries)]
+    versions = [f"{name}=={_version(name)}" for name in sorted(libraries)]
     folders = {path.parent for path in files}
     files |= {path for folder in folders for kind in _TEMPLATES for path in folder.glob(kind)}
     text = "".join([*map(_sha256, sorted(files)), *versions, _PYTHON])
@@ -61,6 +61,7 @@ def _libraries(files: Iterable[Path]) -> set[str]:
 
 
 _providers = cache(metadata.packages_distributions)
+_version = cache(metadata.version)
 
 
 @cache
