@@ -137,7 +137,7 @@ def test_tiles_that_cannot_be_told_apart_give_a_map_flagged_constant(patches):
     ).header.constant
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.gpu
 def test_a_network_trained_on_cuda_maps_alike_on_the_cpu(patches, tmp_path):
     trained = train_network(patches, labels_of(INFORMATIVE), PATIENT, BRIEF, True, "cuda")
     trained.write(tmp_path, "regions")

@@ -199,7 +199,7 @@ def test_a_draw_is_a_fresh_ordered_sample_of_all_the_slides(tmp_path, monkeypatc
     assert not reader.cache
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.gpu
 @each_task
 @each_architecture
 def test_a_model_trained_on_the_gpu_says_the_same_on_the_cpu(cohort, tmp_path, architecture, task):

@@ -7,9 +7,10 @@ import numpy as np
 
 from histoprog.artefacts.jobs import RegionsJob
 from histoprog.artefacts.relevance import Patches, RegionFit
-from histoprog.cohort.units import Survival, units_of, with_truth
+from histoprog.cohort.units import Survival, with_truth
 from histoprog.dover.labeller import weak_labels
 from histoprog.dover.training import train_network
+from histoprog.models.description import units_in
 from histoprog.models.tuning import TooLittleDataError
 from histoprog.nuclei.features import FEATURES
 
@@ -20,8 +21,7 @@ _MOST_TILES = 20_000
 def learn_regions(job: RegionsJob, files: dict[str, Path], device: str, out: Path) -> RegionFit:
     """Write each network into `out`. `files` holds each specimen's patches, by key."""
     fit = RegionFit(fold=job.fold, taught_by=job.taught_by)
-    present = (specimen for specimen in job.admitted if specimen.key in files)
-    units, outcome = with_truth("survival", units_of("survival", present), job.outcomes)
+    units, outcome = with_truth("survival", units_in(files, "survival", job.admitted), job.outcomes)
     assert isinstance(outcome, Survival)
     owners = [(number, s.key) for number, unit in enumerate(units) for s in unit.specimens]
     if not owners:

@@ -7,7 +7,7 @@ import numpy as np
 
 from histoprog.artefacts.arrays import Flags, Floats
 from histoprog.artefacts.attention import write_attention
-from histoprog.artefacts.cohort import Specimen, Task
+from histoprog.artefacts.cohort import Task
 from histoprog.artefacts.embeddings import Embeddings
 from histoprog.artefacts.jobs import AttendJob, TrainJob
 from histoprog.artefacts.model import FrozenArm
@@ -17,6 +17,7 @@ from histoprog.mil.model import MilModel
 from histoprog.mil.training import train
 from histoprog.models.arms import ARMS
 from histoprog.models.cox import PartialLikelihood
+from histoprog.models.description import units_in
 from histoprog.models.fitting import NOBODY
 from histoprog.models.ledger import Ledger
 from histoprog.models.outlook import fit_outlook
@@ -34,7 +35,7 @@ def train_arm(
     assert architecture
     headers, unfitted, outlook = {}, dict[Task, str](), None
     for task in job.tasks:
-        units, truth = with_truth(task, _units(task, job.specimens, files), job.outcomes)
+        units, truth = with_truth(task, units_in(files, task, job.specimens), job.outcomes)
         bags = [list(_bag(unit, files).values()) for unit in units]
         try:
             if not bags:
@@ -66,10 +67,6 @@ def _slope(scores: Floats, outcome: Survival, unseen: Flags) -> float:
     return float(max(weight, 0) / scale[0])
 
 
-def _units(task: Task, specimens: list[Specimen], files: dict[str, Embeddings]) -> list[Unit]:
-    return units_of(task, (specimen for specimen in specimens if specimen.key in files))
-
-
 def _bag(unit: Unit, files: dict[str, Embeddings]) -> dict[str, Embeddings]:
     """In an order that owes nothing to the slides' names, since TransMIL sees it."""
     slides = [(specimen.key, files[specimen.key]) for specimen in unit.specimens]
@@ -90,7 +87,7 @@ def attend(
         for task, header in frozen.attention.items()
     }
     ledgers = {frozen.arm: Ledger(frozen, job) for frozen in arms.values()}
-    patients = _units("survival", next(iter(ledgers.values())).shown, files)
+    patients = units_in(files, "survival", next(iter(ledgers.values())).shown)
     outputs: dict[tuple[str, Task], list[tuple[Unit, Floats]]] = {name: [] for name in networks}
     for patient in patients:
         weights: dict[str, dict[str, Floats]] = {s.key: {} for s in patient.specimens}

@@ -1,6 +1,6 @@
 """From profiles to the numbers that a model is given."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 
 import numpy as np
 
@@ -13,8 +13,8 @@ from histoprog.cohort.units import Unit, units_of
 from histoprog.models.arms import Arm
 
 
-def units_in(view: View, task: Task, specimens: Iterable[Specimen]) -> list[Unit]:
-    return units_of(task, (specimen for specimen in specimens if specimen.key in view))
+def units_in(keys: Container[str], task: Task, specimens: Iterable[Specimen]) -> list[Unit]:
+    return units_of(task, (specimen for specimen in specimens if specimen.key in keys))
 
 
 def units_for(arm: Arm, view: View, task: Task, specimens: Iterable[Specimen]) -> list[Unit]:
