@@ -10,7 +10,8 @@ def filesOf(name, folder) {
 
 // A stopped run publishes nothing, yet the user needs these. No earlier copy is touched, since it may have been corrected.
 def misfits(name, folder) {
-    def problems = readJson(folder.resolve('array.json')).problems
+    def array = readJson(folder.resolve('array.json'))
+    def problems = array.problems ? array.problems + array.notes : []
     def shown = (problems ? filesOf(name, folder) : [:]).collect { _name, source ->
         def copy = outdir().resolve("stopped/${name}.${source.bytes.sha256().take(8)}.${source.name}")
         copy.parent.mkdirs()

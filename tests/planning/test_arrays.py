@@ -72,12 +72,29 @@ def test_a_patients_cores_share_a_fold_across_arrays(planned, tmp_path):
     patients = [f"P{n}" for n in range(12)]
     rows = "".join(f"{patient},{n + 1},{n % 2}\n" for n, patient in enumerate(patients))
     (tmp_path / "outcomes.csv").write_text(f"patient_id,time,event\n{rows}")
-    (tmp_path / "two.csv").write_text("slide,kind,tma_map\nt.svs,tma,t.csv\nu.svs,tma,u.csv\n")
+    sheet = "slide,kind,tma_map,if_image,cells\nt.svs,tma,t.csv,t.tif,t\nu.svs,tma,u.csv,u.tif,u"
+    (tmp_path / "two.csv").write_text(sheet)
     cut = [array("t", patients), array("u", patients[::-1])]
-    found = plan(tmp_path / "two.csv", tmp_path / "outcomes.csv", cut, folds=3)
+    found = plan(tmp_path / "two.csv", tmp_path / "outcomes.csv", cut, folds=3, arms="nuclei-hot")
     specimens = job(found.jobs, "evaluate")["specimens"]
     assert len({(each["patient_id"], each["fold"]) for each in specimens}) == 12
     assert len({each["fold"] for each in specimens}) == 3
+    counted = {k: f for b in found.batches for k, f in job(b.jobs, "count-cells")["folds"].items()}
+    assert counted == {each["key"]: each["fold"] for each in specimens}
+
+
+def test_a_table_of_cells_is_shared_if_another_section_has_it(planned):
+    sheet = "slide,patient_id,cells,landmarks\na.svs,007,c.txt,a.csv\nb.svs,P2,c.txt,b.csv\n"
+    (batch,) = planned(f"{sheet}d.svs,P2,d.txt,d.csv\n").batches
+    sections = job(batch.jobs, "register")["sections"]
+    shared = sorted((each["cells"]["name"], each["shared"]) for each in sections)
+    assert shared == [("c.txt", True), ("c.txt", True), ("d.txt", False)]
+
+
+def test_a_patient_who_is_named_like_a_control_stops_the_run(planned):
+    cut = array("t", ["007"]).model_copy(update={"controls": {"A-2": "P2"}})
+    (problem,) = planned("slide,kind,tma_map\nt.svs,tma,t.csv", [cut]).problems
+    assert '"P2" in t.csv is read as a control' in problem
 
 
 def test_adding_sections_changes_no_other_batch_job(planned):

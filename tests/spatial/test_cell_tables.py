@@ -3,7 +3,7 @@ import pytest
 import tifffile
 
 from histoprog.spatial import cell_tables
-from histoprog.spatial.canvas import Canvas, canvas_of
+from histoprog.spatial.canvas import Canvas, stage_origin
 from histoprog.spatial.cell_tables import read_cells
 from histoprog.spatial.cells import CellsError
 
@@ -110,7 +110,9 @@ def test_inform_microns_count_from_the_stage(read, tmp_path):
     position = [(286, 5, 1, (3, 2)), (287, 5, 1, (5, 1))]
     options = {"resolution": (2e4, 2e4), "resolutionunit": "CENTIMETER", "extratags": position}
     tifffile.imwrite(image, np.zeros((60, 60), np.uint8), **options)
-    assert read(text, image="field.tif", canvas=canvas_of(image, 60, 60))[0] == [[20, 40]]
+    assert read(text, image="field.tif", canvas=Canvas(60, 60, stage_origin(image)))[0] == [
+        [20, 40]
+    ]
     with pytest.raises(CellsError, match=r"where field\.tif lies on the stage is not known"):
         read(text, image="field.tif", canvas=Canvas(10**6, 10**6))
 
@@ -148,3 +150,17 @@ def test_a_table_given_for_several_sections_must_name_the_image(tmp_path):
     assert read_cells(path, "cells.csv", 1, "a.tif", shared=True).points.tolist() == [[1, 2]]
     with pytest.raises(CellsError, match=r'none of its rows names "b\.tif"'):
         read_cells(path, "cells.csv", 1, "b.tif", shared=True)
+
+
+def test_qupath_counts_from_the_scanned_area_and_a_plain_table_does_not(tmp_path):
+    path, canvas = tmp_path / "cells.csv", Canvas(900, 900, scanned_from=(500, 250))
+    for header, expected in (("Centroid X µm,Centroid Y µm", [520, 290]), ("x µm,y µm", [20, 40])):
+        path.write_text(f"{header},Classification\n10,20,T\n")
+        assert read_cells(path, "cells.csv", 0.5, "a.mrxs", canvas).points.tolist() == [expected]
+
+
+def test_microns_are_refused_under_a_corrected_scale(tmp_path):
+    path = tmp_path / "cells.csv"
+    path.write_text("Centroid X µm,Centroid Y µm,Classification\n10,20,T\n")
+    with pytest.raises(CellsError, match="Export them in pixels"):
+        read_cells(path, "cells.csv", 1, "a.tif", Canvas(900, 900, recorded_mpp=0.5))

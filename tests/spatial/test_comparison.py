@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -43,7 +45,7 @@ def significant(found, subtype=None):
 
 def test_measures_are_those_of_a_hand_calculation():
     cells = tiled([0.9, 0.5, 0.1], [8, 3, 5], [0] * 6 + [1] * 2 + [0] * 3 + [1] * 5, k=4.0)
-    sides = regions.hot_and_cold([cells], SETTINGS)
+    sides = regions.hot_and_cold([cells], NAMES, SETTINGS)
     hot, cold = ({(m, n): v for m, n, v in sides[side].measures()} for side in ("hot", "cold"))
     assert (hot["density", EVERY], cold["density", "T"]) == pytest.approx((800, 500))
     assert (hot["share", "B"], cold["share", "B"]) == (0.75, 0)
@@ -54,12 +56,12 @@ def test_measures_are_those_of_a_hand_calculation():
 
 
 def test_a_patients_cores_are_ranked_together_whatever_phenotypes_each_has():
-    first = TiledCells(["T"], *list(vars(tiled([0.9, 0.8], [5, 5], [0] * 10)).values())[1:])
+    first = replace(tiled([0.9, 0.8], [5, 5], [0] * 10), names=["T"])
     second = tiled([0.1, 0.2, 0.3, 0.4], [5] * 4, [0] * 20)
-    sides = regions.hot_and_cold([first, second], SETTINGS)
+    sides = regions.hot_and_cold([first, second], NAMES, SETTINGS)
     shares = [{(m, n): v for m, n, v in each.measures()}["share", "T"] for each in sides.values()]
     assert shares == [1, 0]
-    assert regions.hot_and_cold([second], ModelSettings(select="threshold")) == {}
+    assert regions.hot_and_cold([second], NAMES, ModelSettings(select="threshold")) == {}
 
 
 def test_a_difference_planted_in_one_subtype_is_found_there_alone():
@@ -82,6 +84,13 @@ def test_null_cohorts_keep_the_error_rate_and_stay_in_the_envelope(monkeypatch):
     assert sum(bool(significant(each)) for each in found) <= 2
     inside = [p.null_low <= p.l_minus_r <= p.null_high for each in found for p in each.ripley]
     assert 0.8 < np.mean(inside) < 1
+
+
+def test_a_phenotype_that_a_table_lacks_counts_as_none():
+    cells = {f"p{n}": tiled([0.9, 0.5, 0.1], [5] * 3, [0] * 15) for n in range(8)}
+    cells["p0"] = replace(cells["p0"], names=["T"])
+    shares = {it.phenotype: it.mean_hot for it in compare(cells).tests if it.measure == "share"}
+    assert shares == {"B": 7 / 8, "T": 1 / 8}
 
 
 def test_five_patients_are_not_tested():

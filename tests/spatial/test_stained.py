@@ -23,12 +23,13 @@ def run(tmp_path_factory):
     marks = pd.DataFrame(np.hstack([ON_HE, IN_SECTION]), columns=["x", "y", "if_x", "if_y"])
     marks.to_csv(at / "marks.csv", index=False)
     marks.assign(if_x=marks.if_x + np.array([90, -90] * 3)).to_csv(at / "off.csv", index=False)
-    (at / "cells.csv").write_text("x,y,phenotype\n640,470,T\n240,870,=B\n9000,9000,T\n")
+    for name in ("cells", "other"):
+        (at / f"{name}.csv").write_text("x,y,phenotype\n640,470,T\n240,870,=B\n9000,9000,T\n")
     (at / "broken.tif").write_bytes(b"II*\0 and no more")
     rows = {
         "slide_id": ["good", "off", "broken"],
         "slide": "he.svs",
-        "cells": ["cells.csv", "cells.csv", ""],
+        "cells": ["cells.csv", "other.csv", ""],
         "landmarks": ["marks.csv", "off.csv", ""],
         "if_image": ["", "", "broken.tif"],
     }
@@ -49,3 +50,4 @@ def test_a_poor_fit_or_a_bad_file_costs_only_its_own_section(run):
     assert "64 is allowed" in off["reason"]
     assert "broken.tif" in broken["reason"]
     assert [path.stem for path in (run.folder / "cells").iterdir()] == [key_of("good")]
+    assert "2 of 3 stained sections could not be used" in run.conclude().summary

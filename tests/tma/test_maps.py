@@ -104,3 +104,8 @@ def test_maps_in_two_worksheets_are_refused(read):
 
     with pytest.raises(ArrayError, match="two worksheets"):
         read(xlsx([["P1", "P2"], ["P3", "P4"]], second))
+
+
+def test_numeric_replicates_beside_the_first_column_are_kept(read):
+    found = read("101,101,111,111\n102,102,112,112\n103,103,113,113\n")
+    assert [found.patients[2, column] for column in (1, 2, 3, 4)] == ["102", "102", "112", "112"]

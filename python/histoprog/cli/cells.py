@@ -70,7 +70,7 @@ def _read(table: Path, mpp: float | None, image: Path | None) -> "Cells":
     if image is None:
         return read_cells(table, table.name, mpp, None)
     with open_section(image, mpp) as section:
-        canvas = canvas_of(image, section.width, section.height)
+        canvas = canvas_of(image, section)
         return read_cells(table, table.name, section.mpp, image.name, canvas)
 
 

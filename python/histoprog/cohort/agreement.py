@@ -50,6 +50,8 @@ def _agree(rows: list[PatientRow], column: str, receivers: int | None = None) ->
     problems = [
         f'{row.where}: "{column}" of patient {row.patient_id} differs from that in '
         f"{given[0].where}. Make them agree."
+        + " If it is a control, name it in --tma_controls."
+        * bool(getattr(row, "tma_map", None))
         for row in given
         if getattr(row, column) != value
     ]

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 
 from histoprog.artefacts.mask import Disc
 from histoprog.artefacts.tma import Array, Core
-from histoprog.cohort.rows import SheetRow
+from histoprog.cohort.rows import SheetRow, is_missing
+from histoprog.cohort.table import Table
 
 _MARGIN = 1.15
 """A disc is this much wider than its core, unless it would meet a neighbour's."""
@@ -30,6 +31,21 @@ def core_rows(row: SheetRow, array: Array) -> Iterator[CoreRow]:
         fields = dict(row)
         fields.update(slide_id=f"{row.slide_id}_{name}", patient_id=patient, kind="core")
         yield CoreRow.model_construct(**fields, array=row.slide_id, disc=disc)
+
+
+def controls_with_outcomes(cut: list[tuple[SheetRow, Array]], clinical: Table) -> Iterator[str]:
+    """`Lung 8` reads as a control tissue, and would be left out of the study unnoticed."""
+    known = {
+        line.cells.get("patient_id")
+        for line in clinical.lines
+        if any(not is_missing(column, line.cells.get(column, "")) for column in ("event", "label"))
+    }
+    for row, array in cut:
+        for name in sorted(known.intersection(array.controls.values()), key=str):
+            yield (
+                f'{row.where}: "{name}" in {row.tma_map} is read as a control, but {clinical.name} '
+                "has its outcome. Rename it in both if it is a patient, or remove that row."
+            )
 
 
 def _reach(core: Core, cores: list[Core]) -> int:

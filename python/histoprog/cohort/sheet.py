@@ -1,13 +1,14 @@
 """Join the samplesheet and the clinical table, and check what spans rows."""
 
 import posixpath
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from histoprog.artefacts.cohort import DEVELOPMENT, EXTERNAL, FollowUp, Outcomes
 from histoprog.artefacts.tma import Array
 from histoprog.cohort.agreement import other_spellings, share_within_patients
-from histoprog.cohort.arrays import core_rows
+from histoprog.cohort.arrays import controls_with_outcomes, core_rows
 from histoprog.cohort.parsing import Parsed, parse_rows
 from histoprog.cohort.rows import PatientRow, SheetRow
 from histoprog.cohort.sources import Tables
@@ -97,6 +98,7 @@ def join_tables(tables: Tables, arrays: Arrays | None = None) -> Sheet:
         if not cut:
             return Sheet([], sheet.problems, uncut=whole)
         _replace_by_cores(sheet, cut)
+        sheet.problems += controls_with_outcomes(cut, clinical) if clinical else ()
     joined = _join(sheet, clinical, tables.event_value(clinical)) if clinical else Parsed()
     sheet.problems += dict.fromkeys(share_within_patients(sheet.rows, joined.rows))
     sheet.problems += [f"{p} Spell them alike." for p in other_spellings(sheet.rows, "label")]
@@ -140,6 +142,8 @@ def _replace_by_cores(sheet: Sheet, cut: list[tuple[SheetRow, Array]]) -> None:
     for row, array in cut:
         sheet.rows += core_rows(row, array)
         sheet.remarks += array.notes
+    maps = Counter(row.tma_map for row, _ in cut)
+    sheet.remarks += [f"{name} is the map of {n} scans." for name, n in maps.items() if n > 1]
     sheet.problems += _repeats(sheet.rows, "slide_id", lambda row: row.slide_id)
 
 

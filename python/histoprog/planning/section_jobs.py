@@ -37,7 +37,7 @@ def section_jobs(
             for role, number in numbers.items()
         }
         own = {"keys": keys, "slide": slides[keys[0]], "mpp": row.if_mpp}
-        images = {other.if_image for other in study.rows.values() if other.cells == row.cells}
+        images = {it.if_image or it.where for it in study.rows.values() if it.cells == row.cells}
         shared = bool(row.cells) and len(images) > 1
         sections.append(SectionFiles.model_validate(files | own | {"shared": shared}))
     jobs = stages.text(

@@ -62,10 +62,12 @@ class Findings:
         screened = map(TileCounts.read, parts.glob("*/artefacts.json"))
         patients = {specimen.key: specimen.patient_id for specimen in job.specimens}
         atlas = next(map(Atlas.read, parts.glob("*/atlas.h5")), None)
+        tally = Tally.read(next(parts.glob("*/tally.json")))
+        kept = [each for each in job.specimens if tally.statuses[each.key].status == "ok"]
         return cls(
             job=job,
             parts=parts,
-            tally=Tally.read(next(parts.glob("*/tally.json"))),
+            tally=tally,
             overlays={path.stem: path for path in parts.glob("*/overlays/*.jpg")},
             atlas=atlas.header if atlas else None,
             atlas_name=atlas.name if atlas else None,
@@ -81,7 +83,7 @@ class Findings:
             effects=effects.rows if effects else [],
             regions=RegionFindings.read(job.specimens, parts),
             arrays=read_arrays(job, parts),
-            sections=SectionFindings.read(job.specimens, parts),
+            sections=SectionFindings.read(kept, parts),
         )
 
     @property

@@ -64,6 +64,11 @@ class SectionFindings:
         tests = self.comparison.tests if self.comparison else []
         return [it for it in tests if it.cohort == cohort and bool(it.subtype) == by_subtype]
 
+    def could_tell(self, cohort: str) -> bool:
+        """Whether one measure that differs in every patient would be found."""
+        tests = self.tests(cohort)
+        return len(tests) / 2.0 ** (max(it.patients for it in tests) - 1) <= SIGNIFICANT
+
     def differences(self, cohort: str) -> list[PairedTest]:
         return sorted(
             (it for it in self.tests(cohort) if it.fdr_q <= SIGNIFICANT), key=lambda it: it.p

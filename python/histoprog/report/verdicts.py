@@ -1,5 +1,6 @@
 """The result in plain words. It rests on the primary arm alone."""
 
+from collections import Counter
 from collections.abc import Iterator
 
 from histoprog.artefacts.cohort import DEVELOPMENT, Task
@@ -11,11 +12,20 @@ from histoprog.report.wording import METRIC_NAMES, Verdict, count, interval, lis
 
 
 def verdicts(findings: Findings) -> Iterator[Verdict]:
-    until, tasks = findings.job.parameters["until"], findings.job.outcomes.tasks
     for problem in findings.tally.problems:
         yield Verdict("untested", "The study stopped.", problem)
     if findings.tally.problems:
         return
+    yield from _about_the_study(findings)
+    failed, sections = findings.sections.failed, len(findings.sections.rows)
+    if 4 * len(failed) > sections:
+        ((reason, _),) = Counter(section.reason for _, section in failed).most_common(1)
+        headline = f"{len(failed):,} of {count(sections, 'stained section')} could not be used."
+        yield Verdict("none", headline, f"For example: {reason} sections.csv has each reason.")
+
+
+def _about_the_study(findings: Findings) -> Iterator[Verdict]:
+    until, tasks = findings.job.parameters["until"], findings.job.outcomes.tasks
     if findings.job.given == "model" and not until and not tasks:
         evidence = "predictions.csv has the scores. No outcomes were given to judge them by."
         yield Verdict(

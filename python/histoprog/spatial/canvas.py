@@ -5,6 +5,8 @@ from pathlib import Path
 
 import tifffile
 
+from histoprog.spatial.sections import Section
+
 _UM_PER_UNIT = {2: 25_400, 3: 10_000}
 
 
@@ -14,16 +16,23 @@ class Canvas:
     height: int
     origin_um: tuple[float, float] | None = None
     """The top-left corner on the scanner's stage, from where inForm counts its microns."""
+    scanned_from: tuple[int, int] = (0, 0)
+    recorded_mpp: float | None = None
 
 
-def canvas_of(image: Path, width: int, height: int) -> Canvas:
+def canvas_of(image: Path, section: Section) -> Canvas:
+    on_stage = stage_origin(image)
+    return Canvas(section.width, section.height, on_stage, section.origin, section.recorded_mpp)
+
+
+def stage_origin(image: Path) -> tuple[float, float] | None:
     try:
         with tifffile.TiffFile(image) as tiff:
             tags = tiff.pages.first.tags
             unit = _UM_PER_UNIT.get(tags.valueof("ResolutionUnit", 2))
             x, y = (tags.valueof(name) for name in ("XPosition", "YPosition"))
     except tifffile.TiffFileError:
-        return Canvas(width, height)
+        return None
     if not (unit and x and y and x[1] and y[1]):
-        return Canvas(width, height)
-    return Canvas(width, height, (unit * x[0] / x[1], unit * y[0] / y[1]))
+        return None
+    return unit * x[0] / x[1], unit * y[0] / y[1]

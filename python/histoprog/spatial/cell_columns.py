@@ -24,6 +24,8 @@ class Columns:
     microns: bool
     on_stage: bool
     """Whether positions count from a corner of the scanner's stage, and not of the image."""
+    from_scanned: bool
+    """Whether they count from the corner of the scanned area, as QuPath's do."""
     phenotype: int | None
     schemes: dict[int, str]
     """In place of one phenotype, inForm may have a column for each marker."""
@@ -70,7 +72,8 @@ def find_columns(names: list[str]) -> Columns:
         )
     microns = _in_microns(position, keys, names[x], names[y])
     images, kinds = places(_IMAGES), places(_KINDS)
-    return Columns(names, x, y, microns, microns and inform, phenotype, schemes, images, kinds)
+    frames = microns and inform, position[1] == "centroid"
+    return Columns(names, x, y, microns, *frames, phenotype, schemes, images, kinds)
 
 
 def _key(name: str) -> str:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from pathlib import PureWindowsPath
 
+from histoprog.artefacts.cells import EVERY
 from histoprog.cohort.grid import GridError
 from histoprog.spatial.cell_columns import FIELD, Columns
 from histoprog.spatial.markers import OTHER
@@ -12,7 +13,7 @@ Labels = Mapping[int, str]
 """A row's text, by the place of its column."""
 
 _MISSING = {"", "#n/a", "n/a", "na", "nan", "null"}
-_NEGATIVE = {*_MISSING, OTHER, "others", "none", "unclassified", "negative", "neg"}
+_NEGATIVE = {*_MISSING, OTHER, EVERY, "others", "none", "unclassified", "negative", "neg"}
 _POSITIVE = {"positive", "pos", "+"}
 _GRADES = {"Negative", "Positive", "1+", "2+", "3+"}
 _CELLS = {"cell", "detection"}
@@ -75,10 +76,12 @@ def of_one_image(
             kept = [keep and row[place] in found for row, keep in zip(rows, kept, strict=True)]
             named = True
     if shared and not named:
-        raise GridError(
-            f' is given for several sections, but none of its rows names "{image}". '
-            'Give each section its own table, or add a column "Image".'
+        why = (
+            f'none of its rows names "{image}"'
+            if image
+            else 'no "if_image" tells their cells apart'
         )
+        raise GridError(f" is given for several sections, but {why}. Give each its own table.")
     for key, place in columns.images.items():
         # The fields of one scan share the stage's coordinates.
         if len(several := names(place)) > 1 and not (key == FIELD and columns.on_stage):

@@ -1,6 +1,7 @@
 """The cells that QuPath, inForm or another program has found."""
 
 import csv
+import math
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
@@ -41,6 +42,7 @@ def read_cells(
             cells = _cells(read_rows(file, layout), layout, image, shared)
         points = _in_pixels(cells.points, layout.columns, mpp, image, canvas)
         if canvas:
+            points = points + canvas.scanned_from if layout.columns.from_scanned else points
             _check_inside(points, canvas, image)
     except GridError as error:
         raise CellsError(f"{name}{error}") from None
@@ -126,6 +128,11 @@ def _in_pixels(
         raise GridError(
             " has positions in µm, but the section's scale is not known. Give its µm/px: "
             '"if_mpp" in a samplesheet, or --mpp for `histoprog cells`.'
+        )
+    if canvas and canvas.recorded_mpp and not math.isclose(canvas.recorded_mpp, mpp, rel_tol=1e-3):
+        raise GridError(
+            f" has positions in µm, which may rest on the image's recorded {canvas.recorded_mpp:g} "
+            f"µm/px or on the given {mpp:g}. Export them in pixels."
         )
     if columns.on_stage and image:
         if not (canvas and canvas.origin_um):

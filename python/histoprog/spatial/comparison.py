@@ -34,22 +34,28 @@ def compare_cells(
 ) -> CellComparison:
     """`subtypes` is by slide ID. One patient's cells are in memory at a time."""
     by_patient: dict[tuple[str, str], list[Specimen]] = defaultdict(list)
+    # A table does not name a phenotype of which it has no cell, and that is a count of zero.
+    named: dict[str, set[str]] = defaultdict(set)
     for specimen in specimens:
+        named[specimen.cohort].update(cells_of(specimen).names)
         by_patient[specimen.cohort, specimen.patient_id].append(specimen)
     pairs: list[Paired] = []
     curves: dict[tuple[str, str, Side], list[Floats]] = defaultdict(list)
     for (cohort, patient), own in sorted(by_patient.items()):
         cells = [(subtypes.get(specimen.slide_id), cells_of(specimen)) for specimen in own]
-        regions = hot_and_cold([each for _, each in cells], settings)
+        names = sorted(named[cohort])
+        regions = hot_and_cold([each for _, each in cells], names, settings)
         pairs += _pairs(cohort, None, patient, regions)
         for subtype in sorted({label for label, _ in cells if label}):
-            alike = hot_and_cold([each for label, each in cells if label == subtype], settings)
+            alike = hot_and_cold(
+                [each for label, each in cells if label == subtype], names, settings
+            )
             pairs += _pairs(cohort, subtype, patient, alike)
         for side, region in regions.items():
             rng = generator(settings.seed, "relabelling", patient, side)
             for name, rows in region.ripley(rng).items():
                 curves[cohort, name, side].append(rows)
-    ripley = [point for names in sorted(curves) for point in _envelope(*names, curves[names])]
+    ripley = [point for each in sorted(curves) for point in _envelope(*each, curves[each])]
     return CellComparison(pairs=pairs, tests=list(_tests(pairs)), ripley=ripley)
 
 

@@ -81,20 +81,19 @@ class Region:
         }
 
 
-def hot_and_cold(specimens: list[TiledCells], settings: ModelSettings) -> dict[Side, Region]:
-    """Chosen as the arms choose. A patient who lacks either region has none."""
+def hot_and_cold(
+    specimens: list[TiledCells], names: list[str], settings: ModelSettings
+) -> dict[Side, Region]:
+    """Chosen as the arms choose, or none if either is empty. `names` has all, in order."""
     relevance = np.concatenate([each.relevance for each in specimens])
-    ranked, most = (
-        np.argsort(-relevance, kind="stable"),
-        min(settings.select_tiles, len(relevance) // 3),
-    )
+    ranked = np.argsort(-relevance, kind="stable")
+    most = min(settings.select_tiles, len(relevance) // 3)
     sides: dict[Side, Integers] = {"hot": ranked[:most], "cold": ranked[::-1][:most]}
     if settings.select == "threshold":
         passed = relevance > RELEVANT
         sides = {"hot": np.flatnonzero(passed), "cold": np.flatnonzero(~passed)}
     if not all(map(len, sides.values())):
         return {}
-    names = sorted({name for each in specimens for name in each.names})
     starts = np.cumsum([0, *(len(each.counts) for each in specimens)])
     return {
         side: Region(

@@ -1,7 +1,7 @@
 """One interface to a fluorescence or IHC section's pixels."""
 
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from xml.etree.ElementTree import ParseError
@@ -44,8 +44,18 @@ class Section:
     channels: list[str]
     fluorescent: bool
     pixels: Callable[[Box, Size], Floats]
+    spacing: tuple[float, float] | None = None
+    """The recorded µm/px across and down, plausible or not."""
+    origin: tuple[int, int] = (0, 0)
+    """Where the scanned area starts."""
     nuclear: str | None = None
     """The channel that the user has named as the nuclei's."""
+
+    @property
+    def recorded_mpp(self) -> float | None:
+        with suppress(UnsuitableSlideError):
+            return recorded_mpp(self.spacing)
+        return None
 
     def read(self, box: Box, size: Size) -> Floats:
         """The level-0 box (x, y, width, height) at (width, height), with the channels last.
@@ -86,7 +96,14 @@ def _open(path: Path, mpp: float | None, resources: ExitStack) -> Section:
         if image is not None:
             scale = recorded_mpp(image.spacing) if mpp is None else mpp
             return Section(
-                path.name, scale, image.width, image.height, image.channels, True, image.read
+                path.name,
+                scale,
+                image.width,
+                image.height,
+                image.channels,
+                True,
+                image.read,
+                image.spacing,
             )
     if scan is None:
         raise UnreadableSlideError("The picture has one grey channel. Save it as a TIFF.")
@@ -110,7 +127,17 @@ def _colour_section(name: str, scan: Scan, mpp: float | None, fluorescent: bool)
     def pixels(box: Box, size: Size) -> Floats:
         return whole.read(box, size).astype(np.float32)
 
-    return Section(name, scale, whole.width, whole.height, list(_COLOURS), fluorescent, pixels)
+    return Section(
+        name,
+        scale,
+        whole.width,
+        whole.height,
+        list(_COLOURS),
+        fluorescent,
+        pixels,
+        scan.spacing,
+        scan.origin,
+    )
 
 
 @contextmanager

@@ -81,7 +81,7 @@ class Stained:
             mpp, name, canvas = files.mpp, None, None
             if section and files.image:
                 mpp, name = section.mpp, files.image.name
-                canvas = canvas_of(self.staged(files.image.number), section.width, section.height)
+                canvas = canvas_of(self.staged(files.image.number), section)
             table = self.staged(files.cells.number)
             cells = read_cells(table, files.cells.name, mpp, name, canvas, shared=files.shared)
             return Listed(cells, sorted(set(cells.phenotypes)))

@@ -42,7 +42,7 @@ def grid_layout(grid: Grid, name: str, controls: Collection[str]) -> Layout:
         below[repeats & np.isin(below[:, first], ["", over[first]])] = ""
     corner = "" if over is None else over[first]
 
-    side, body = below[:, first].copy(), below[:, first + 1 :]
+    side, body = below[:, first].copy(), below[:, first + 1 :].copy()
     has_corner = over is not None and line_number(corner) is None
     has_side = _is_run(side, 1 if has_corner else 2) and (over is None or has_corner)
     if has_side:
