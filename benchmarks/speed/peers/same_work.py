@@ -39,6 +39,8 @@ def run(prepare):
         network.to(memory_format=torch.channels_last)
     extract = prepare(network, job, **job["settings"])
     extract(job["warm_up"])
+    # A last batch of one tile would be compiled anew, on the clock.
+    torch.compiler.set_stance("eager_on_recompile")
     start = time.perf_counter()
     found = [extract(slide) for slide in job["slides"]]
     seconds = time.perf_counter() - start
