@@ -21,7 +21,7 @@ APPTAINER ?= apptainer
 SIF ?= histoprog.sif
 CHECKS ?= /tmp/histoprog-checks
 
-.PHONY: setup demo test lint pytest nf-test bench-gpu lock image sif push check-containers
+.PHONY: setup demo test lint pytest nf-test bench bench-gpu lock image sif push check-containers
 
 setup: .venv/ready
 
@@ -89,6 +89,10 @@ nf-test: setup $(CLASSES)
 	else \
 		echo "$(NO_NF_TEST)"; \
 	fi
+
+# The peers are installed under .tools/peers on first use.
+bench: setup
+	"$(BIN)/python" benchmarks/speed/run.py $(FLAGS)
 
 # It needs no `make setup`, only the few libraries that docs/performance.md lists.
 bench-gpu:
