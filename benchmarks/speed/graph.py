@@ -21,8 +21,6 @@ WIDTH, PATTERNS = 128, 30
 BESIDE_SCANPY, LARGEST = (25_000, 50_000), 250_000
 TIMES, MODULARITY_GAP, MOST_GROWTH, MOST_GB = 12, 0.005, 25, 5
 CHECKED_TILES = 200
-CONVERGED_TILES = 25_000
-"""To save minutes, leidenalg is stopped early above this, which understates the ratio."""
 
 
 def embeddings(tiles: int) -> np.ndarray:
@@ -76,16 +74,14 @@ def ours(size: int, threads: int, out: Path) -> dict:
     return report_of([sys.executable, __file__, *options], threads=1)
 
 
-def rows(
-    folder: Path, threads: int, sizes=BESIDE_SCANPY, largest=LARGEST, converged=CONVERGED_TILES
-) -> Iterator[Row]:
+def rows(folder: Path, threads: int, sizes=BESIDE_SCANPY, largest=LARGEST) -> Iterator[Row]:
     samples = {size: folder / f"graph_{size}.npz" for size in sizes}
     own = {size: ours(size, threads, path) for size, path in samples.items()}
-    script = [peer("scanpy"), HERE / "peers" / "scanpy_leiden.py", str(threads), str(converged)]
+    script = [peer("scanpy"), HERE / "peers" / "scanpy_leiden.py", str(threads)]
     scanpy = report_of([*script, *samples.values()], threads)
     for size, path in samples.items():
         for flavour in ("leidenalg", "igraph"):
-            yield beside_scanpy(size, own[size], flavour, scanpy[str(path)], size > converged)
+            yield beside_scanpy(size, own[size], flavour, scanpy[str(path)])
     small, large = own[sizes[0]], ours(largest, threads, folder / "graph_largest.npz")
     growth = large["seconds"] / small["seconds"]
     yield Row(
@@ -100,16 +96,14 @@ def rows(
     )
 
 
-def beside_scanpy(size: int, own: dict, flavour: str, scanpy: dict, stopped: bool) -> Row:
+def beside_scanpy(size: int, own: dict, flavour: str, scanpy: dict) -> Row:
     theirs, modularity = scanpy[flavour], scanpy["our_modularity"]
     ratio = (theirs["graph"] + theirs["leiden"]) / own["seconds"]
-    # A partition that was stopped early would be too easy to match.
-    bar = max(theirs["modularity"], scanpy["igraph"]["modularity"] if stopped else -1)
-    met = ratio >= TIMES and modularity >= bar - MODULARITY_GAP
+    met = ratio >= TIMES and modularity >= theirs["modularity"] - MODULARITY_GAP
     judged = flavour == "leidenalg"
     return Row(
         f"Graph and Leiden, {size:,} tiles, k = {own['k']}",
-        f"scanpy with {flavour}" + (", stopped after 2 iterations" if judged and stopped else ""),
+        f"scanpy with {flavour}",
         f"{own['seconds']:.1f} s",
         f"{theirs['graph']:.0f} s + {theirs['leiden']:.0f} s",
         ratio,
@@ -122,7 +116,6 @@ def beside_scanpy(size: int, own: dict, flavour: str, scanpy: dict, stopped: boo
 def main(
     threads: int = 2,
     quick: bool = False,
-    converge: Annotated[bool, typer.Option(help="Never stop leidenalg early")] = False,
     child: Annotated[Path | None, typer.Option(hidden=True)] = None,
     tiles: int = typer.Option(0, hidden=True),
 ) -> None:
@@ -130,9 +123,8 @@ def main(
         print(json.dumps(cluster(tiles, threads, child)))
         return
     sizes = ((8200,), 12_500) if quick else (BESIDE_SCANPY, LARGEST)
-    converged = LARGEST if converge else 0 if quick else CONVERGED_TILES
     with tempfile.TemporaryDirectory() as folder:
-        for row in rows(Path(folder), threads, *sizes, converged):
+        for row in rows(Path(folder), threads, *sizes):
             print(row, flush=True)
 
 

@@ -18,9 +18,10 @@ from typer.testing import CliRunner
 from histoprog.artefacts.encoder import EncoderSettings
 from histoprog.cli.encoders import encoders
 from histoprog.encoders.backbones import Backbone, untrained
+from histoprog.encoders.folder import WrongWeightsError
 from histoprog.encoders.network import Encoder, prepare
 from histoprog.encoders.table import ENCODERS, hub_name, recommended_scale
-from histoprog.encoders.weights import WrongWeightsError, copy_weights, fetch_weights
+from histoprog.encoders.weights import copy_weights, fetch_weights
 
 TILES = np.random.default_rng(0).integers(256, size=(2, 32, 32, 3), dtype=np.uint8)
 PIXELS = torch.from_numpy(TILES).permute(0, 3, 1, 2) / 255

@@ -11,7 +11,8 @@ import pytest
 
 from cohorts import write_sheet
 from histoprog.artefacts.files import Document, create_hdf5, open_hdf5
-from histoprog.encoders.weights import WrongWeightsError, copy_weights, fetch_weights
+from histoprog.encoders.folder import WrongWeightsError
+from histoprog.encoders.weights import copy_weights, fetch_weights
 from histoprog.simulate.pyramid import write_pyramid
 from histoprog.simulate.tissue import render
 from pipelines import histoprog, trace

@@ -104,10 +104,25 @@ def test_only_tissue_that_both_sections_have_is_counted():
     header = MaskHeader(slide_mpp=1, slide_width=512, slide_height=128, settings=QcSettings())
     labels = np.full((16, 64), Ground.TISSUE, np.uint8)
     labels[:, :8] = Ground.GLASS
-    points = np.mgrid[-4:384:8, 4:128:8].reshape(2, -1).T.astype(float)
+    points = np.mgrid[68:384:8, 4:128:8].reshape(2, -1).T.astype(float)
     cells = PlacedCells(NAMES, (points[:, 0] > 128).astype(int), points)
     corners, relevance = np.array([[256, 0], [0, 0], [128, 0], [384, 0]]), [0.3, 0.1, np.nan, 0.4]
-    found = tile_cells(cells, Mask(header, labels), corners, 128, np.array(relevance))
+    overview = np.full((16, 64, 3), (200, 120, 190), np.uint8)
+    found = tile_cells(cells, Mask(header, labels), overview, corners, 128, np.array(relevance))
     assert (found.relevance.tolist(), found.counts.tolist()) == ([0.3, 0.1], [256, 128])
     np.testing.assert_allclose(found.area_mm2, [0.128**2, 0.128**2 / 2])
     assert found.phenotypes.tolist() == [1] * 256 + [0] * 128
+
+
+def test_a_lumen_that_the_mask_bridges_is_not_taken_for_sparse_cells():
+    header = MaskHeader(slide_mpp=1, slide_width=128, slide_height=128, settings=QcSettings())
+    mask = Mask(header, np.full((16, 16), Ground.TISSUE, np.uint8))
+    picture = np.full((128, 128, 3), (200, 120, 190), np.uint8)
+    picture[20:108, 44:84] = 243
+    points = np.mgrid[2:128:4, 2:128:4].reshape(2, -1).T
+    points = points[picture[points[:, 1], points[:, 0], 0] != 243].astype(float)
+    cells = PlacedCells(NAMES, np.zeros(len(points), int), points)
+    overview = picture.reshape(16, 8, 16, 8, 3).mean(axis=(1, 3)).astype(np.uint8)
+    found = tile_cells(cells, mask, overview, np.zeros((1, 2), int), 128, np.array([0.5]))
+    # A cell every 4 µm. With the lumen, it would be a fifth less.
+    assert found.counts / found.area_mm2 == pytest.approx([62_500], rel=0.02)

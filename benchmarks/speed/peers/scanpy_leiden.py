@@ -1,8 +1,8 @@
 """Cluster each saved sample with scanpy, and judge its partitions and ours on its own graph.
 
-python scanpy_leiden.py THREADS MOST_TILES SAMPLE.npz ...
+python scanpy_leiden.py THREADS SAMPLE.npz ...
 
-leidenalg iterates until nothing moves, as HPL leaves it to, or twice above MOST_TILES.
+leidenalg iterates until nothing moves, as HPL leaves it to.
 """
 
 import json
@@ -31,7 +31,7 @@ def link(data, k):
     sc.pp.neighbors(data, n_neighbors=k + 1, use_rep="X")
 
 
-def compare(sample, most_tiles):
+def compare(sample):
     data = sc.AnnData(sample["tiles"])
     linking = seconds(link, data, int(sample["k"]))
 
@@ -40,8 +40,6 @@ def compare(sample, most_tiles):
 
     found = {"our_modularity": modularity(sample["labels"])}
     for flavour, options in FLAVOURS.items():
-        if len(data) > most_tiles:
-            options = options | {"n_iterations": 2}
         parting = seconds(sc.tl.leiden, data, resolution=RESOLUTION, flavor=flavour, **options)
         labels = data.obs["leiden"].to_numpy().astype(int)
         found[flavour] = {"graph": linking, "leiden": parting, "modularity": modularity(labels)}
@@ -50,9 +48,9 @@ def compare(sample, most_tiles):
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", FutureWarning)
-    sc.settings.n_jobs, most_tiles, paths = int(sys.argv[1]), int(sys.argv[2]), sys.argv[3:]
+    sc.settings.n_jobs, paths = int(sys.argv[1]), sys.argv[2:]
     small = sc.AnnData(np.load(paths[0])["tiles"][:WARM_UP_TILES].copy())
     link(small, 15)
     for flavour, options in FLAVOURS.items():
         sc.tl.leiden(small, flavor=flavour, **options | {"n_iterations": 1})
-    print(json.dumps({path: compare(np.load(path), most_tiles) for path in paths}))
+    print(json.dumps({path: compare(np.load(path)) for path in paths}))

@@ -19,6 +19,7 @@ def count_cells(
     from histoprog.artefacts.cells import PlacedCells
     from histoprog.artefacts.embeddings import embeddings_in
     from histoprog.artefacts.mask import Mask
+    from histoprog.artefacts.pictures import read_picture
     from histoprog.artefacts.relevance import fits_by_fold, read_tile_scores
     from histoprog.artefacts.section_jobs import CountCellsJob
     from histoprog.spatial.counting import tile_cells
@@ -32,5 +33,5 @@ def count_cells(
             relevance = read_tile_scores(scores / name, network, "nuclei")
             assert relevance is not None
             placed, mask = PlacedCells.read(cells / name), Mask.read(masks / name)
-            side = tiles.header.side or 0
-            tile_cells(placed, mask, tiles.coords(), side, relevance).write(out / name)
+            overview, side = read_picture(masks / f"{key}.jpg"), tiles.header.side or 0
+            tile_cells(placed, mask, overview, tiles.coords(), side, relevance).write(out / name)

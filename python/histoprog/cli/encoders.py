@@ -35,8 +35,9 @@ def fetch_encoder(
     source: Annotated[Path | None, typer.Option(help="Your own copy of the hub's files")] = None,
 ) -> None:
     """Write an encoder's folder, for a machine that has no network or should see no token."""
+    from histoprog.encoders.folder import WrongWeightsError
     from histoprog.encoders.table import recommended_scale
-    from histoprog.encoders.weights import WrongWeightsError, copy_weights, fetch_weights
+    from histoprog.encoders.weights import copy_weights, fetch_weights
 
     try:
         recommended_scale(encoder)

@@ -13,7 +13,8 @@ def weights(
 ) -> None:
     """Fetch the encoder's weights from Hugging Face or its cache, or check a local copy."""
     from histoprog.artefacts.jobs import WeightsJob
-    from histoprog.encoders.weights import WrongWeightsError, copy_weights, fetch_weights
+    from histoprog.encoders.folder import WrongWeightsError
+    from histoprog.encoders.weights import copy_weights, fetch_weights
 
     encoder = WeightsJob.model_validate_json(job.read()).encoder
     try:

@@ -13,8 +13,6 @@ from histoprog.artefacts.files import atomically
 from histoprog.encoders.folder import PREPROCESSOR, WrongWeightsError, describe, write_config
 from histoprog.encoders.table import CONFIG, WEIGHTS, hub_name
 
-__all__ = ["WrongWeightsError", "copy_weights", "fetch_weights"]
-
 _PICKLED = "pytorch_model.bin"
 _PREPROCESSING = "preprocessor_config.json"
 

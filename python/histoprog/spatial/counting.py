@@ -3,25 +3,33 @@
 import cv2
 import numpy as np
 
-from histoprog.artefacts.arrays import Flags, Floats, Integers
+from histoprog.artefacts.arrays import Flags, Floats, Integers, Pixels
 from histoprog.artefacts.cells import PlacedCells, TiledCells
 from histoprog.artefacts.mask import Ground, Mask
+from histoprog.slides.density import Density
+from histoprog.slides.tissue import find_stain
 from histoprog.spatial.ripley import cell_k
 
 _GAP_UM = 200
 """Where a wider space holds no cell, the section has lost its tissue or was not imaged."""
-_CELL_UM = 8
+_CELL_UM, _MISFIT_UM = 8, 24
 _LEAST_SHARE_SEEN = 0.5
 
 
 def tile_cells(
-    cells: PlacedCells, mask: Mask, corners: Integers, side: int, relevance: Floats
+    cells: PlacedCells,
+    mask: Mask,
+    overview: Pixels,
+    corners: Integers,
+    side: int,
+    relevance: Floats,
 ) -> TiledCells:
     """The tiles lie on one grid, with level-0 `corners`. One of NaN relevance is left out."""
-    window, seen = _seen_in_both(cells.points_um, mask)
+    covered, seen = _seen_in_both(cells.points_um, mask)
+    window = covered * _filled(overview, mask)
     points = cells.points_um[seen]
     tiles = _tile_of_each_pixel(mask, corners, side)
-    pixels = np.bincount(tiles[window], minlength=len(corners) + 1)[:-1]
+    pixels = np.bincount(tiles.ravel(), window.ravel(), len(corners) + 1)[:-1]
     enough = _LEAST_SHARE_SEEN * (side * mask.header.slide_mpp / mask.mpp) ** 2
     kept = np.flatnonzero((pixels >= enough) & ~np.isnan(relevance))
     columns, rows = (points // mask.mpp).astype(int).T
@@ -39,7 +47,10 @@ def tile_cells(
 
 
 def _seen_in_both(points_um: Floats, mask: Mask) -> tuple[Flags, Integers]:
-    """The H&E's clean tissue that the section has too, and the cells on it."""
+    """Where the section has tissue, and its cells on the H&E's clean tissue.
+
+    Sections never fit exactly, so a cell on the glass just beside that tissue is taken to be of it.
+    """
     places = (points_um // mask.mpp).astype(int)
     inside = np.flatnonzero(((places >= 0) & (places < mask.labels.shape[::-1])).all(axis=1))
     columns, rows = places[inside].T
@@ -47,9 +58,19 @@ def _seen_in_both(points_um: Floats, mask: Mask) -> tuple[Flags, Integers]:
     marked = np.zeros(mask.labels.shape, np.uint8)
     marked[rows, columns] = 1
     closed = cv2.erode(cv2.dilate(np.pad(marked, grow + 1), _disc(grow)), _disc(shrink))
-    covered = closed[grow + 1 : -grow - 1, grow + 1 : -grow - 1] > 0
-    window = covered & (mask.labels == Ground.TISSUE)
-    return window, inside[window[rows, columns]]
+    tissue = mask.labels == Ground.TISSUE
+    near = cv2.dilate(tissue.astype(np.uint8), _disc(round(_MISFIT_UM / mask.mpp))) > 0
+    counted = tissue | (near & (mask.labels == Ground.GLASS))
+    return closed[grow + 1 : -grow - 1, grow + 1 : -grow - 1] > 0, inside[counted[rows, columns]]
+
+
+def _filled(overview: Pixels, mask: Mask) -> Floats:
+    """The share of each pixel that is clean tissue, which at an edge is about a half.
+
+    The mask bridges lumens. Counted as tissue, they would pass for sparse cells, or for clusters.
+    """
+    stain = find_stain(Density.of(overview, mask.mpp)).astype(np.uint8)
+    return np.asarray((stain + cv2.erode(stain, _disc(1))) / 2 * (mask.labels == Ground.TISSUE))
 
 
 def _disc(radius: int) -> cv2.typing.MatLike:

@@ -10,7 +10,7 @@ from scipy.ndimage import map_coordinates
 from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
 
-from histoprog.artefacts.arrays import Flags, Floats, Integers
+from histoprog.artefacts.arrays import Floats, Integers
 
 STEP_UM = 12.5
 RADII_UM = STEP_UM * np.arange(1, 17)
@@ -19,9 +19,12 @@ _SUBPIXELS = 9
 _LEAST_SHARE = 0.05
 
 
-def cell_k(points_um: Floats, window: Flags, pixel_um: float) -> Floats:
-    """A row over RADII_UM for each point. The mean of some points' rows is their K, in µm²."""
-    area_per_other = np.count_nonzero(window) * pixel_um**2 / max(1, len(points_um) - 1)
+def cell_k(points_um: Floats, window: Floats, pixel_um: float) -> Floats:
+    """A row over RADII_UM for each point. The mean of some points' rows is their K, in µm².
+
+    `window` is the share of each pixel in which points could lie.
+    """
+    area_per_other = window.sum() * pixel_um**2 / max(1, len(points_um) - 1)
     weighted = _ring_counts(points_um) / _ring_shares(points_um, window, pixel_um)
     return np.asarray(area_per_other * weighted.cumsum(axis=1))
 
@@ -48,7 +51,7 @@ def _ring_counts(points: Floats) -> Integers:
     return counts[:, :rings]
 
 
-def _ring_shares(points: Floats, window: Flags, pixel_um: float) -> Floats:
+def _ring_shares(points: Floats, window: Floats, pixel_um: float) -> Floats:
     """How much of each ring around each point lies in the window."""
     half = int(RADII_UM[-1] / pixel_um) + 1
     side = 2 * half + 1
