@@ -25,9 +25,8 @@ from histoprog.encoders.embedding import BATCH_TILES
 from histoprog.encoders.network import Encoder
 from histoprog.encoders.weights import fetch_weights
 
-# A slide's width in pixels, beside the peers and beside the encoder alone. QC weighs more on
-# a small slide, so the quick encoder gets slides of an ordinary size, with 1 cm² of tissue.
-WIDTHS = {"resnet18": (32_000, 56_000), "dinov2-small": (20_000, 20_000)}
+# A slide's width in pixels, for half a minute of work: start-up varies by a second or two.
+WIDTHS = {"resnet18": 56_000, "dinov2-small": 32_000}
 NAMES = {"resnet18": "ResNet-18", "dinov2-small": "DINOv2-small"}
 COMPARED_TILES = 16
 LEAST_PEER_COSINE = 0.8
@@ -36,34 +35,24 @@ LEAST_PEER_COSINE = 0.8
 
 def rows(folder: Path, threads: int, quick: bool = False) -> Iterator[Row]:
     """There is a slide for each thread."""
-    for name, widths in WIDTHS.items():
+    for name, width in WIDTHS.items():
         fetch_weights(name, folder / name)
-        yield from _rows(folder, name, (9600, 9600) if quick else widths, threads)
+        yield from _rows(folder, name, 9600 if quick else width, threads)
 
 
-def _rows(folder: Path, name: str, widths: tuple[int, int], threads: int) -> Iterator[Row]:
+def _rows(folder: Path, name: str, width: int, threads: int) -> Iterator[Row]:
     weights, work = folder / name, f"Slides to features, {NAMES[name]}"
     encoder = Encoder(EncoderSettings(encoder=name), weights)
-    slides = {
-        width: [make_slide(folder, width, width * 4 // 5, seed) for seed in range(threads)]
-        for width in set(widths)
-    }
-    batches = {
-        width: run_batch(folder, each, name, weights, threads) for width, each in slides.items()
-    }
-    start_up = sum(run_batch(folder, [], name, weights, threads).seconds.values())
-    small, large = (batches[width] for width in widths)
-    first = slides[widths[0]][0]
-
-    def speed(batch: Batch) -> tuple[float, str]:
-        whole = sum(batch.seconds.values())
-        return _speed(batch.tiles, whole - start_up, whole)
+    slides = [make_slide(folder, width, width * 4 // 5, seed) for seed in range(threads)]
+    # An empty batch goes first, so that the libraries are read from disk before either is timed.
+    _, batch, empty = (run_batch(folder, each, name, weights, threads) for each in ([], slides, []))
+    whole, first = sum(batch.seconds.values()), slides[0]
+    ours, our_text = _speed(batch.tiles, whole - sum(empty.seconds.values()), whole)
 
     for rival, tuned in product(RIVALS, (True, False)):
-        found = run_rival(rival, tuned, folder, slides[widths[0]], weights, threads)
-        ours, our_text = speed(small)
+        found = run_rival(rival, tuned, folder, slides, weights, threads)
         theirs, their_text = _speed(found.tiles, found.seconds, found.whole_seconds)
-        agrees, agreement = _agreement(found, small, first, encoder)
+        agrees, agreement = _agreement(found, batch, first, encoder)
         if tuned:
             target = "Ahead", ours > theirs and agrees
         elif BFLOAT16:
@@ -73,19 +62,18 @@ def _rows(folder: Path, name: str, widths: tuple[int, int], threads: int) -> Ite
         beside = f"{rival} at its {'best' if tuned else 'defaults'}"
         yield Row(work, beside, our_text, their_text, ours / theirs, *target, agreement)
 
-    ours, our_text = speed(large)
-    alone = _alone(encoder, read_tiles(first, small.embeddings[0].coords()[:8]), ours, threads)
+    alone = _alone(encoder, read_tiles(first, batch.embeddings[0].coords()[:8]), ours, threads)
     yield Row(
-        f"{work}, {large.tissue_cm2 / threads:.2f} cm² of tissue a slide",
+        f"{work}, {batch.tissue_cm2 / threads:.2f} cm² of tissue a slide",
         "Our encoder alone, on tiles in memory",
         our_text,
         f"{alone:.1f} tiles/s",
         ours / alone,
         "0.8",
         ours >= 0.8 * alone,
-        f"A tile's features take {large.bytes_in('features') / large.tiles:,.0f} bytes",
+        f"A tile's features take {batch.bytes_in('features') / batch.tiles:,.0f} bytes",
     )
-    yield fidelity(NAMES[name], weights, first, small.embeddings[0])
+    yield fidelity(NAMES[name], weights, first, batch.embeddings[0])
 
 
 def _speed(tiles: int, seconds: float, whole: float) -> tuple[float, str]:
