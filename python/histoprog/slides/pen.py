@@ -58,8 +58,6 @@ def find_red_ink(density: Density) -> Flags:
 
 def find_smears(density: Density, stained: Flags, ink: Flags) -> Flags:
     """Pick the featureless fragments that line a mark, where inks mix to the colour of tissue."""
-    if not ink.any():
-        return ink
     fragments = Blobs.of(stained, density.mpp)
     lining = fragments.mean(distance_to(ink) < FRINGE_UM / density.mpp) > 0.7
     return fragments.select(lining & _featureless(fragments, density))
@@ -81,7 +79,5 @@ def _on_glass(blobs: Blobs, density: Density) -> Flags:
 def _with_fringe(core: Flags, fringe: Flags, mpp: float) -> Flags:
     marks = Blobs.of(core, mpp)
     core = marks.select(marks.area_mm2() >= MIN_MARK_MM2)
-    if not core.any():
-        return core
     nearby = Blobs.of(core | (fringe & (distance_to(core) <= FRINGE_UM / mpp)), mpp)
     return nearby.select(np.asarray(nearby.mean(core) > 0))
