@@ -1,4 +1,5 @@
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import h5py
 import numpy as np
@@ -7,12 +8,14 @@ from PIL import Image
 
 from histoprog.annotations.geojson import write_tiles
 from histoprog.artefacts.mask import Disc, QcSettings
+from histoprog.cli.options import staged
 from histoprog.nuclei.survey import survey_nuclei
 from histoprog.simulate.pyramid import write_pyramid
 from histoprog.simulate.tissue import PATTERNS, render
 from histoprog.slides.grid import lay_grid
 from histoprog.slides.qc import inspect_slide
 from histoprog.slides.reader import open_slide, reopen
+from pipelines import write_files
 
 GLASS = (244, 243, 245)
 CORE = Disc(x=900, y=500, radius=300, reach=345, glass=GLASS)
@@ -67,3 +70,17 @@ def test_an_annotation_of_the_whole_array_applies_to_each_core(scan, tmp_path):
 def test_a_core_marked_as_lost_is_excluded_whatever_lies_there(scan):
     found = inspect_slide(scan, None, QcSettings(), core=CORE.model_copy(update={"present": False}))
     assert (found.status.status, found.mask) == ("excluded", None)
+
+
+def test_threads_can_share_a_scan_that_is_several_files(tmp_path):
+    names = ["a.mrxs", *(f"a/Data{number}.dat" for number in range(20))]
+    layout = {"1": {"name": "a.mrxs", "files": {name: n for n, name in enumerate(names, 1)}}}
+    files = {f"slides/{n}/file": name for n, name in enumerate(names, 1)}
+    write_files(tmp_path, files | {"slides/22/all.layout.json": json.dumps(layout)})
+
+    def read(_):
+        folder = staged(tmp_path / "slides", 1).parent
+        return [(folder / name).read_text() for name in names]
+
+    with ThreadPoolExecutor(8) as pool:
+        assert list(pool.map(read, range(64))) == [names] * 64

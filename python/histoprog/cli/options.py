@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Annotated, NoReturn, TypeVar
 
@@ -42,8 +42,9 @@ def staged(folder: Path, number: int) -> Path:
     whole = folder.with_name(f"{folder.name}.whole") / str(number)
     for name, source in layout["files"].items():
         (whole / name).parent.mkdir(parents=True, exist_ok=True)
-        (whole / name).unlink(missing_ok=True)
-        (whole / name).symlink_to(nth(source).absolute())
+        # An array's cores share its files, and another thread may be reading through this link.
+        with suppress(FileExistsError):
+            (whole / name).symlink_to(nth(source).absolute())
     return whole / str(layout["name"])
 
 

@@ -5,10 +5,12 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from histoprog.artefacts.cohort import DEVELOPMENT
+from histoprog.cohort.arrays import CoreRow
 from histoprog.cohort.events import event_code
 from histoprog.cohort.rows import PatientRow, SheetRow
 
 _PER_PATIENT = ("cohort", "fold", "time", "time_unit", "event")
+_CONTROL = " If it is a control, name it in --tma_controls."
 
 
 def share_within_patients(rows: list[SheetRow], clinical: list[PatientRow]) -> Iterator[str]:
@@ -49,9 +51,7 @@ def _agree(rows: list[PatientRow], column: str, receivers: int | None = None) ->
     value = getattr(given[0], column)
     problems = [
         f'{row.where}: "{column}" of patient {row.patient_id} differs from that in '
-        f"{given[0].where}. Make them agree."
-        + " If it is a control, name it in --tma_controls."
-        * bool(getattr(row, "tma_map", None))
+        f"{given[0].where}. Make them agree.{_CONTROL if isinstance(row, CoreRow) else ''}"
         for row in given
         if getattr(row, column) != value
     ]
