@@ -3,7 +3,6 @@
 Rates leave out the start-up of every side, which a cohort pays once for many slides.
 """
 
-import tempfile
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -14,7 +13,7 @@ import numpy as np
 import torch
 import typer
 from fidelity import fidelity, read_tiles
-from harness import Row
+from harness import Row, print_rows
 from made_slides import make_slide
 from networks import centred_cosines
 from rivals import BFLOAT16, RIVALS, Extraction, run_rival
@@ -108,9 +107,7 @@ def _alone(encoder: Encoder, tiles: np.ndarray, guess: float, threads: int) -> f
 
 
 def main(threads: int = 2, quick: bool = False) -> None:
-    with tempfile.TemporaryDirectory() as folder:
-        for row in rows(Path(folder), threads, quick):
-            print(row, flush=True)
+    print_rows(rows, threads, quick)
 
 
 if __name__ == "__main__":

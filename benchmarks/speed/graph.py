@@ -2,7 +2,6 @@
 
 import json
 import sys
-import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,7 +10,7 @@ from unittest import mock
 
 import numpy as np
 import typer
-from harness import HERE, Row, peer, report_of
+from harness import HERE, Row, peer, print_rows, report_of
 
 from histoprog.artefacts.embeddings import Origin
 from histoprog.artefacts.settings import AtlasSettings
@@ -123,9 +122,7 @@ def main(
         print(json.dumps(cluster(tiles, threads, child)))
         return
     sizes = ((8200,), 12_500) if quick else (BESIDE_SCANPY, LARGEST)
-    with tempfile.TemporaryDirectory() as folder:
-        for row in rows(Path(folder), threads, *sizes):
-            print(row, flush=True)
+    print_rows(rows, threads, *sizes)
 
 
 if __name__ == "__main__":

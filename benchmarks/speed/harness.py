@@ -4,6 +4,8 @@ import json
 import os
 import subprocess
 import sys
+import tempfile
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -32,6 +34,13 @@ class Row:
         target = self.target and self.target + verdict
         cells = self.work, self.beside, self.ours, self.theirs, f"{self.ratio:.2f}", target
         return f"| {' | '.join((*cells, self.agreement))} |"
+
+
+def print_rows(rows: Callable[..., Iterable[Row]], *arguments: object) -> None:
+    """Each as soon as it is measured. `rows` takes a scratch folder first."""
+    with tempfile.TemporaryDirectory() as folder:
+        for row in rows(Path(folder), *arguments):
+            print(row, flush=True)
 
 
 def peer(name: str, *options: str) -> Path:

@@ -4,12 +4,11 @@ Tiles are of 0.5 µm/px, so that all the tissue is read at full resolution. A Vi
 stands in for the encoder, whose time would be linear by itself, and would hide the rest.
 """
 
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
 import typer
-from harness import Row
+from harness import Row, print_rows
 from made_slides import make_slide
 from networks import write_random_vit
 from slide_stages import Batch, run_batch
@@ -61,9 +60,7 @@ def rows(folder: Path, threads: int, quick: bool = False) -> Iterator[Row]:
 
 
 def main(threads: int = 2, quick: bool = False) -> None:
-    with tempfile.TemporaryDirectory() as folder:
-        for row in rows(Path(folder), threads, quick):
-            print(row, flush=True)
+    print_rows(rows, threads, quick)
 
 
 if __name__ == "__main__":

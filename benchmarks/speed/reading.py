@@ -1,13 +1,12 @@
 """Read tiles from a JPEG pyramid on one core, beside OpenSlide and fastslide."""
 
 import sys
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 import typer
-from harness import HERE, Row, peer, report_of
+from harness import HERE, Row, peer, print_rows, report_of
 from made_slides import MPP, make_slide
 
 TARGET = 6
@@ -47,9 +46,7 @@ def _read(python: str | Path, name: str, slide: Path, tile_mpp: float) -> tuple[
 
 
 def main(quick: bool = False) -> None:
-    with tempfile.TemporaryDirectory() as folder:
-        for row in rows(Path(folder), 1, quick):
-            print(row, flush=True)
+    print_rows(rows, 1, quick)
 
 
 if __name__ == "__main__":

@@ -3,11 +3,10 @@
 import importlib
 import os
 import platform
-import tempfile
-from pathlib import Path
 from typing import Annotated
 
 import typer
+from harness import print_rows
 
 PARTS = (
     "reading",
@@ -30,9 +29,7 @@ def main(
     print(f"{platform.platform()}, {threads} threads\n")
     print(f"| {' | '.join(HEADINGS)} |\n{'|---' * len(HEADINGS)}|")
     for part in parts or PARTS:
-        with tempfile.TemporaryDirectory() as folder:
-            for row in importlib.import_module(part).rows(Path(folder), threads):
-                print(row, flush=True)
+        print_rows(importlib.import_module(part).rows, threads)
 
 
 if __name__ == "__main__":

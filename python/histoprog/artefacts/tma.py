@@ -5,6 +5,8 @@ from typing import Literal
 from histoprog.artefacts.files import Document, Record
 from histoprog.artefacts.jobs import Job
 
+SMALLEST_UM, LARGEST_UM = 200, 5000
+"""A core's diameter."""
 Orientation = Literal[
     "0", "90", "180", "270", "mirrored", "mirrored-90", "mirrored-180", "mirrored-270"
 ]

@@ -4,6 +4,7 @@ import re
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from pathlib import Path
 
 MOST_BYTES = 50_000_000
 MOST_ROWS = 200_000
@@ -37,6 +38,14 @@ class Grid:
 
 def too_large(limit: str) -> GridError:
     return GridError(f" has more than {limit}. Keep only the rows and columns that the study uses.")
+
+
+def is_workbook(path: Path) -> bool:
+    """A file that is too large for any table is refused."""
+    if path.stat().st_size > MOST_BYTES:
+        raise too_large(f"{MOST_BYTES // 10**6} MB")
+    with path.open("rb") as file:
+        return file.read(4) == b"PK\x03\x04"
 
 
 def filled(rows: Iterable[list[str]]) -> Iterator[tuple[int, list[str]]]:

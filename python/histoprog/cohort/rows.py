@@ -7,7 +7,7 @@ from typing import Self, get_args
 from pydantic import BaseModel, ValidationInfo, field_validator, model_validator
 
 from histoprog.artefacts.cohort import DEVELOPMENT, FINAL
-from histoprog.artefacts.tma import Orientation
+from histoprog.artefacts.tma import LARGEST_UM, SMALLEST_UM, Orientation
 from histoprog.cohort.events import is_event
 from histoprog.cohort.numbers import parse_number
 
@@ -118,7 +118,7 @@ class SheetRow(PatientRow):
     @classmethod
     def _plausible_core(cls, text: str, info: ValidationInfo) -> float:
         diameter = parse_number(text, (info.context or {})["core_um"])
-        if not 200 <= diameter <= 5000:
+        if not SMALLEST_UM <= diameter <= LARGEST_UM:
             raise ValueError(f"is {diameter:g}. Give a core's diameter in µm, such as 600.")
         return diameter
 

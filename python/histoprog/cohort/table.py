@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from histoprog.cohort.delimited import text_grids
-from histoprog.cohort.grid import MOST_BYTES, MOST_CELLS, Grid, GridError, Rows, too_large
+from histoprog.cohort.grid import MOST_CELLS, Grid, GridError, Rows, is_workbook, too_large
 from histoprog.cohort.header import Header, column_name, find_header
 
 __all__ = ["Line", "Table", "TableError", "column_name", "read_table"]
@@ -40,11 +40,7 @@ def read_table(
 ) -> Table:
     """The header names one of `anchors`. If others are `wanted`, the rest may repeat a name."""
     try:
-        if path.stat().st_size > MOST_BYTES:
-            raise too_large(f"{MOST_BYTES // 10**6} MB")
-        with path.open("rb") as file:
-            zipped = file.read(4) == b"PK\x03\x04"
-        if not zipped:
+        if not is_workbook(path):
             return _table(_headers(text_grids(path), anchors, wanted)[0], name, anchors, wanted)
         from histoprog.cohort.workbook import workbook_grids
 

@@ -18,7 +18,7 @@ Size = tuple[int, int]
 Colour = tuple[int, int, int]
 
 # A level that is nominally 4 times smaller reports 4.003, and must still serve a request for 4.
-_DOWNSAMPLE_TOLERANCE = 1.02
+DOWNSAMPLE_TOLERANCE = 1.02
 _SHAPE_TOLERANCE = 0.02
 _BLOCK_PX = 2048
 
@@ -75,7 +75,7 @@ class Pyramid:
         return resize(self._read_on_glass(level, window), size)
 
     def _coarsest_within(self, downsample: float) -> Level:
-        narrowest = self.width / (max(1, downsample) * _DOWNSAMPLE_TOLERANCE)
+        narrowest = self.width / (max(1, downsample) * DOWNSAMPLE_TOLERANCE)
         return [level for level in self._levels if level.width >= narrowest][-1]
 
     def _read_in_blocks(self, level: Level, window: Box, size: Size) -> Pixels:

@@ -9,16 +9,13 @@ import numpy as np
 from tifffile import PHOTOMETRIC, TiffFile, TiffPage, TiffPageSeries
 
 from histoprog.artefacts.arrays import Floats
-from histoprog.slides.levels import Box, Size, overlap, split_axis, within
+from histoprog.slides.levels import DOWNSAMPLE_TOLERANCE, Box, Size, overlap, split_axis, within
 from histoprog.slides.ome import describe_ome
 from histoprog.slides.tiff_checks import check_tile_size, check_whole
 from histoprog.slides.tiff_images import main_image, page_of, recorded_spacing
 from histoprog.slides.tiff_levels import STRIP_CACHE_BYTES, TILE_CACHE_BYTES
 from histoprog.slides.tiff_pieces import Pieces
 from histoprog.spatial.channel_names import channel_names
-
-# A level that is nominally 4 times smaller may be 4.003 times smaller.
-_DOWNSAMPLE_TOLERANCE = 1.02
 
 
 def holds_intensities(tiff: TiffFile) -> bool:
@@ -47,7 +44,7 @@ class ChannelTiff:
 
     def read(self, box: Box, size: Size) -> Floats:
         x, y, width, height = box
-        downsample = max(1, min(width / size[0], height / size[1])) * _DOWNSAMPLE_TOLERANCE
+        downsample = max(1, min(width / size[0], height / size[1])) * DOWNSAMPLE_TOLERANCE
         level = [each for each in self._levels if each.width >= self.width / downsample][-1]
         across, down = level.width / self.width, level.height / self.height
         columns = split_axis(round(x * across), max(1, round(width * across)), size[0])

@@ -3,10 +3,9 @@
 import numpy as np
 from scipy.spatial import KDTree
 
-from histoprog.artefacts.tma import Core
+from histoprog.artefacts.tma import LARGEST_UM, Core
 from histoprog.tma.core_map import CoreMap
 from histoprog.tma.dearraying import Dearrayed, map_labels
-from histoprog.tma.discs import LARGEST_UM
 from histoprog.tma.errors import some
 from histoprog.tma.view import View
 

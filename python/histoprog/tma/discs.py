@@ -6,10 +6,10 @@ import cv2
 import numpy as np
 
 from histoprog.artefacts.arrays import Flags, Floats, Integers, Pixels
+from histoprog.artefacts.tma import LARGEST_UM, SMALLEST_UM
 from histoprog.tma.errors import ArrayError
 from histoprog.tma.view import View
 
-SMALLEST_UM, LARGEST_UM = 200, 5000
 STATED_RANGE = (0.6, 1.4)
 """Sections shrink, and punches are named by their outer width."""
 MIN_ROUNDNESS = 0.3

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from histoprog.cohort.delimited import text_grids
 from histoprog.cohort.faults import fault
-from histoprog.cohort.grid import MOST_BYTES, Grid, GridError, too_large
+from histoprog.cohort.grid import Grid, GridError, is_workbook
 from histoprog.cohort.header import find_header
 from histoprog.cohort.table import Table, TableError, read_table
 from histoprog.cohort.workbook import workbook_grids
@@ -41,10 +41,7 @@ def read_map(path: Path, name: str, controls: Collection[str] = ()) -> CoreMap:
 
 
 def _layout(path: Path, name: str, controls: Collection[str]) -> Layout:
-    if path.stat().st_size > MOST_BYTES:
-        raise too_large(f"{MOST_BYTES // 10**6} MB")
-    with path.open("rb") as file:
-        zipped = file.read(4) == b"PK\x03\x04"
+    zipped = is_workbook(path)
     with workbook_grids(path) if zipped else nullcontext(text_grids(path)) as grids:
         if any(map(_is_list, grids)):
             return _listed(read_table(path, name, ("patient_id",), _LONG_COLUMNS))
