@@ -59,10 +59,12 @@ lint: setup
 	"$(BIN)/ruff" check .
 	"$(BIN)/ruff" format --check .
 	"$(BIN)/mypy"
+	"$(BIN)/lint-imports" --no-cache --no-logo
+	"$(BIN)/histoprog" schema > .schema.json && mv .schema.json nextflow_schema.json
 
 $(CLASSES): .venv/ready
 	@mkdir -p "$(TOOLS)"
-	@cd "$(TOOLS)" && NXF_OPTS="$(QUICK_JVM) -XX:ArchiveClassesAtExit=$(@F)" "$(BIN)/histoprog" run --help >/dev/null
+	@cd "$(TOOLS)" && NXF_OPTS="$(QUICK_JVM) -XX:ArchiveClassesAtExit=$(@F)" "$(BIN)/histoprog" nextflow run "$(CURDIR)" --help >/dev/null
 
 pytest: setup $(CLASSES)
 	@"$(BIN)/python" -m compileall -q python

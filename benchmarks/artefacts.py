@@ -12,8 +12,8 @@ import numpy as np
 import typer
 from PIL import Image
 
-from histoprog.artefacts.mask import Ground
-from histoprog.slides.masking import OVERVIEW_MPP, classify_ground
+from histoprog.formats.masks import Ground
+from histoprog.slides.qc import OVERVIEW_MPP, classify_ground
 
 GATE = 0.9
 

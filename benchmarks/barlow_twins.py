@@ -13,14 +13,13 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from histoprog.artefacts.encoder import EncoderSettings
-from histoprog.artefacts.pretraining import LossCurve
-from histoprog.artefacts.settings import TileSettings
-from histoprog.cli.train_encoder import train_encoder
+from histoprog.cli.encoders import train_encoder
+from histoprog.encoders.barlow_twins import Learner
 from histoprog.encoders.network import Encoder
-from histoprog.pretraining.learner import Learner
-from histoprog.simulate.pyramid import write_pyramid
-from histoprog.simulate.staining import Staining
+from histoprog.formats.embeddings import EncoderSettings
+from histoprog.formats.pretraining import LossCurve
+from histoprog.formats.settings import TileSettings
+from histoprog.simulate.canvas import Staining, write_pyramid
 from histoprog.simulate.tissue import PATTERNS, cut
 
 BACKBONE, PX, MPP, EPOCHS = "timm:resnet10t", 32, 3.6, 15

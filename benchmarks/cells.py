@@ -19,10 +19,9 @@ import typer
 from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 
-from histoprog.spatial.canvas import canvas_of
 from histoprog.spatial.cell_tables import read_cells
 from histoprog.spatial.detection import measure_cells
-from histoprog.spatial.sections import open_section
+from histoprog.spatial.sections import canvas_of, open_section
 
 MATCH_UM = 4
 CORE_PX = 700

@@ -11,11 +11,9 @@ from tempfile import TemporaryDirectory
 
 import pandas as pd
 
-from histoprog.cohort.columns import ColumnSettings
+from histoprog.cohort.clinical import ClinicalReader, read_subgroups
 from histoprog.cohort.sheet import read_sheet
-from histoprog.cohort.sources import Source, read_tables
-from histoprog.cohort.subgroups import read_subgroups
-from histoprog.cohort.traits import TraitReader
+from histoprog.cohort.sources import ColumnSettings, Source, read_tables
 
 MISSING = ["'--", "not reported", "[Not Available]", "[Not Applicable]", "[Unknown]"]
 MISSING += ["[Discrepancy]", "[Not Evaluated]", "Unknown"]
@@ -64,7 +62,7 @@ def compare(download: Download, scratch: Path) -> bool:
     tables = read_tables(Source(slides), Source(path), settings)
     sheet = read_sheet(tables)
     seconds = time.process_time() - start
-    reader = TraitReader(tables.both, sheet.rows)
+    reader = ClinicalReader(tables.both, sheet.rows)
     survival = {p: (f.time, f.event) for p, f in sheet.outcomes.survival.items()}
     known = frame.dropna(subset=["time", "event"])
     checks = [

@@ -13,7 +13,7 @@ from lifelines import CoxPHFitter
 
 from histoprog.atlas.composition import centred_log_ratio, replace_zeros
 from histoprog.cohort.units import Survival
-from histoprog.evaluation.pairs import Pairs
+from histoprog.evaluation.concordance import Pairs
 from histoprog.models.cox import PartialLikelihood
 
 TOLERANCE = 1e-4

@@ -6,15 +6,14 @@ import numpy as np
 import pandas as pd
 import typer
 
-from histoprog.artefacts.cohort import FollowUp, Outcomes, Specimen
-from histoprog.artefacts.embeddings import Origin
-from histoprog.artefacts.settings import AtlasSettings
-from histoprog.atlas.assignment import memberships
-from histoprog.atlas.composition import centred_log_ratio, log_ratios, replace_zeros
+from histoprog.atlas.composition import centred_log_ratio, log_ratios, memberships, replace_zeros
 from histoprog.atlas.discovery import discover
 from histoprog.cohort.folds import assign_folds
 from histoprog.cohort.units import Survival, units_of, with_truth
-from histoprog.evaluation.crossvalidation import CrossValidation
+from histoprog.evaluation.refitting import CrossValidation
+from histoprog.formats.cohort import FollowUp, Outcomes, Specimen
+from histoprog.formats.embeddings import Origin
+from histoprog.formats.settings import AtlasSettings
 from histoprog.models.arms import ARMS
 
 RECIPES = {"hard, 1/c²": ("fixed", False), "hard": ("adaptive", False), "soft": ("adaptive", True)}

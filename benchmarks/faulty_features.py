@@ -11,9 +11,16 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from histoprog.artefacts.arrays import Floats
-from histoprog.atlas.outliers import magnitude, outlying_slides, outlying_tiles, peaks_of
-from histoprog.cohort.mixtures import TILES_COMPARED, of_another_encoder, of_another_scale
+from histoprog.encoders.checks import (
+    TILES_COMPARED,
+    magnitude,
+    of_another_encoder,
+    of_another_scale,
+    outlying_slides,
+    outlying_tiles,
+    peaks_of,
+)
+from histoprog.formats.arrays import Floats
 
 SEEDS = range(10)
 

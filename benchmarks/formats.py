@@ -17,8 +17,8 @@ import shapely
 import tifffile
 from PIL import Image, ImageCms
 
-from histoprog.annotations.reading import read_annotations
-from histoprog.artefacts.mask import QcSettings
+from histoprog.formats.masks import QcSettings
+from histoprog.slides.annotations import read_annotations
 from histoprog.slides.qc import inspect_slide
 from histoprog.slides.reader import open_slide
 
@@ -34,7 +34,7 @@ def slides(folder: Path) -> None:
             print(path.name, icc, status.status, status.tissue_mm2, status.lost_shares)
 
 
-def profiles(slide: Path, scratch: Path) -> None:
+def icc_profiles(slide: Path, scratch: Path) -> None:
     """Real tissue in sRGB, and in Adobe RGB with its profile."""
     with open_slide(slide) as opened:
         srgb = opened.read((0, 0, opened.width, opened.height), (opened.width, opened.height))
@@ -99,6 +99,6 @@ if __name__ == "__main__":
     data = Path(sys.argv[1])
     with TemporaryDirectory() as temporary:
         slides(data / "slides")
-        profiles(data / "slides" / "cmu-1-small-region.svs", Path(temporary))
+        icc_profiles(data / "slides" / "cmu-1-small-region.svs", Path(temporary))
         brightfield(data, Path(temporary))
         annotations(data / "annotations")

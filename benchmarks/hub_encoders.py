@@ -13,9 +13,9 @@ import torch
 from torchvision.transforms.functional import normalize
 from transformers import AutoImageProcessor, AutoModel
 
-from histoprog.artefacts.encoder import EncoderSettings
 from histoprog.encoders.network import Encoder
 from histoprog.encoders.weights import fetch_weights
+from histoprog.formats.embeddings import EncoderSettings
 from histoprog.simulate.tissue import render
 
 TOLERANCE = 1e-4

@@ -11,33 +11,29 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from histoprog.artefacts.cohort import DEVELOPMENT, FollowUp, Outcomes, Specimen
-from histoprog.artefacts.embeddings import Embeddings, EmbeddingsHeader, Origin
-from histoprog.artefacts.jobs import RefitJob
-from histoprog.artefacts.mil import MilSettings
-from histoprog.artefacts.predictions import Prediction
-from histoprog.artefacts.profiles import Profile
-from histoprog.artefacts.regions import RegionSettings
-from histoprog.artefacts.settings import AtlasSettings, EvaluationSettings
-from histoprog.atlas.assignment import memberships
-from histoprog.atlas.composition import log_ratios
+from histoprog.atlas.composition import log_ratios, memberships
 from histoprog.atlas.discovery import discover
 from histoprog.cohort.folds import assign_folds
 from histoprog.cohort.units import with_truth
-from histoprog.dover.examples import split_by_patient
 from histoprog.dover.labeller import weak_labels
 from histoprog.dover.network import relevance_of, to_images
 from histoprog.dover.patches import PATCH_PX
-from histoprog.dover.training import descend
-from histoprog.evaluation.refits import refit
-from histoprog.mil.training import train
+from histoprog.dover.training import descend, split_by_patient
+from histoprog.evaluation.refitting import refit
+from histoprog.formats.cohort import DEVELOPMENT, FollowUp, Outcomes, Specimen
+from histoprog.formats.embeddings import Embeddings, EmbeddingsHeader, Origin
+from histoprog.formats.model import MilSettings
+from histoprog.formats.predictions import Prediction
+from histoprog.formats.regions import RegionSettings
+from histoprog.formats.settings import AtlasSettings, EvaluationSettings
+from histoprog.formats.study import Analysis
+from histoprog.formats.summaries import TileSummary
 from histoprog.models.arms import ARMS
 from histoprog.models.fitting import fit_task
+from histoprog.models.training import train
 from histoprog.nuclei.features import FEATURES, describe_tile
-from histoprog.simulate.region_layouts import LAYOUT_MPP, Region
-from histoprog.simulate.region_outcomes import GradedPatient
-from histoprog.simulate.regions import render, vary_staining
-from histoprog.simulate.stroma import MPP
+from histoprog.simulate.regions import LAYOUT_MPP, GradedPatient, Region, render, vary_staining
+from histoprog.simulate.tissue import MPP
 
 PATIENTS, PATTERNS, ORIGIN = 100, 8, Origin(width=16)
 NAMES = [f"P{number:03}" for number in range(PATIENTS)]
@@ -115,22 +111,18 @@ class Study:
     def refits(self):
         def profile(tiles, counts):
             unranked = np.empty(0), np.empty((0, len(counts)))
-            return Profile(ORIGIN, len(tiles), len(tiles), counts, *unranked)
+            return TileSummary(ORIGIN, len(tiles), len(tiles), counts, *unranked)
 
         views = {
             fold: dict(zip(NAMES, map(profile, self.tiles, counts), strict=True))
             for fold, counts in self.counts.items()
         }
-        job = RefitJob(
+        job = Analysis(
             specimens=self.specimens,
             outcomes=self.outcomes,
             settings=EvaluationSettings(seed=self.seed),
-            task="survival",
-            arm="clusters",
-            covariates={},
-            shared_atlas=False,
         )
-        return refit(job, views, range(job.settings.permutations))
+        return refit(job, "clusters", "survival", views, range(job.settings.permutations), [])
 
     def predictions(self, arm):
         learn = self._attention if ARMS[arm].attention else self._regression

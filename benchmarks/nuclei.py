@@ -19,8 +19,7 @@ from scipy.sparse.csgraph import maximum_bipartite_matching
 from scipy.spatial.distance import cdist
 
 from histoprog.nuclei.features import FEATURES, describe_tile
-from histoprog.nuclei.rescaling import rescale
-from histoprog.nuclei.segmentation import segment_nuclei
+from histoprog.nuclei.segmentation import rescale, segment_nuclei
 
 # A plain watershed's figures on the same six fields.
 MIN_DICE, MIN_F1 = 0.73, 0.77

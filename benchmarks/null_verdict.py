@@ -16,12 +16,12 @@ import typer
 from made_studies import Study
 from scipy.stats import binomtest, chi2, gmean
 
-from histoprog.artefacts.evaluation import SIGNIFICANT
-from histoprog.artefacts.settings import EvaluationSettings
 from histoprog.evaluation.comparisons import compare
 from histoprog.evaluation.permutation import combined_p, fold_p_values
 from histoprog.evaluation.risk_groups import risk_group_metrics
 from histoprog.evaluation.scored import Scored
+from histoprog.formats.evaluation import SIGNIFICANT
+from histoprog.formats.settings import EvaluationSettings
 from histoprog.models.arms import ARMS
 
 MOST_WRONG = 0.08

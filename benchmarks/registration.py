@@ -16,7 +16,7 @@ import numpy as np
 import pandas as pd
 import typer
 
-from histoprog.artefacts.pictures import read_picture
+from histoprog.formats.pictures import read_picture
 from histoprog.spatial.registration import TOLERANCE_UM, register, register_cores
 from section_pairs import array, as_section, as_slide, cores_of, misses, pair
 

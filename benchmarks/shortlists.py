@@ -13,10 +13,9 @@ import typer
 from sklearn.decomposition import PCA
 from sklearn.metrics import adjusted_rand_score
 
-from histoprog.artefacts.settings import AtlasSettings
-from histoprog.atlas.graph import fuzzy_graph
-from histoprog.atlas.leiden import communities, network_of
+from histoprog.atlas.discovery import communities, fuzzy_graph, network_of
 from histoprog.atlas.neighbours import exact, shortlisted
+from histoprog.formats.settings import AtlasSettings
 
 
 def main(folder: Path, seeds: int = 3, threads: int = 1):

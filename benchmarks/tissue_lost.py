@@ -15,9 +15,8 @@ import pandas as pd
 import typer
 from PIL import Image
 
-from histoprog.artefacts.mask import ON_GLASS, Ground, QcSettings
-from histoprog.slides.masking import OVERVIEW_MPP, classify_ground
-from histoprog.slides.qc import inspect_slide
+from histoprog.formats.masks import ON_GLASS, Ground, QcSettings
+from histoprog.slides.qc import OVERVIEW_MPP, classify_ground, inspect_slide
 
 CANCER = 2
 GLASS, DIM_GLASS, RED_INK = np.array([(243, 242, 243), (194, 189, 179), (215, 40, 60)])

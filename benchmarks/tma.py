@@ -17,11 +17,10 @@ import typer
 from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 
-from histoprog.artefacts.pictures import write_picture
+from histoprog.formats.pictures import write_picture
+from histoprog.slides.dearraying import Dearrayed, as_found, draw_array, find_lattices
 from histoprog.slides.reader import open_slide
-from histoprog.tma.dearraying import Dearrayed, as_found, find_lattices
-from histoprog.tma.overlay import draw_array
-from histoprog.tma.view import View
+from histoprog.slides.tma_discs import View
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from tma_arrays import outcome, plant_at_random

@@ -6,9 +6,15 @@ from pathlib import Path
 import pandas as pd
 from runs import HISTOPROG, run
 
-from histoprog.simulate.array_layouts import CONTROL
-from histoprog.simulate.arrays import simulate_arrays
-from histoprog.simulate.fluorescence import COLD_MIX, HOT_MIX, MARKERS, PHENOTYPES, write_sections
+from histoprog.simulate.arrays import (
+    COLD_MIX,
+    CONTROL,
+    HOT_MIX,
+    MARKERS,
+    PHENOTYPES,
+    simulate_arrays,
+    write_sections,
+)
 
 PATIENTS, FOLDS = 75, 3
 

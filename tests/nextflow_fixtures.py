@@ -10,15 +10,14 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from histoprog.formats.plan import Request
 
 from cohorts import write_sheet
-from histoprog.artefacts.atlas import Atlas
-from histoprog.artefacts.embeddings import embeddings_in
-from histoprog.artefacts.plan import Request
-from histoprog.atlas.assignment import clusters_of
-from histoprog.planning.digests import source_digests
-from histoprog.simulate.arrays import simulate_arrays
-from histoprog.simulate.fluorescence import MARKERS, write_sections
+from histoprog.atlas.composition import clusters_of
+from histoprog.formats.atlas import Atlas
+from histoprog.formats.embeddings import embeddings_in
+from histoprog.pipeline.digests import source_digests
+from histoprog.simulate.arrays import MARKERS, simulate_arrays, write_sections
 from histoprog.simulate.regions import RegionTruth, simulate_regions
 from stages import QUICK, Run, plan, read_csv
 

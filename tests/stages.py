@@ -1,21 +1,23 @@
-"""Run the stage commands in a straight line and in one batch, without the cost of Nextflow."""
+"""Plan and run whole studies through the in-process runner, without the cost of Nextflow."""
 
-import contextlib
 import json
+import os
 import shutil
 import tempfile
+from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 from unittest import mock
 
 import pandas as pd
-from typer.testing import CliRunner
 
-from histoprog.artefacts.plan import Plan, Request
-from histoprog.artefacts.tma import Array
-from histoprog.cli.app import app
-from histoprog.planning.digests import source_digests
-from histoprog.planning.schedule import plan_study
-from histoprog.planning.study import read_study
+from histoprog.formats.evaluation import Effects
+from histoprog.formats.masks import SlideStatus
+from histoprog.formats.qc_summary import QcSummary
+from histoprog.pipeline.plan import plan_study
+from histoprog.pipeline.runner import Runner
+from histoprog.pipeline.stage import load_stage
+from histoprog.pipeline.study import read_study
 
 QUICK = {"permutations": 19, "bootstraps": 200, "umap_tiles": 0, "batch_slides": 10_000}
 QUICK |= {"show_count": 0}
@@ -37,10 +39,34 @@ def given_folder(sheet, parameters):
     return folder
 
 
-def plan(sheet, clinical=None, arrays=(), **parameters) -> Plan:
-    request = Request(parameters=QUICK | parameters, source=source_digests())
-    given = given_folder(sheet, parameters)
-    return plan_study(read_study(request, sheet, clinical, given, arrays))
+def plan(sheet, clinical=None, arrays=(), **parameters):
+    """Both plans in one, as if QC found nothing wrong."""
+    study = read_study(QUICK | parameters, sheet, clinical, given_folder(sheet, parameters), arrays)
+    first = plan_study(study)
+    if study.problems or study.uncut:
+        return first
+    keys = [specimen.key for specimen in study.specimens]
+    study.qc_summary = QcSummary(
+        statuses=dict.fromkeys(keys, SlideStatus(status="ok", tiles=10)),
+        fingerprints={key: [] for key in keys},
+        nuclei_tiles={},
+        unusable=[],
+        unembedded=[],
+        origin=None,
+        problems=[],
+    )
+    second = plan_study(study)
+    return first.model_copy(update={"tasks": first.tasks | second.tasks, "given": second.given})
+
+
+def jobs(planned, stage):
+    """By each task's tag, which is its batch or fold unless that has several."""
+    return {task.tag: json.loads(task.job) for task in planned.tasks.get(stage, [])}
+
+
+def job(planned, stage):
+    (only,) = jobs(planned, stage).values()
+    return only
 
 
 def read_csv(path):
@@ -49,205 +75,64 @@ def read_csv(path):
 
 
 class Run:
-    """Each stage's job is kept in jobs/, and its outputs under the names that the modules use."""
+    """Its folder shows each output by its own name, and a fold's in a subfolder, such as final/."""
 
-    def __init__(self, folder, sheet, **parameters):
-        self.folder, self.sheet, self.plan = Path(folder), Path(sheet), plan(sheet, **parameters)
-        (self.folder / "jobs").mkdir(parents=True, exist_ok=True)
-        if self.plan.arrays:
-            self.plan = plan(sheet, arrays=[self._cut(*self.plan.arrays)], **parameters)
-        assert not self.plan.problems, self.plan.problems
-        (self.batch,) = self.plan.batches
-        if given := parameters.get("model") or parameters.get("atlas"):
-            self._take(Path(given))
+    def __init__(self, folder, sheet, clinical=None, **parameters):
+        self.folder, self.sheet = Path(folder), Path(sheet)
+        given = given_folder(sheet, parameters)
+        read = partial(read_study, QUICK | parameters, self.sheet, clinical, given)
+        self.runner = Runner(read, self.folder / "work", self.sheet.parent)
+        self.study = self.runner.study
+        self._shown = set()
 
-    def _cut(self, array):
-        self._stage("scan", array.paths)
-        self.call("cores", array.jobs, "--slides scan")
-        found = Array.read(self.folder / "array/array.json")
-        assert not found.problems, found.problems
-        return found
+    def run(self, *stages, threads=1, without=()):
+        self.runner.threads, skipped = threads, set(without) - self.runner.done
+        self.runner.done |= skipped
+        self.runner.run(*stages).done -= skipped
+        for source, made in list(self.runner.made.items()):
+            for identifier, path in made:
+                if path not in self._shown:
+                    self._shown.add(path)
+                    fold = identifier if identifier.startswith(("fold", "final")) else ""
+                    _link(path, self.folder / fold / source.partition("/")[2])
+        return self
 
-    def _take(self, given):
-        for fold in self.plan.folds:
-            links = {
-                "atlas": (f"atlases/{fold.id}.h5", "atlas.h5"),
-                "regions": (f"regions/{fold.id}", "regions"),
-                "fit": (f"models/{fold.id}", ""),
-            }
-            for stage in links.keys() & fold.given:
-                self._link(links[stage][0], given / links[stage][1])
-
-    def _link(self, name, source):
-        (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (self.folder / name).symlink_to(source)
-
-    def call(self, stage, jobs, arguments="", name=None):
-        if stage in jobs:
-            job = self.folder / "jobs" / f"{name or stage}.json"
-            counted = stage not in ("tally", "zoom") and (self.folder / "tally.json").exists()
-            left_out = {"left_out": self._left_out()} if counted else {}
-            job.write_text(json.dumps(json.loads(jobs[stage]) | left_out))
-            with contextlib.chdir(self.folder):
-                result = CliRunner().invoke(
-                    app, [stage, str(job), *arguments.split()], catch_exceptions=False
-                )
-            assert result.exit_code == 0, result.output
-
-    def _left_out(self):
-        """Measurements that are reused may be of more slides than this run has."""
-        tally = self.json("tally.json")
-        return [*tally["unusable"], *(tally["statuses"].keys() - self.batch.keys)]
-
-    def _stage(self, folder, paths):
-        for number, written in enumerate(paths, 1):
-            self._link(f"{folder}/{number}/{Path(written).name}", self.sheet.parent / written)
+    def reuse(self, other, without=()):
+        """Take another run's measurements, as `-resume` does when only outcomes change."""
+        taken = {name for name in other.runner.done if load_stage(name).early}
+        taken -= {"find-cores", "prepare-viewer", "register", *without}
+        self.runner.done |= taken
+        for source, made in other.runner.made.items():
+            if source.partition("/")[0] in taken:
+                self.runner.made[source] = list(made)
+        return self.run()
 
     def measure(self, threads=1):
-        batch, cohort = self.batch.jobs, self.plan.jobs
-        self._stage("sources", self.batch.paths)
-        self.call("qc", batch, f"--slides sources --threads {threads}")
-        self.call("tile", batch, "--masks masks --out tiled")
-        self.call("weights", cohort)
-        tiled = "--tiles tiled/tiles --statuses tiled/statuses"
-        self.call("embed", batch, f"--slides sources {tiled} --weights weights --threads {threads}")
-        self.call("import-features", batch, "--files sources")
-        self.call("nuclei", batch, "--slides sources --masks masks --out measured")
-        self.call("zoom", batch, "--slides sources --masks masks")
-        self.call("sample", batch, "--features features --out samples/1.h5")
-        latest = self.folder / (
-            "statuses" if (self.folder / "statuses").exists() else "tiled/statuses"
-        )
-        shutil.copytree(latest, self.folder / "all_statuses/1")
-        self.call("tally", cohort, "--statuses all_statuses --samples samples --nuclei measured")
-        return self
-
-    def reuse(self, other):
-        """Take another run's measurements, as `-resume` does when only outcomes change."""
-        self._stage("sources", self.batch.paths)
-        for name in (
-            "masks",
-            "measured",
-            "features",
-            "crops",
-            "samples",
-            "tally.json",
-            "tiled",
-        ):
-            if (other.folder / name).exists():
-                (self.folder / name).symlink_to(other.folder / name)
-        return self
-
-    @property
-    def features(self):
-        return "screened/features" if "screen" in self.batch.jobs else "features"
-
-    @property
-    def kept(self):
-        return "screened" if "screen" in self.batch.jobs else "measured"
-
-    def cluster(self, threads=1):
-        for fold in self.plan.folds:
-            out = f"--out atlases/{fold.id}.h5 --threads {threads}"
-            self.call("atlas", fold.jobs, f"--samples samples {out}")
-        return self
+        return self.run("summarise-qc", "prepare-viewer", "register", threads=threads)
 
     def learn(self, threads=1, refits=True):
-        batch, cohort = self.batch.jobs, self.plan.jobs
-        self.cluster(threads)
-        self.call("match", cohort, "--atlas atlases/final.h5")
-        measured = "--features features --nuclei measured/nuclei --patches measured/patches"
-        self.call("screen", batch, f"--atlas atlases/final.h5 {measured}")
-        self._link("cut/1", self.folder / self.kept / "patches")
-        for fold in self.plan.folds:
-            self.call("regions", fold.jobs, f"--patches cut --out regions/{fold.id}")
-        tiles = f"--features {self.features} --nuclei {self.kept}/nuclei --regions regions"
-        self.call("maps", batch, f"--slides sources --masks masks {tiles} --threads {threads}")
-        self.call("profile", batch, f"{tiles} --out profiles/1.h5")
-        for fold in self.plan.folds:
-            has_atlas = "atlas" in [*fold.jobs, *fold.given]
-            learned = f"--atlas atlases/{fold.id}.h5 " if has_atlas else ""
-            learned += f"--regions regions/{fold.id}" if "regions" in fold.jobs else ""
-            self.call("fit", fold.jobs, f"--profiles profiles {learned} --out models/{fold.id}")
-            out = f"--out predictions/{fold.id}.json"
-            self.call("score", fold.jobs, f"--profiles profiles --model models/{fold.id} {out}")
-            self._attend(fold)
-        self.call("freeze", cohort, "--tally tally.json --out models/final/model.json")
-        for number, job in enumerate(self.plan.refits if refits else []):
-            out = f"--out refits/{number}.json"
-            self.call("refit", {"refit": job}, f"--profiles profiles --atlases atlases {out}")
-        self.call("evaluate", cohort, "--predictions predictions --refits refits")
-        return self
+        without = [] if refits else ["permutation-test"]
+        return self.run("summarise-tiles", "evaluate", threads=threads, without=without)
 
-    def _attend(self, fold):
-        if "attend" in fold.jobs:
-            features, own = f"--features attended/{fold.id}/features", f"attended/{fold.id}"
-            self._link(f"{own}/features/1", self.folder / self.features)
-            self._link(f"{own}/models/1", self.folder / "models" / fold.id)
-            for job in fold.networks:
-                self.call("train", {"train": job}, f"{features} --out models/{fold.id}")
-            self.call("attend", fold.jobs, f"{features} --models {own}/models --out {own}")
-            self._link(f"predictions/{fold.id}.mil.json", self.folder / own / "predictions.json")
-            self._link(f"attention/{fold.id}", self.folder / own / "attention")
+    def describe(self):
+        return self.run("report", without=["permutation-test"])
 
-    def compare_cells(self):
-        self._stage("sections", self.batch.sections)
-        self.call("register", self.batch.jobs, "--slides sources --sections sections --masks masks")
-        tiles = f"--masks masks --nuclei {self.kept}/nuclei --scores scores --regions regions"
-        self.call("count-cells", self.batch.jobs, f"--cells cells {tiles} --out counted/1")
-        self.call("compare-cells", self.plan.jobs, "--counted counted")
-        return self
-
-    def describe(self, report=True):
-        cohort, final = self.plan.jobs, "--atlas atlases/final.h5"
-        self.call("census", cohort, f"{final} --profiles profiles")
-        self.call("effects", cohort, f"{final} --profiles profiles")
-        self.call("umap", cohort, f"{final} --samples samples")
-        pictures = "--features features --masks masks --crops crops"
-        self.call("illustrate", self.batch.jobs, f"{final} {pictures}")
-        self.call("export", self.batch.jobs, f"{final} --features features")
-        attended = f"--features {self.features} --masks masks --attention attention"
-        self.call("heatmaps", self.batch.jobs, attended)
-        if (self.folder / "mapped.json").exists():
-            (self.folder / "mapped").mkdir()
-            shutil.copy(self.folder / "mapped.json", self.folder / "mapped")
-        learned = "--atlases atlases --regions regions --mapped mapped"
-        self.call("contrast", cohort, f"--profiles profiles {learned}")
-        self._gather_parts()
-        self.call("report", cohort if report else {}, "--parts parts")
-        return self
-
-    def conclude(self):
+    def conclude(self, effects=False):
         """Only the report's words, which is many times quicker than `describe`."""
-        self.call("census", self.plan.jobs, "--atlas atlases/final.h5 --profiles profiles")
-        self._gather_parts()
-        with mock.patch("histoprog.report.page.draw_figures", return_value=[]):
-            self.call("report", self.plan.jobs, "--parts parts")
-        return self
+        slow = ["permutation-test", "map-clusters", "compare-regions"]
+        no_effects = mock.patch(
+            "histoprog.evaluation.effects.cluster_effects", return_value=Effects(rows=[])
+        )
+        with (
+            mock.patch("histoprog.report.page.draw_figures", return_value=[]),
+            nullcontext() if effects else no_effects,
+        ):
+            return self.run("report", without=slow)
 
-    def _gather_parts(self):
-        renamed = {"atlases/final.h5": "atlas.h5"}
-        renamed |= {f"regions/{fold.id}": "regions" for fold in self.plan.folds}
-        renamed |= {f"attention/{fold.id}": "attention" for fold in self.plan.folds}
-        sources = [*self.folder.glob("*.json"), *self.folder.glob("*.h5")]
-        sources += [
-            self.folder / name
-            for name in (
-                "tiled/overlays",
-                "cluster_maps",
-                "heatmaps",
-                "screened/artefacts.json",
-                "zoom",
-                "array",
-                "registration",
-                "maps",
-                *renamed,
-            )
-        ]
-        for number, source in enumerate(filter(Path.exists, sources)):
-            name = renamed.get(str(source.relative_to(self.folder)), source.name)
-            (self.folder / "parts" / str(number)).mkdir(parents=True)
-            (self.folder / "parts" / str(number) / name).symlink_to(source)
+    def job(self, stage, task="study"):
+        """What one task was told."""
+        text = (self.runner.work / stage / task / "job.json").read_text()
+        return load_stage(stage).job.model_validate_json(text)
 
     def table(self, name):
         return read_csv(self.folder / "tables" / f"{name}.csv")
@@ -262,3 +147,16 @@ class Run:
     @property
     def summary(self):
         return (self.folder / "summary.txt").read_text()
+
+
+def _link(source, target):
+    """Folders of one name are merged, and of two files the later stands."""
+    if source.is_dir():
+        return shutil.copytree(source, target, copy_function=_link_file, dirs_exist_ok=True)
+    target.parent.mkdir(parents=True, exist_ok=True)
+    return _link_file(source, target)
+
+
+def _link_file(source, target):
+    Path(target).unlink(missing_ok=True)
+    os.link(source, target)

@@ -4,9 +4,8 @@ from io import BytesIO
 
 from openpyxl import Workbook
 
-from histoprog.cohort.columns import ColumnSettings
 from histoprog.cohort.sheet import read_sheet
-from histoprog.cohort.sources import Source, read_tables
+from histoprog.cohort.sources import ColumnSettings, Source, read_tables
 
 
 def xlsx(rows, edit=None):

@@ -5,13 +5,12 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from histoprog.artefacts.tma import Orientation
+from histoprog.formats.tma import Orientation
+from histoprog.slides.dearraying import find_lattices, with_map
 from histoprog.slides.levels import Level, Pyramid
-from histoprog.tma.core_map import CoreMap
-from histoprog.tma.dearraying import find_lattices, with_map
-from histoprog.tma.discs import Discs
-from histoprog.tma.lattice import arrange
-from histoprog.tma.view import View
+from histoprog.slides.tma_discs import Discs, View
+from histoprog.slides.tma_lattice import arrange
+from histoprog.slides.tma_map import CoreMap
 
 MPP, RADIUS = 30.0, 10.0
 GLASS = (243, 242, 244)

@@ -19,9 +19,9 @@ from networks import centred_cosines
 from rivals import BFLOAT16, RIVALS, Extraction, run_rival
 from slide_stages import Batch, run_batch
 
-from histoprog.artefacts.encoder import EncoderSettings
 from histoprog.encoders.network import BATCH_TILES, Encoder
 from histoprog.encoders.weights import fetch_weights
+from histoprog.formats.embeddings import EncoderSettings
 
 # A slide's width in pixels, for half a minute of work: start-up varies by a second or two.
 WIDTHS = {"resnet18": 56_000, "dinov2-small": 32_000}

@@ -14,8 +14,8 @@ from peers.same_work import IMAGENET, Network
 from PIL import Image
 from torchvision.transforms.functional import normalize
 
-from histoprog.artefacts.embeddings import Embeddings
-from histoprog.artefacts.settings import TileSettings
+from histoprog.formats.embeddings import Embeddings
+from histoprog.formats.settings import TileSettings
 from histoprog.slides.levels import resize
 from histoprog.slides.reader import open_slide
 

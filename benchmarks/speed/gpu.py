@@ -23,16 +23,12 @@ from safetensors.torch import load_file
 from torch.utils.data import DataLoader, Dataset
 from torchvision import transforms
 
-from histoprog.artefacts.embeddings import Embeddings
-from histoprog.artefacts.encoder import EncoderSettings
-from histoprog.artefacts.mask import QcSettings
-from histoprog.artefacts.settings import TileSettings
-from histoprog.artefacts.status import SlideStatus
-from histoprog.artefacts.tiles import Tiles, TilesHeader
-from histoprog.encoders.backbones import untrained
 from histoprog.encoders.embedding import Embedder
-from histoprog.encoders.network import BATCH_TILES, Encoder, autocast, prepare
+from histoprog.encoders.network import BATCH_TILES, Encoder, autocast, prepare, untrained
 from histoprog.encoders.table import WEIGHTS
+from histoprog.formats.embeddings import Embeddings, EncoderSettings
+from histoprog.formats.masks import QcSettings, SlideStatus, Tiles, TilesHeader
+from histoprog.formats.settings import TileSettings
 from histoprog.slides.reader import open_slide
 
 # As for UNI: the GPU resizes them to 224 px.

@@ -13,19 +13,18 @@ import numpy as np
 import torch
 from harness import Row, timed
 
-from histoprog.artefacts.embeddings import Embeddings, EmbeddingsHeader, Origin
-from histoprog.artefacts.encoder_jobs import PretrainJob
-from histoprog.artefacts.mil import Architecture, MilSettings
-from histoprog.artefacts.pretraining import Harvest, PretrainSettings
-from histoprog.artefacts.regions import RegionSettings
-from histoprog.artefacts.settings import TileSettings
 from histoprog.atlas.device_search import exact_on
 from histoprog.atlas.neighbours import exact
 from histoprog.cohort.units import Subtypes
 from histoprog.dover.labeller import WeakLabels
 from histoprog.dover.training import train_network
-from histoprog.mil.training import train
-from histoprog.pretraining.training import Training
+from histoprog.encoders.pretraining import Pretraining
+from histoprog.formats.embeddings import Embeddings, EmbeddingsHeader, Origin
+from histoprog.formats.model import Architecture, MilSettings
+from histoprog.formats.pretraining import PretrainSettings, TileSample
+from histoprog.formats.regions import RegionSettings
+from histoprog.formats.settings import TileSettings
+from histoprog.models.training import train
 from histoprog.simulate.tissue import PATTERNS, render
 
 SEEDS = range(5)
@@ -104,11 +103,9 @@ def _barlow_twins(folder: Path, tiles: np.ndarray, size: int, device: str, seed:
     """The mean loss of the last sixth of the steps."""
     jpegs = [imagecodecs.jpeg8_encode(tile[:32, :32].copy(), 90) for tile in tiles]
     settings = PretrainSettings(pretrain="timm:resnet18", pretrain_epochs=3 * size, seed=seed)
-    job = PretrainJob(
-        settings=settings, precision="auto" if device == "cuda" else "float32", device=device
-    )
-    harvest = Harvest(TileSettings(tile_px=32), jpegs)
-    training = Training(job, [harvest], device, folder / f"{time.time_ns()}")
+    precision = "auto" if device == "cuda" else "float32"
+    samples = [TileSample(TileSettings(tile_px=32), jpegs)]
+    training = Pretraining(settings, precision, samples, device, folder / f"{time.time_ns()}")
     list(training.run(threads=2, save_every=np.inf))
     same, shared = np.mean(training.state.losses[-9 * size // 6 :], axis=0)
     return same + settings.pretrain_lambda * shared

@@ -12,9 +12,10 @@ import numpy as np
 import typer
 from harness import HERE, Row, peer, print_rows, report_of
 
-from histoprog.artefacts.embeddings import Origin
-from histoprog.artefacts.settings import AtlasSettings
-from histoprog.atlas import discovery, leiden, neighbours
+from histoprog.atlas import discovery, neighbours
+from histoprog.atlas import discovery as leiden
+from histoprog.formats.embeddings import Origin
+from histoprog.formats.settings import AtlasSettings
 
 WIDTH, PATTERNS = 128, 30
 BESIDE_SCANPY, LARGEST = (25_000, 50_000), 250_000

@@ -10,7 +10,7 @@ import imagecodecs
 import numpy as np
 import tifffile
 
-from histoprog.artefacts.arrays import Pixels
+from histoprog.formats.arrays import Pixels
 from histoprog.slides.reader import open_slide
 
 MPP = 0.252

@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from safetensors.torch import save_file
 
-from histoprog.encoders.backbones import untrained
-from histoprog.encoders.folder import write_row
+from histoprog.encoders.network import untrained
 from histoprog.encoders.table import WEIGHTS, EncoderRow
+from histoprog.encoders.weights import write_row
 
 LEAST_COSINE = 0.995
 

@@ -19,8 +19,7 @@ from harness import HERE, Row, peer, report_of
 from PIL import Image
 
 from histoprog.nuclei.features import describe_tile
-from histoprog.nuclei.rescaling import rescale
-from histoprog.nuclei.segmentation import segment_nuclei
+from histoprog.nuclei.segmentation import rescale, segment_nuclei
 from histoprog.simulate.tissue import PATTERNS, render
 
 MPP, SIDE, FIELD_MPP = 0.5, 256, 0.25

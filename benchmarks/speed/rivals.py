@@ -11,8 +11,8 @@ import numpy as np
 from harness import HERE, peer, report_of
 from made_slides import MPP, make_slide
 
-from histoprog.artefacts.settings import TileSettings
 from histoprog.encoders.network import choose_precision
+from histoprog.formats.settings import TileSettings
 
 BFLOAT16 = choose_precision("auto", "cpu") == "bfloat16"
 RIVALS = ("LazySlide", "TIAToolbox")

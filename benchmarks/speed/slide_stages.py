@@ -8,12 +8,13 @@ from pathlib import Path
 
 from harness import report_of
 
-from histoprog.artefacts.embeddings import Embeddings, embeddings_in
-from histoprog.artefacts.encoder import EncoderSettings
-from histoprog.artefacts.jobs import EmbedJob, Job, QcJob, Source, TileJob
-from histoprog.artefacts.mask import QcSettings
-from histoprog.artefacts.settings import TileSettings
-from histoprog.artefacts.status import SlideStatus
+from histoprog.formats.embeddings import Embeddings, EncoderSettings, embeddings_in
+from histoprog.formats.masks import QcSettings, SlideStatus
+from histoprog.formats.settings import TileSettings
+from histoprog.pipeline.stage import Job, Source
+from histoprog.pipeline.stages.embed import EmbedJob
+from histoprog.pipeline.stages.qc import QcJob
+from histoprog.pipeline.stages.tile import TileJob
 
 # `histoprog` itself, ending in the line that `report_of` reads.
 _PROGRAM = "import atexit, histoprog.__main__ as it; atexit.register(print, {}); it.main()"
@@ -57,7 +58,7 @@ def run_batch(
     seconds, peaks = {}, []
 
     def run(stage: str, job: Job, **options: Path | int) -> None:
-        job.write(home / "job.json")
+        (home / "job.json").write_text(job.model_dump_json())
         flags = [f"--{name}={value}" for name, value in options.items()]
         start = time.perf_counter()
         report = report_of([sys.executable, "-c", _PROGRAM, stage, home / "job.json", *flags], 1)
@@ -66,9 +67,9 @@ def run_batch(
 
     shared = {"slides": home / "slides", "threads": threads}
     job = QcJob(sources=sources, settings=QcSettings(), annotations={}, classes=[])
-    run("qc", job, out=home / "masks", **shared)
+    run("qc", job, out=home, **shared)
     run("tile", TileJob(settings=TileSettings(**tiling)), masks=home / "masks", out=home / "tiled")
     job = EmbedJob(sources=sources, settings=EncoderSettings(encoder=encoder), device="cpu")
-    tiled = {name: home / "tiled" / name for name in ("tiles", "statuses")}
+    tiled = {"tiles": home / "tiled/tiles", "tiled": home / "tiled/statuses"}
     run("embed", job, weights=weights, out=home, **tiled, **shared)
     return Batch(home, seconds, max(peaks))

@@ -15,16 +15,16 @@ from pathlib import Path
 import typer
 from harness import Row
 
-from histoprog.cli.app import STAGES
+from histoprog.pipeline.plan import stages
 
 MOST_SECONDS, REPEATS = 1, 2
 LATER = {
-    "cores in sectors": "scipy.signal",
-    "census with several sites": "sklearn.linear_model, sklearn.pipeline",
-    "fit with subtypes": "sklearn.linear_model",
-    "refit with subtypes": "sklearn.linear_model",
-    "umap": "umap",
-    "contrast with its UMAP": "umap",
+    "find-cores in sectors": "scipy.signal",
+    "describe-clusters with sites": "sklearn.linear_model, sklearn.pipeline",
+    "regression with subtypes": "sklearn.linear_model",
+    "permutation-test with subtypes": "sklearn.linear_model",
+    "describe-clusters with its UMAP": "umap",
+    "compare-regions with its UMAP": "umap",
 }
 """Heavy libraries that a stage loads once it has begun, which count as well."""
 _NEEDS_TORCH = 3
@@ -43,10 +43,10 @@ def stage(**_):
     {imports}
     os._exit(0)
 
-# Typer has read every command's options by the time that it calls one.
+# Typer has read the command's options by the time that it calls one.
 import typer.main
 def app(**_):
-    typer.main.get_command(real)
+    typer.main.get_command(real).get_command(None, "{stage}")
     stage()
 
 real, histoprog.cli.app.app = histoprog.cli.app.app, app
@@ -80,7 +80,7 @@ def start(stage: str, imports: list[str], repeats: int) -> float | None:
 
 
 def rows(folder: Path, threads: int, repeats: int = REPEATS) -> Iterator[Row]:
-    imports = {command.__name__.replace("_", "-"): imports_of(command) for command in STAGES}
+    imports = {name: imports_of(stage.run) for name, stage in stages().items()}
     for case, libraries in LATER.items():
         imports[case] = [*imports[case.split()[0]], f"import {libraries}"]
     timed = {case: start(case.split()[0], own, repeats) for case, own in imports.items()}

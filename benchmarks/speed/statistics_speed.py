@@ -15,9 +15,8 @@ from lifelines.utils import concordance_index
 from scipy.stats import rankdata
 
 from histoprog.cohort.units import Survival
-from histoprog.evaluation.pairs import Pairs
+from histoprog.evaluation.concordance import Pairs, bootstrap, coin_tosses, resample, sign_flip_p
 from histoprog.evaluation.permutation import exchangeable, fixed_scores_null, reorderings
-from histoprog.evaluation.resampling import bootstrap, coin_tosses, resample, sign_flip_p
 
 PATIENTS, ROUNDS, LOOPED, REPEATS = 1000, 10_000, 300, 3
 TIMES, TOLERANCE = 100, 1e-9

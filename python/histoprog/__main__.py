@@ -20,7 +20,7 @@ _RETRIED_WITH_MORE_MEMORY = 104
 
 def main() -> None:
     if sys.argv[1:] == ["--version"]:
-        from histoprog.planning.digests import installation
+        from histoprog.pipeline.digests import installation
 
         print(installation())
         return

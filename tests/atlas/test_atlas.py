@@ -10,19 +10,16 @@ from scipy import sparse
 from sklearn.metrics import adjusted_rand_score, homogeneity_score
 from sklearn.neighbors import NearestNeighbors
 
-from histoprog.artefacts.atlas import Atlas
-from histoprog.artefacts.cohort import Specimen
-from histoprog.artefacts.crops import Caption, Crop
-from histoprog.artefacts.embeddings import Origin
-from histoprog.artefacts.samples import SamplesHeader, read_samples, write_samples
-from histoprog.artefacts.settings import AtlasSettings, SampleSettings
-from histoprog.atlas.assignment import assign
-from histoprog.atlas.composition import centred_log_ratio, replace_zeros
-from histoprog.atlas.discovery import discover
+from histoprog.atlas.composition import assign, centred_log_ratio, replace_zeros
+from histoprog.atlas.discovery import discover, fuzzy_graph
 from histoprog.atlas.gallery import typical
-from histoprog.atlas.graph import fuzzy_graph
 from histoprog.atlas.neighbours import exact, shortlisted
 from histoprog.atlas.sampling import draw_tiles
+from histoprog.formats.atlas import Atlas
+from histoprog.formats.cohort import Specimen
+from histoprog.formats.embeddings import Origin, SamplesHeader, read_samples, write_samples
+from histoprog.formats.pictures import Caption, Crop
+from histoprog.formats.settings import AtlasSettings, SampleSettings
 
 
 def blobs(tiles, width, seed=0):

@@ -3,10 +3,10 @@ from PIL import Image
 from sklearn.metrics import homogeneity_score
 from typer.testing import CliRunner
 
-from histoprog.artefacts.atlas import Atlas
-from histoprog.atlas.assignment import assign
+from histoprog.atlas.composition import assign
 from histoprog.cli.app import app
 from histoprog.encoders.table import ENCODERS
+from histoprog.formats.atlas import Atlas
 from stages import Run
 
 
@@ -22,8 +22,8 @@ def test_simulated_slides_become_a_study_that_recovers_the_planted_patterns(tmp_
     summary = run.measure().learn().conclude().summary
     assert "There is a survival signal" in summary
     assert "There is a subtype signal" in summary
-    atlas, planted, found = Atlas.read(run.folder / "atlases/final.h5"), [], []
-    for key, name in run.plan.file_names.items():
+    atlas, planted, found = Atlas.read(run.folder / "final/atlas.h5"), [], []
+    for key, name in run.study.file_names.items():
         with (
             h5py.File(run.folder / f"features/{key}.h5") as file,
             Image.open(cohort / f"truth/{name}.png") as truth,

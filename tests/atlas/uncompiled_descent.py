@@ -9,9 +9,9 @@ from pathlib import Path
 
 import numpy as np
 
-from histoprog.artefacts.embeddings import Origin
-from histoprog.artefacts.settings import AtlasSettings
 from histoprog.atlas.discovery import discover
+from histoprog.formats.embeddings import Origin
+from histoprog.formats.settings import AtlasSettings
 
 os.environ["NUMBA_DISABLE_JIT"] = "1"
 import pynndescent

@@ -2,8 +2,8 @@
 
 import pytest
 
+from histoprog.cohort.clinical import ClinicalReader
 from histoprog.cohort.sheet import read_sheet
-from histoprog.cohort.traits import TraitReader
 from table_files import open_tables, survival
 
 SLIDES = "slide,patient_id\na.svs,T-1\nb.svs,T-2\nc.svs,T-3\n"
@@ -101,7 +101,7 @@ def test_all_who_fail_to_join_are_kept_for_the_report(read):
 
 def traits(folder, name, sheet, clinical=None, **columns):
     tables = open_tables(folder, sheet, clinical, **columns)
-    reader = TraitReader(tables.both, read_sheet(tables).rows)
+    reader = ClinicalReader(tables.both, read_sheet(tables).rows)
     return reader.read(name, "--covariates"), reader.problems
 
 

@@ -3,8 +3,8 @@ from collections import Counter
 from hypothesis import given
 from hypothesis import strategies as st
 
-from histoprog.artefacts.cohort import FollowUp, Outcomes, Specimen
 from histoprog.cohort.folds import assign_folds
+from histoprog.formats.cohort import FollowUp, Outcomes, Specimen
 
 SPECIMENS = [Specimen(key=str(n), slide_id=str(n), patient_id=f"P{n % 100}") for n in range(140)]
 OUTCOMES = Outcomes(

@@ -68,12 +68,12 @@ def test_the_atlas_and_the_frozen_model_owe_nothing_to_val_and_test(tmp_path):
     parts = ["train"] * 40 + ["val"] * 10 + ["test"] * 30
     rows = [r | {"fold": part} for r, part in zip(feature_cohort(tmp_path), parts, strict=True)]
     sheets = [write_sheet(tmp_path / f"{n}.csv", rows[:n]) for n in (80, 40)]
-    assert [fold.id for fold in plan(sheets[0]).folds] == ["final"]
+    assert plan(sheets[0]).folds == ["final"]
     split, alone = (
         Run(sheet.with_suffix(""), sheet, arms="clusters", folds=folds).measure().learn()
         for sheet, folds in zip(sheets, (5, 0), strict=True)
     )
-    frozen = "models/final/arms/clusters.json"
+    frozen = "final/model/arms/clusters.json"
     assert split.json(frozen) == alone.json(frozen)
     judged = split.table("metrics").query("metric == 'c_index' and split == 'held_out'")
     assert dict(zip(judged.cohort, judged.n, strict=True)) == {"validation": 10, "test": 30}

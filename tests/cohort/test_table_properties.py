@@ -6,8 +6,7 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from histoprog.cohort.dates import DateColumn
-from histoprog.cohort.numbers import marks_of, parse_number
+from histoprog.cohort.values import DateColumn, marks_of, parse_number
 from table_files import read_all, survival, xlsx
 
 HEADER = ["slide", "patient_id", "time", "event"]

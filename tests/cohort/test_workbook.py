@@ -4,7 +4,8 @@ from zipfile import ZIP_DEFLATED, ZipFile
 
 import pytest
 
-from histoprog.cohort import grid, survey
+from histoprog.cohort import grid
+from histoprog.cohort import workbook as survey
 from table_files import survival, xlsx
 
 HEADER = ["slide", "patient_id", "time", "event"]

@@ -3,11 +3,9 @@ import pytest
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.metrics import roc_auc_score
 
-from histoprog.artefacts.regions import Labeller, RegionSettings
 from histoprog.cohort.units import Survival
-from histoprog.dover.labeller import fit_discriminant, weak_labels
-from histoprog.dover.mrmr import mrmr
-from histoprog.dover.tile_auc import auc_by_patient
+from histoprog.dover.labeller import auc_by_patient, fit_discriminant, mrmr, weak_labels
+from histoprog.formats.regions import Labeller, RegionSettings
 from histoprog.models.tuning import TooLittleDataError, standardise
 
 TILES = 10

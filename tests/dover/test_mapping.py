@@ -6,13 +6,11 @@ import numpy as np
 import pytest
 import torch
 
-from histoprog.artefacts.mask import Ground, Mask, MaskHeader, QcSettings
-from histoprog.artefacts.regions import NetworkSize
-from histoprog.dover.export import smooth, write_geojson
-from histoprog.dover.mapping import Squares, map_slide
-from histoprog.dover.model import RegionModel
-from histoprog.dover.network import RegionNetwork
+from histoprog.dover.mapping import Squares, map_slide, smooth, write_geojson
+from histoprog.dover.network import RegionModel, RegionNetwork
 from histoprog.dover.patches import sample_regions
+from histoprog.formats.masks import Ground, Mask, MaskHeader, QcSettings
+from histoprog.formats.regions import NetworkSize
 from histoprog.slides.reader import UnreadableRegionError
 
 WIDTH, HEIGHT = 1000, 600

@@ -3,10 +3,9 @@ import pytest
 import torch
 from pydantic import ValidationError
 
-from histoprog.artefacts.regions import NetworkSize, RegionSettings
-from histoprog.dover.augmentation import jitter_stain, random_crops
 from histoprog.dover.network import RegionNetwork, to_images
-from histoprog.dover.training import attack, pixel_loss
+from histoprog.dover.training import attack, jitter_stain, pixel_loss, random_crops
+from histoprog.formats.regions import NetworkSize, RegionSettings
 
 CPU = torch.device("cpu")
 

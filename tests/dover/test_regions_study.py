@@ -11,10 +11,16 @@ from PIL import Image
 from sklearn.metrics import roc_auc_score
 
 from cohorts import write_sheet
-from histoprog.planning.batches import key_of
-from histoprog.simulate.array_layouts import CONTROL
-from histoprog.simulate.arrays import simulate_arrays
-from histoprog.simulate.fluorescence import COLD_MIX, HOT_MIX, MARKERS, PHENOTYPES, write_sections
+from histoprog.formats.cohort import key_of
+from histoprog.simulate.arrays import (
+    COLD_MIX,
+    CONTROL,
+    HOT_MIX,
+    MARKERS,
+    PHENOTYPES,
+    simulate_arrays,
+    write_sections,
+)
 from histoprog.simulate.regions import Region, simulate_regions, write_outcomes
 from stages import Run, read_csv
 
@@ -96,14 +102,14 @@ def test_the_geojson_has_each_tile_with_the_mean_of_the_raster(run):
 
 
 def test_the_model_holds_no_patients_id_or_time(run, sheet):
-    stored = " ".join(path.read_text() for path in run.folder.glob("models/final/**/*.json"))
+    stored = " ".join(path.read_text() for path in run.folder.glob("final/model/**/*.json"))
     words, rows = set(re.findall(r"[\w.-]+", stored)), read_csv(sheet)
     assert "split_time" in words
     assert not words & {*rows.patient_id, *(time for time in map(repr, rows.time) if len(time) > 4)}
     median = rows.query("cohort == 'development' and event == 1").time.median()
     assert (
         0.9 * median
-        < run.json("models/final/regions/regions.json")["labeller"]["split_time"]
+        < run.json("final/model/regions/regions.json")["labeller"]["split_time"]
         < median
     )
 
@@ -158,13 +164,13 @@ def arrays(run, tmp_path_factory):
     """A whole array of new patients under the model above, with a planted and a null section."""
     out = tmp_path_factory.mktemp("arrays")
     truth = simulate_arrays(out, 18, pairs=1)
-    given = {"clinical": out / "clinical.csv", "model": str(run.folder / "models/final")}
+    given = {"clinical": out / "clinical.csv", "model": str(run.folder / "final/model")}
     planted, null = (
         Run(out / name, write_sections(out, truth, name, immune), markers=MARKERS, **given)
         for name, immune in (("planted", 1), ("null", 0))
     )
-    planted.measure().learn().compare_cells().describe()
-    return truth, planted, null.reuse(planted).learn().compare_cells().conclude()
+    planted.measure().learn().run("compare-cells").describe()
+    return truth, planted, null.reuse(planted).learn().run("compare-cells").conclude()
 
 
 def test_every_core_of_an_array_goes_to_its_patient(arrays):
@@ -174,7 +180,7 @@ def test_every_core_of_an_array_goes_to_its_patient(arrays):
     assert slides.patient_id.to_dict() == {name: it.patient for name, it in cores.items()}
     assert (slides.status == "ok").to_dict() == {n: it.core.present for n, it in cores.items()}
     for name in slides.query("status == 'ok'").index:
-        with h5py.File(planted.folder / "measured/nuclei" / f"{key_of(name)}.h5") as file:
+        with h5py.File(planted.folder / "nuclei" / f"{key_of(name)}.h5") as file:
             centre_um = 0.5 * (file["coords"][:].mean(axis=0) + 128)
         assert centre_um == pytest.approx((cores[name].core.x, cores[name].core.y), abs=100)
 
@@ -184,9 +190,9 @@ def test_qc_counts_and_outlines_the_tiles_whose_nuclei_were_used(arrays):
     slides = read_csv(planted.folder / "slides.csv").set_index("slide_id").query("status == 'ok'")
     review = (planted.folder / "pages/review/slides.html").read_text()
     for name in slides.index:
-        with h5py.File(planted.folder / "measured/nuclei" / f"{key_of(name)}.h5") as file:
+        with h5py.File(planted.folder / "nuclei" / f"{key_of(name)}.h5") as file:
             used = file["coords"][:]
-        with h5py.File(planted.folder / "tiled/tiles" / f"{key_of(name)}.h5") as file:
+        with h5py.File(planted.folder / "tiles" / f"{key_of(name)}.h5") as file:
             assert len(file["coords"]) >= slides.tiles[name] == len(used) > 0
         assert re.search(rf"<b>{name}</b>.*\s.*>{len(used)} tiles of 128 µm kept", review)
 

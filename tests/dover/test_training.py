@@ -7,17 +7,18 @@ import pytest
 import torch
 from sklearn.metrics import roc_auc_score
 
-from histoprog.artefacts.regions import RegionSettings
-from histoprog.dover.descriptors import describe_cells
-from histoprog.dover.examples import Examples, split_by_patient
 from histoprog.dover.labeller import WeakLabels
-from histoprog.dover.model import RegionModel
-from histoprog.dover.network import STRIDE
-from histoprog.dover.training import train_network
-from histoprog.dover.validation import Validation, stopping_point
-from histoprog.simulate.region_outcomes import GradedPatient
-from histoprog.simulate.regions import render
-from histoprog.simulate.staining import Staining
+from histoprog.dover.network import STRIDE, RegionModel, describe_cells
+from histoprog.dover.training import (
+    Examples,
+    Validation,
+    split_by_patient,
+    stopping_point,
+    train_network,
+)
+from histoprog.formats.regions import RegionSettings
+from histoprog.simulate.canvas import Staining
+from histoprog.simulate.regions import GradedPatient, render
 from histoprog.simulate.tissue import render as render_pattern
 
 PATIENTS = 20

@@ -9,13 +9,14 @@ from torchvision.transforms.functional import normalize
 from transformers import AutoModel
 
 from cohorts import write_sheet
-from histoprog.artefacts.crops import read_crops
-from histoprog.artefacts.encoder import EncoderSettings
-from histoprog.devices import NoGpuError, choose_device
+from histoprog.devices import choose_device
 from histoprog.encoders.network import Encoder
 from histoprog.encoders.weights import fetch_weights
-from histoprog.planning.batches import key_of
-from histoprog.simulate.pyramid import write_pyramid
+from histoprog.errors import HistoprogError
+from histoprog.formats.cohort import key_of
+from histoprog.formats.embeddings import EncoderSettings
+from histoprog.formats.pictures import read_crops
+from histoprog.simulate.canvas import write_pyramid
 from histoprog.simulate.tissue import PATTERNS, render
 from stages import Run, read_csv
 
@@ -70,7 +71,7 @@ def test_the_gpu_stays_close_to_the_cpu(tmp_path, tiles, name):
 
 def test_an_absent_gpu_is_an_error(monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
-    with pytest.raises(NoGpuError):
+    with pytest.raises(HistoprogError, match="sees no GPU"):
         choose_device("cuda")
 
 
@@ -148,5 +149,5 @@ def test_one_thread_gives_the_same_bits_as_two(run, sheet):
 
 def test_slides_that_hold_no_tile_stop_the_study_with_a_scale_that_works(sheet):
     run = Run(sheet.parent / "coarse", sheet, encoder="resnet18", tile_mpp=3).measure()
-    (problem,) = run.json("tally.json")["problems"]
+    (problem,) = run.json("qc_summary.json")["problems"]
     assert problem.endswith("Pass --tile_mpp 0.5.")

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from cohorts import WIDTH, feature_cohort, write_sheet
-from histoprog.cohort.mixtures import of_another_encoder
+from histoprog.encoders.checks import of_another_encoder
 from stages import Run, read_csv
 
 QUICK = {"folds": 0, "mil_epochs": 1, "mil_width": 8, "permutations": 19}
@@ -51,7 +51,7 @@ def test_no_arm_is_moved_by_a_huge_value_or_a_slide_out_of_scale(tmp_path):
 def test_a_second_encoder_is_flagged_with_its_slides(tmp_path, change, words):
     rows = feature_cohort(tmp_path, 40)
     rewrite(tmp_path, rows[25:], change)
-    ((headline, evidence),) = measured(tmp_path, rows).json("tally.json")["doubts"]
+    ((headline, evidence),) = measured(tmp_path, rows).json("qc_summary.json")["doubts"]
     assert "two encoders" in headline
     assert "15 of the 40 slides (P025, " in evidence
     assert words in evidence

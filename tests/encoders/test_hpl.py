@@ -3,10 +3,10 @@ import pytest
 import torch
 from safetensors.numpy import load_file
 
-from histoprog.artefacts.encoder import EncoderSettings
-from histoprog.encoders.folder import WrongWeightsError, describe
-from histoprog.encoders.hpl_checkpoint import applied, write_encoder
+from histoprog.encoders.hpl import applied, write_encoder
 from histoprog.encoders.network import Encoder, prepare
+from histoprog.encoders.weights import WrongWeightsError, describe
+from histoprog.formats.embeddings import EncoderSettings
 
 
 def test_a_filter_is_divided_by_one_step_of_power_iteration():

@@ -4,8 +4,8 @@ import pytest
 import torch
 
 from cohorts import write_sheet
-from histoprog.artefacts.embeddings import Embeddings
 from histoprog.encoders.imported import import_features
+from histoprog.formats.embeddings import Embeddings
 from stages import Run
 
 FEATURES = np.arange(12, dtype=np.float16).reshape(4, 3)
@@ -136,5 +136,5 @@ def test_embeddings_of_two_widths_stop_the_study(tmp_path):
     np.save(tmp_path / "a.npy", FEATURES)
     np.save(tmp_path / "b.npy", FEATURES.T)
     sheet = write_sheet(tmp_path / "sheet.csv", {"features": ["a.npy", "b.npy"]})
-    (problem,) = Run(tmp_path / "run", sheet).measure().json("tally.json")["problems"]
+    (problem,) = Run(tmp_path / "run", sheet).measure().json("qc_summary.json")["problems"]
     assert "differ in width" in problem

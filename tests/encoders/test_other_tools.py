@@ -7,12 +7,12 @@ import pytest
 from PIL import Image
 from typer.testing import CliRunner
 
-from histoprog.artefacts.crops import read_crops
-from histoprog.artefacts.embeddings import Embeddings, Origin
-from histoprog.artefacts.status import SlideStatus
 from histoprog.cli.app import app
 from histoprog.encoders.imported import import_features
-from histoprog.simulate.pyramid import write_pyramid
+from histoprog.formats.embeddings import Embeddings, Origin
+from histoprog.formats.masks import SlideStatus
+from histoprog.formats.pictures import read_crops
+from histoprog.simulate.canvas import write_pyramid
 from histoprog.simulate.tissue import render
 
 FEATURES = np.arange(12, dtype=np.float32).reshape(4, 3)
@@ -126,7 +126,7 @@ def test_with_its_slide_a_file_gets_its_side_and_the_crops_of_its_rows(tmp_path,
     }
     for command, job in {
         "qc - --slides files": {"settings": {}, "annotations": {}, "classes": []},
-        "import-features - --files files": {"features": numbers, "slide_ids": {"hpl": "a"}},
+        "import-features - --slides files": {"features": numbers, "slide_ids": {"hpl": "a"}},
     }.items():
         done = CliRunner().invoke(app, command, json.dumps(sources | job), catch_exceptions=False)
         assert done.exit_code == 0, done.output

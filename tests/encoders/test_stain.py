@@ -3,11 +3,10 @@ import numpy as np
 import pytest
 
 from cohorts import write_sheet
-from histoprog.artefacts.embeddings import embeddings_in
 from histoprog.encoders.stain import fit_normaliser
-from histoprog.planning.batches import key_of
-from histoprog.simulate.pyramid import write_pyramid
-from histoprog.simulate.staining import GLASS, Staining
+from histoprog.formats.cohort import key_of
+from histoprog.formats.embeddings import embeddings_in
+from histoprog.simulate.canvas import GLASS, Staining, write_pyramid
 from histoprog.simulate.tissue import cut
 from stages import Run
 

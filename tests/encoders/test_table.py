@@ -15,13 +15,11 @@ from torchvision.transforms.functional import normalize
 from transformers import AutoConfig, AutoModel
 from typer.testing import CliRunner
 
-from histoprog.artefacts.encoder import EncoderSettings
 from histoprog.cli.encoders import encoders
-from histoprog.encoders.backbones import Backbone, untrained
-from histoprog.encoders.folder import WrongWeightsError
-from histoprog.encoders.network import Encoder, prepare
+from histoprog.encoders.network import Backbone, Encoder, prepare, untrained
 from histoprog.encoders.table import ENCODERS, hub_name, recommended_scale
-from histoprog.encoders.weights import copy_weights, fetch_weights
+from histoprog.encoders.weights import WrongWeightsError, copy_weights, fetch_weights
+from histoprog.formats.embeddings import EncoderSettings
 
 TILES = np.random.default_rng(0).integers(256, size=(2, 32, 32, 3), dtype=np.uint8)
 PIXELS = torch.from_numpy(TILES).permute(0, 3, 1, 2) / 255
@@ -203,7 +201,15 @@ def test_a_gated_model_gets_one_message_without_the_token(tmp_path):
         threading.Thread(target=hub.serve_forever, daemon=True).start()
         told = {"HF_ENDPOINT": f"http://127.0.0.1:{hub.server_port}", "no_proxy": "127.0.0.1"}
         told |= {"HF_TOKEN": "hf_madeup", "HF_HUB_CACHE": str(tmp_path), "HF_HUB_OFFLINE": "0"}
-        command = [sys.executable, "-m", "histoprog", "weights", "-", "--out", tmp_path / "out"]
+        command = [
+            sys.executable,
+            "-m",
+            "histoprog",
+            "fetch-weights",
+            "-",
+            "--out",
+            tmp_path / "out",
+        ]
         done = subprocess.run(
             command, input=b'{"encoder": "uni"}', env=os.environ | told, capture_output=True
         )

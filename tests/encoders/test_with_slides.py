@@ -1,17 +1,15 @@
 """Other tools' tables and features in a whole study, and an encoder that the pipeline trains."""
 
-import json
-
 import h5py
 import numpy as np
 import pytest
 
 from cohorts import write_sheet
-from histoprog.planning.batches import key_of
-from histoprog.simulate.pyramid import write_pyramid
+from histoprog.formats.cohort import key_of
+from histoprog.simulate.canvas import write_pyramid
 from histoprog.simulate.tissue import render
 from pipelines import histoprog
-from stages import Run, plan, read_csv
+from stages import Run, job, plan, read_csv
 
 
 @pytest.mark.parametrize(
@@ -27,7 +25,7 @@ from stages import Run, plan, read_csv
 def test_another_tools_table_is_a_samplesheet(tmp_path, text, parameters, paths):
     (tmp_path / "sheet.csv").write_text(text)
     planned = plan(tmp_path / "sheet.csv", **parameters)
-    (specimen,) = json.loads(planned.jobs["tally"])["specimens"]
+    (specimen,) = job(planned, "summarise-qc")["specimens"]
     assert (specimen["patient_id"], specimen["slide_id"]) == ("P", "a")
     assert planned.batches[0].paths == paths
 

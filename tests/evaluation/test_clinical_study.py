@@ -64,12 +64,11 @@ def test_an_image_that_only_shows_the_stage_adds_nothing_to_it(home, rows):
         stage=np.where(share > np.median(share), "late", "early"), label=None
     )
     staged = outcomes(staged, 2.0 * (staged.stage == "late"))
-    null = study(home, staged, "null", arms="clusters", covariates="stage").conclude()
+    null = study(home, staged, "null", arms="clusters", covariates="stage").conclude(effects=True)
     assert null.metric("clusters", "c_index").ci_low > 0.55
     assert "the image is not shown to add to stage" in null.summary
     assert null.table("hazard_ratios").wald_p[0] > 0.05
-    null.call("effects", null.plan.jobs, "--atlas atlases/final.h5 --profiles profiles")
-    effects = read_csv(null.folder / "effects.csv")
+    effects = read_csv(null.folder / "tables/effects.csv")
     assert effects.crude_ci_low.max() > 1.2
     assert effects.fdr_q.min() > 0.05
 
@@ -193,7 +192,7 @@ def test_a_signal_that_is_only_the_sites_is_called_so(by_site):
     assert run.table("sites").auc.min() > 0.95
     assert run.table("clusters").largest_site_share.min() > 0.9
     assert run.table("clusters").site_q.max() <= 0.05
-    effects = read_csv(run.folder / "effects.csv")
+    effects = read_csv(run.folder / "tables/effects.csv")
     assert effects.crude_ci_low.max() > 1.2
     assert effects.fdr_q.min() > 0.05
     assert "Its ratio is within sites;" in (run.folder / "report.html").read_text()

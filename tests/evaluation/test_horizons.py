@@ -7,18 +7,17 @@ from sksurv.util import Surv
 from statsmodels.duration.hazard_regression import PHReg
 from statsmodels.duration.survfunc import survdiff
 
-from histoprog.artefacts.cohort import FollowUp, Outcomes
-from histoprog.artefacts.predictions import Prediction
-from histoprog.artefacts.settings import EvaluationSettings
-from histoprog.cohort.follow_up import still_followed
-from histoprog.cohort.units import Survival
+from histoprog.cohort.units import Survival, still_followed
 from histoprog.evaluation.adjusted import adjusted_ratios
+from histoprog.evaluation.concordance import Pairs
 from histoprog.evaluation.horizons import Horizon
-from histoprog.evaluation.logrank import logrank_z
-from histoprog.evaluation.pairs import Pairs
+from histoprog.evaluation.permutation import logrank_z
 from histoprog.evaluation.scored import Scored
+from histoprog.formats.cohort import FollowUp, Outcomes
+from histoprog.formats.predictions import Prediction
+from histoprog.formats.settings import EvaluationSettings
 from histoprog.models.arms import ARMS
-from histoprog.models.outlook import fit_outlook
+from histoprog.models.baseline import fit_outlook
 
 N = 300
 RNG = np.random.default_rng(0)

@@ -5,22 +5,25 @@ import pytest
 from scipy.stats import chi2
 from statsmodels.duration.hazard_regression import PHReg
 
-from histoprog.artefacts.cohort import FollowUp, Outcomes
-from histoprog.artefacts.model import Outlook
-from histoprog.artefacts.predictions import Prediction
-from histoprog.artefacts.settings import EvaluationSettings
-from histoprog.atlas.sites import site_q_values
 from histoprog.cohort.units import Subtypes, Survival
 from histoprog.evaluation.adjusted import adjusted_ratios
-from histoprog.evaluation.calibration import miscalibration
-from histoprog.evaluation.cluster_ratios import cluster_hazard_ratio, cluster_odds_ratio
+from histoprog.evaluation.clusters import site_q_values
 from histoprog.evaluation.comparisons import compare
-from histoprog.evaluation.effects import Confounders, odds_ratios
-from histoprog.evaluation.horizons import Horizon
+from histoprog.evaluation.effects import (
+    Confounders,
+    cluster_hazard_ratio,
+    cluster_odds_ratio,
+    odds_ratios,
+)
+from histoprog.evaluation.horizons import Horizon, miscalibration
 from histoprog.evaluation.permutation import combined_p, fold_p_values
 from histoprog.evaluation.scored import Scored
+from histoprog.formats.cohort import FollowUp, Outcomes
+from histoprog.formats.model import Outlook
+from histoprog.formats.predictions import Prediction
+from histoprog.formats.settings import EvaluationSettings
 from histoprog.models.arms import ARMS
-from histoprog.models.outlook import fit_outlook
+from histoprog.models.baseline import fit_outlook
 
 
 def follow(log_hazard, rng):

@@ -10,24 +10,24 @@ from scipy import stats
 from sklearn.metrics import roc_auc_score
 
 from histoprog.cohort.units import Subtypes, Survival
-from histoprog.evaluation.logrank import logrank_z
-from histoprog.evaluation.pairs import Pairs
-from histoprog.evaluation.permutation import (
-    exchangeable,
-    fixed_scores_null,
-    reorderings,
-    sequential_p,
-    shuffle,
-)
-from histoprog.evaluation.ratios import hazard_ratio
-from histoprog.evaluation.resampling import (
+from histoprog.evaluation.concordance import (
+    Pairs,
     bca_interval,
     bootstrap,
     jackknife,
     percentile_interval,
+    shuffled_values,
     sign_flip_p,
 )
-from histoprog.evaluation.shuffled_pairs import shuffled_values
+from histoprog.evaluation.permutation import (
+    exchangeable,
+    fixed_scores_null,
+    logrank_z,
+    reorderings,
+    sequential_p,
+    shuffle,
+)
+from histoprog.evaluation.risk_groups import hazard_ratio
 
 SEEDS = st.integers(0, 10**6)
 

@@ -9,12 +9,11 @@ from lifelines.utils import concordance_index
 from sklearn import metrics
 
 from cohorts import CENTRES, HARMFUL, OF_A, OF_B, PROTECTIVE, feature_cohort, write_sheet
-from histoprog.artefacts.atlas import Atlas
-from histoprog.artefacts.jobs import EvaluateJob, ScoreJob
-from histoprog.artefacts.model import FrozenArm
-from histoprog.artefacts.predictions import Predictions
-from histoprog.artefacts.profiles import Profiles
 from histoprog.evaluation.study import evaluate
+from histoprog.formats.atlas import Atlas
+from histoprog.formats.model import FrozenArm
+from histoprog.formats.predictions import Predictions
+from histoprog.formats.summaries import TileSummaries
 from histoprog.models.scoring import score_arm
 from stages import Run, read_csv
 
@@ -65,8 +64,8 @@ def test_the_report_leads_with_the_signal(run):
 
 def test_the_strongest_clusters_are_the_planted_patterns(run):
     atlas, effects = (
-        Atlas.read(run.folder / "atlases/final.h5"),
-        read_csv(run.folder / "effects.csv"),
+        Atlas.read(run.folder / "final/atlas.h5"),
+        read_csv(run.folder / "tables/effects.csv"),
     )
     pattern = ((atlas.centroids + atlas.centre) @ CENTRES.T).argmax(axis=1)
     for task, ends in {"survival": [PROTECTIVE, HARMFUL], "subtype": [OF_A, OF_B]}.items():
@@ -115,8 +114,8 @@ def test_a_time_of_zero_is_evaluated_and_a_missing_outcome_is_only_scored(run):
     scored = run.table("predictions").query("cohort == 'development' and task == 'survival'")
     assert {"P000", "P001"} <= set(scored.patient_id)
     assert (scored.patient_id.nunique(), run.metric("mean", "c_index").n) == (78, 77)
-    trained_on = run.json("jobs/fit.json")["outcomes"]["survival"]
-    assert trained_on["P000"] == {"time": 0, "event": True}
+    trained_on = run.job("regression", "final").training.outcomes.survival
+    assert dict(trained_on["P000"]) == {"time": 0, "event": True}
     assert "P001" not in trained_on
 
 
@@ -138,8 +137,8 @@ def test_held_out_outcomes_do_not_touch_their_own_predictions(run, home, rows):
 def test_an_external_cohort_changes_no_model(run, home, rows):
     alone = study(home, "alone", [row for row in rows if row["cohort"] != "abroad"])
     for arm in ARMS:
-        assert alone.json(f"models/final/arms/{arm}.json") == run.json(
-            f"models/final/arms/{arm}.json"
+        assert alone.json(f"final/model/arms/{arm}.json") == run.json(
+            f"final/model/arms/{arm}.json"
         )
 
 
@@ -149,17 +148,21 @@ def test_row_order_and_threads_change_nothing(run, home, rows):
         pd.testing.assert_frame_equal(other.table(name), run.table(name), check_exact=True)
 
 
+def summaries_of(run):
+    return TileSummaries(run.runner.gather("summarise-tiles/summary.h5"))
+
+
 def test_adding_ten_to_one_folds_model_changes_no_result(run):
-    job = EvaluateJob.read(run.folder / "jobs/evaluate.json")
-    folds = [Predictions.read(path) for path in sorted(run.folder.glob("predictions/*.json"))]
-    stored = run.json("models/fold1/arms/clusters.json")
+    job = run.job("evaluate")
+    folds = [Predictions.read(path) for path in sorted(run.folder.glob("f*/predictions.json"))]
+    stored = run.json("fold1/model/arms/clusters.json")
     stored["survival"]["log_hazard"]["intercepts"][0] += 10
     stored["outlook"]["percentiles"] = [score + 10 for score in stored["outlook"]["percentiles"]]
     shifted = list(
         score_arm(
             FrozenArm(**stored),
-            ScoreJob(fold="0", specimens=job.specimens, arms=ARMS),
-            Profiles(run.folder / "profiles"),
+            run.job("regression", "fold1").scoring,
+            summaries_of(run),
         )
     )
     assert min(row.score for row in shifted if row.task == "survival") > 3
@@ -171,31 +174,32 @@ def test_adding_ten_to_one_folds_model_changes_no_result(run):
 
 
 def test_the_frozen_model_names_no_patient(run):
-    stored = b"".join(path.read_bytes() for path in run.folder.glob("models/final/**/*.*"))
+    stored = b"".join(path.read_bytes() for path in run.folder.glob("final/model/**/*.*"))
     assert b"clusters" in stored
     assert b"P002" not in stored
 
 
 def test_embeddings_of_another_origin_are_not_scored(run):
-    stored = run.json("models/final/arms/mean.json")
+    stored = run.json("final/model/arms/mean.json")
     stored["origin"]["encoder"] = "another"
-    job = ScoreJob.read(run.folder / "jobs/score.json")
+    job = run.job("regression", "final").scoring
     with pytest.raises(ValueError, match="trained on 12 numbers a tile from another"):
-        list(score_arm(FrozenArm(**stored), job, Profiles(run.folder / "profiles")))
+        list(score_arm(FrozenArm(**stored), job, summaries_of(run)))
 
 
 def test_shuffled_outcomes_give_chance_and_the_report_says_so(tmp_path):
     rows = pd.DataFrame(feature_cohort(tmp_path, 240))
     outcomes = ["time", "event", "label"]
     rows[outcomes] = rows[outcomes].sample(frac=1, random_state=0).to_numpy()
-    null = study(tmp_path, "null", rows, refits=True, atlas_tiles=1500, folds=3).conclude()
-    null.call("effects", null.plan.jobs, "--atlas atlases/final.h5 --profiles profiles")
+    null = study(tmp_path, "null", rows, refits=True, atlas_tiles=1500, folds=3).conclude(
+        effects=True
+    )
     for arm in ARMS:
         assert null.metric(arm, "c_index").value == pytest.approx(0.5, abs=0.08)
         assert null.metric(arm, "auc").value == pytest.approx(0.5, abs=0.1)
     assert "There is no survival signal" in null.summary
     assert "There is no subtype signal" in null.summary
-    assert (read_csv(null.folder / "effects.csv").fdr_q > 0.05).all()
+    assert (read_csv(null.folder / "tables/effects.csv").fdr_q > 0.05).all()
 
 
 def test_too_few_events_still_give_an_atlas_and_a_report(home, rows):
@@ -222,8 +226,8 @@ def test_without_folds_only_the_external_cohort_is_held_out(home, rows):
 
 
 def test_two_external_patients_in_the_right_order_are_no_signal(run):
-    job = EvaluateJob.read(run.folder / "jobs/evaluate.json")
-    final = Predictions.read(run.folder / "predictions/final.json")
+    job = run.job("evaluate")
+    final = Predictions.read(run.folder / "final/predictions.json")
     rows = [r for r in final.rows if (r.cohort, r.task, r.arm) == ("abroad", "survival", "mean")]
     rows.sort(key=lambda row: row.score)
     pair = final.model_copy(update={"rows": [rows[0], rows[-1]]})

@@ -13,19 +13,17 @@ from openslide import OpenSlide
 from safetensors.torch import load_file, save_file
 from torchvision.transforms.functional import normalize, resize
 
-from histoprog.artefacts.crops import to_jpeg
-from histoprog.artefacts.encoder import EncoderSettings
-from histoprog.artefacts.mask import QcSettings
-from histoprog.artefacts.settings import TileSettings
-from histoprog.artefacts.status import SlideStatus
-from histoprog.artefacts.tiles import Tiles, TilesHeader
-from histoprog.encoders import embedding, shortcuts
-from histoprog.encoders.embedding import Embedder
-from histoprog.encoders.folder import read_config, write_config, write_row
+from histoprog.encoders import embedding
+from histoprog.encoders import network as shortcuts
+from histoprog.encoders.embedding import Embedder, ProcessReaders
 from histoprog.encoders.network import Encoder, choose_precision
-from histoprog.encoders.reading import ProcessReaders
 from histoprog.encoders.table import ENCODERS, WEIGHTS, EncoderRow
-from histoprog.simulate.pyramid import write_pyramid
+from histoprog.encoders.weights import read_config, write_config, write_row
+from histoprog.formats.embeddings import EncoderSettings
+from histoprog.formats.masks import QcSettings, SlideStatus, Tiles, TilesHeader
+from histoprog.formats.pictures import to_jpeg
+from histoprog.formats.settings import TileSettings
+from histoprog.simulate.canvas import write_pyramid
 
 ON_EITHER = pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 NETWORKS = {

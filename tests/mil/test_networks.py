@@ -6,12 +6,18 @@ import torch
 from torch.nn.functional import conv2d
 
 from histoprog.cohort.units import Survival
-from histoprog.mil.bags import pack
-from histoprog.mil.clam import instance_loss
-from histoprog.mil.losses import ClassTargets, TimeTargets, risk
-from histoprog.mil.model import NETWORKS
-from histoprog.mil.nystrom import nystrom_attention, pseudo_inverse
-from histoprog.mil.transmil import AttentionLayer, PyramidPositions, fill_square
+from histoprog.models.networks import (
+    AttentionLayer,
+    ClassTargets,
+    PyramidPositions,
+    TimeTargets,
+    fill_square,
+    instance_loss,
+    nystrom_attention,
+    pseudo_inverse,
+    risk,
+)
+from histoprog.models.training import NETWORKS, pack
 
 HAZARDS = torch.tensor([0.1, 0.2, 0.5, 0.75])
 

@@ -4,16 +4,14 @@ import numpy as np
 import pytest
 import torch
 
-from histoprog.artefacts.embeddings import Embeddings, EmbeddingsHeader, Origin
-from histoprog.artefacts.mil import Architecture, MilHeader, MilSettings
 from histoprog.cohort.units import Subtypes, Survival
-from histoprog.evaluation.pairs import Pairs
-from histoprog.mil import bags as bags_module
-from histoprog.mil.bags import BagReader
-from histoprog.mil.model import MilModel
-from histoprog.mil.training import train
+from histoprog.evaluation.concordance import Pairs
+from histoprog.formats.embeddings import Embeddings, EmbeddingsHeader, Origin
+from histoprog.formats.model import Architecture, MilHeader, MilSettings
+from histoprog.models import training as bags_module
 from histoprog.models.cox import fit_cox
 from histoprog.models.logistic import fit_logistic
+from histoprog.models.training import BagReader, MilModel, train
 from histoprog.models.tuning import TooLittleDataError
 
 WIDTH = 16

@@ -5,7 +5,7 @@ import pytest
 from sksurv.linear_model.coxph import BreslowEstimator
 
 from histoprog.cohort.units import Survival
-from histoprog.models.outlook import fit_outlook
+from histoprog.models.baseline import fit_outlook
 
 
 def cohort(n, seed, effect=1, shape=1.0):

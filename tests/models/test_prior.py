@@ -5,14 +5,14 @@ import pytest
 import statsmodels.api as sm
 from statsmodels.duration.hazard_regression import PHReg
 
-from histoprog.artefacts.cohort import FollowUp, Outcomes
-from histoprog.artefacts.predictions import Prediction
 from histoprog.cohort.units import Subtypes, Survival
 from histoprog.evaluation.adjusted import adjusted_ratios
 from histoprog.evaluation.scored import Scored
+from histoprog.formats.cohort import FollowUp, Outcomes
+from histoprog.formats.predictions import Prediction
 from histoprog.models.arms import ARMS
+from histoprog.models.baseline import fit_outlook
 from histoprog.models.fitting import fit_task
-from histoprog.models.outlook import fit_outlook
 
 N, RNG = 400, np.random.default_rng(0)
 AGE, LATE, SPARED = RNG.normal(60, 12, N), RNG.random(N) < 0.2, np.arange(N) < 12

@@ -9,11 +9,10 @@ from sklearn.metrics import roc_auc_score
 
 from histoprog.cohort.units import Subtypes, Survival
 from histoprog.models.arms import ARMS
-from histoprog.models.cox import PartialLikelihood, fit_cox
+from histoprog.models.baseline import fit_outlook
+from histoprog.models.cox import PartialLikelihood, fit_cox, fit_lasso_cox, lasso
 from histoprog.models.fitting import fit_task
-from histoprog.models.lasso import fit_lasso_cox, lasso
 from histoprog.models.logistic import fit_logistic
-from histoprog.models.outlook import fit_outlook
 from histoprog.models.scoring import probabilities
 from histoprog.models.tuning import TooLittleDataError
 

@@ -1,13 +1,13 @@
 import numpy as np
 import pytest
 
-from histoprog.artefacts.embeddings import BLOCK_ROWS, Embeddings, EmbeddingsHeader, Origin
-from histoprog.artefacts.profiles import pool
-from histoprog.artefacts.relevance import write_tile_scores
-from histoprog.artefacts.settings import ModelSettings
+from histoprog.formats.embeddings import BLOCK_ROWS, Embeddings, EmbeddingsHeader, Origin
+from histoprog.formats.regions import write_tile_scores
+from histoprog.formats.settings import ModelSettings
+from histoprog.formats.summaries import pool
 from histoprog.models.arms import ARMS
 from histoprog.models.description import describe
-from histoprog.models.profiling import Viewpoint, profile_specimen
+from histoprog.models.summaries import Viewpoint, summarise_specimen
 
 
 @pytest.fixture
@@ -15,7 +15,7 @@ def chosen(tmp_path):
     """The mean feature of the tiles that an arm takes, where a tile's feature is its relevance."""
 
     def chosen(arm, *slides, **settings):
-        settings, profiles = ModelSettings(**settings), []
+        settings, summaries = ModelSettings(**settings), []
         view = Viewpoint(ARMS[arm], network="net" if ARMS[arm].network else None)
         for scores in map(np.array, slides):
             header = EmbeddingsHeader(origin=Origin(width=1), side=1)
@@ -25,8 +25,8 @@ def chosen(tmp_path):
             # Backwards, so that every test here also needs the scores paired by position.
             backwards = {"nuclei": coords[::-1]}, {("net", "nuclei"): scores[::-1]}
             write_tile_scores(tmp_path / "s.h5", *backwards)
-            profiles += profile_specimen(tiles, [view], tmp_path / "s.h5", settings).values()
-        return describe(ARMS[arm], [pool(profiles)], settings).item() if profiles else None
+            summaries += summarise_specimen(tiles, [view], tmp_path / "s.h5", settings).values()
+        return describe(ARMS[arm], [pool(summaries)], settings).item() if summaries else None
 
     return chosen
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from histoprog.nuclei.haralick import co_occurrence, haralick
+from histoprog.nuclei.morphology import co_occurrence, haralick
 from nuclei.drawing import features_of, lattice, mask_of
 
 

@@ -2,9 +2,8 @@ import numpy as np
 import pytest
 from scipy.sparse.csgraph import minimum_spanning_tree
 
-from histoprog.nuclei.global_graph import measure_layout
-from histoprog.nuclei.neighbourhood import Neighbourhood
-from histoprog.nuclei.summaries import summarise
+from histoprog.nuclei.features import measure_layout
+from histoprog.nuclei.population import Neighbourhood, summarise
 from nuclei.drawing import features_of, lattice, mask_of
 
 

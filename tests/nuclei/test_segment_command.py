@@ -4,7 +4,7 @@ from PIL import Image
 from typer.testing import CliRunner
 
 from histoprog.cli.app import app
-from histoprog.nuclei.images import ImageError, write_mask
+from histoprog.nuclei.segmentation import ImageError, write_mask
 from nuclei.drawing import lattice, picture_of
 
 

@@ -2,8 +2,7 @@ import cv2
 import numpy as np
 import pytest
 
-from histoprog.nuclei.segmentation import segment_nuclei
-from histoprog.nuclei.watershed import split_hills
+from histoprog.nuclei.segmentation import segment_nuclei, split_hills
 from nuclei.drawing import GLASS, PINK, PURPLE, lattice, mask_of, picture_of
 
 

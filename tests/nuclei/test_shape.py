@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
+from histoprog.nuclei.morphology import measure_shapes
 from histoprog.nuclei.population import Population
-from histoprog.nuclei.shape import measure_shapes
 from nuclei.drawing import features_of, lattice, mask_of
 
 

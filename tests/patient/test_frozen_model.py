@@ -12,9 +12,9 @@ from typer.testing import CliRunner
 
 from cohorts import CENTRES, HARMFUL, feature_cohort, write_sheet
 from edited_arms import edit_every_arm
-from histoprog.artefacts.atlas import Atlas
 from histoprog.cli.app import app
-from stages import Run, plan
+from histoprog.formats.atlas import Atlas
+from stages import Run, jobs, plan
 
 ARMS = ["clusters", "mean", "clinical", "clusters-clinical", "clam", "transmil", "dsmil"]
 SMALL = {"mil_width": 16, "mil_epochs": 4, "atlas_tiles": 1000}
@@ -47,7 +47,7 @@ def trained(home, rows):
 
 @pytest.fixture(scope="module")
 def model(trained, home):
-    return str(shutil.copytree(trained.folder / "models/final", home / "shared"))
+    return str(shutil.copytree(trained.folder / "final/model", home / "shared"))
 
 
 @pytest.fixture(scope="module")
@@ -79,8 +79,10 @@ def test_a_model_gives_a_new_cohort_what_it_gave_it_as_an_external_one(trained, 
 
 
 def test_nothing_is_refitted(applied):
-    (fold,) = applied.plan.folds
-    assert (set(fold.jobs), fold.networks, applied.plan.refits) == ({"score", "attend"}, [], [])
+    assert applied.job("regression", "final").training is None
+    ran = {folder.name for folder in applied.runner.work.iterdir()}
+    assert {"score-mil", "evaluate"} <= ran
+    assert ran.isdisjoint({"atlas", "train-mil", "permutation-test"})
     assert "nothing was refitted" in (applied.folder / "pages/paper/methods.txt").read_text()
 
 
@@ -150,7 +152,7 @@ def write_hdf5(path, features, encoder=None, magnification=None):
 
 
 def problems(run):
-    return " ".join(run.json("tally.json")["problems"])
+    return " ".join(run.json("qc_summary.json")["problems"])
 
 
 def test_a_training_file_under_another_name_and_format_is_refused(home, rows, new, model):
@@ -247,7 +249,7 @@ def test_the_model_names_the_columns_that_it_learned_from(home, rows):
     table["state"] = rows.event.map({0: "alive", 1: "Dead"})
     chosen = {"time_column": "OS.time", "event_column": "state", "event_value": "Dead"}
     planned = plan(write_sheet(home / "os.csv", table), **chosen, label_column="kind_of")
-    assert json.loads(planned.jobs["freeze"])["card"]["columns"] == {
+    assert jobs(planned, "regression")["final"]["card"]["columns"] == {
         "survival": ["os.time", "state = dead"],
         "subtype": ["kind_of"],
     }
@@ -295,7 +297,7 @@ def test_a_given_atlas_keeps_its_clusters_and_the_arms_are_refitted(home, rows, 
     flipped = rows[40:].assign(cohort=None, label=rows.label.map({"A": "B", "B": "A"}))
     run = study(home, "reused", flipped, atlas=model, arms="clusters", folds=2).learn().conclude()
     for fold in ("fold1", "final"):
-        arm = run.json(f"models/{fold}/arms/clusters.json")
+        arm = run.json(f"{fold}/model/arms/clusters.json")
         assert arm["atlas"] == Atlas.read(f"{model}/atlas.h5").digest
     assert run.metric("clusters", "auc").value > 0.7
     assert run.metric("clusters", "auc_p").value == 1 / 20

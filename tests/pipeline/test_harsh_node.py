@@ -11,10 +11,9 @@ import numpy as np
 import pytest
 
 from cohorts import write_sheet
-from histoprog.artefacts.files import Document, create_hdf5, open_hdf5
-from histoprog.encoders.folder import WrongWeightsError
-from histoprog.encoders.weights import copy_weights, fetch_weights
-from histoprog.simulate.pyramid import write_pyramid
+from histoprog.encoders.weights import WrongWeightsError, copy_weights, fetch_weights
+from histoprog.formats.files import Document, create_hdf5, open_hdf5
+from histoprog.simulate.canvas import write_pyramid
 from histoprog.simulate.tissue import render
 from pipelines import contents, histoprog, trace, write_files
 from stages import read_csv

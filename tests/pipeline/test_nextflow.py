@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from cohorts import write_sheet
-from histoprog.simulate.pyramid import write_pyramid
+from histoprog.simulate.canvas import write_pyramid
 from pipelines import ROOT, histoprog
 from stages import read_csv
 

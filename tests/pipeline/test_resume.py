@@ -7,8 +7,8 @@ from collections import Counter
 import pytest
 
 from cohorts import write_sheet
-from histoprog.cli.options import staged
-from histoprog.planning import digests
+from histoprog.pipeline import digests
+from histoprog.pipeline.stage import staged
 from pipelines import ROOT, histoprog, trace, write_files
 
 SLIDES = {

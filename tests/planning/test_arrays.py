@@ -1,12 +1,10 @@
 """Whole arrays and stained sections, from the sheet to the jobs."""
 
-import json
-
 import pytest
 
-from histoprog.artefacts.tma import Array, Core
-from histoprog.planning.batches import key_of
-from stages import plan
+from histoprog.formats.cohort import key_of
+from histoprog.formats.tma import Array, Core
+from stages import job, jobs, plan
 
 CLINICAL = "patient_id,time,event\n007,5,1\nP2,9,0\n"
 
@@ -30,10 +28,6 @@ def planned(tmp_path):
     return go
 
 
-def job(jobs, stage):
-    return json.loads(jobs[stage])
-
-
 def test_only_the_arrays_are_planned_until_they_are_cut(planned):
     sheet = "slide;kind;tma_map;core_um;tma_orientation;patient_id;cohort\n"
     first = planned(
@@ -42,7 +36,7 @@ def test_only_the_arrays_are_planned_until_they_are_cut(planned):
     assert (first.problems, first.batches) == ([], [])
     assert [mention.path for mention in first.mentions] == ["t.svs", "m/t.xlsx", "w.svs"]
     (whole,) = first.arrays
-    asked = job(whole.jobs, "cores")
+    asked = job(first, "find-cores")
     assert whole.paths == ["t.svs", "m/t.xlsx"]
     assert (asked["core_um"], asked["orientation"], asked["controls"]) == (600, "180", ["K"])
 
@@ -51,7 +45,7 @@ def test_cores_become_specimens_of_their_patients_and_share_one_staged_scan(plan
     sheet = "slide,kind,tma_map,site\nt.svs,tma,t.csv,Leeds\nu.svs,tma,u.csv,York\n"
     cut = [array("t", ["007", "P2", "007"], lost=[2]), array("u", ["P2", "P9"], pitch=640)]
     second = planned(sheet, cut)
-    study = job(second.jobs, "evaluate")
+    study = job(second, "evaluate")
     assert {each["slide_id"]: each["patient_id"] for each in study["specimens"]} == {
         "t_A-1": "007",
         "t_A-2": "P2",
@@ -63,7 +57,7 @@ def test_cores_become_specimens_of_their_patients_and_share_one_staged_scan(plan
     assert study["sites"] == {"007": "Leeds", "P2": "Leeds + York", "P9": "York"}
     assert "Patients not in clinical.csv (1): P9." in second.notes
     assert sorted(batch.paths for batch in second.batches) == [["t.svs"], ["u.svs"]]
-    discs = {s["key"]: s["core"] for b in second.batches for s in job(b.jobs, "qc")["sources"]}
+    discs = {s["key"]: s["core"] for qc in jobs(second, "qc").values() for s in qc["sources"]}
     assert [discs[key_of(name)]["reach"] for name in ("t_A-1", "u_A-1")] == [345, 320]
     assert not discs[key_of("t_A-2")]["present"]
 
@@ -76,17 +70,15 @@ def test_a_patients_cores_share_a_fold_across_arrays(planned, tmp_path):
     (tmp_path / "two.csv").write_text(sheet)
     cut = [array("t", patients), array("u", patients[::-1])]
     found = plan(tmp_path / "two.csv", tmp_path / "outcomes.csv", cut, folds=3, arms="nuclei-hot")
-    specimens = job(found.jobs, "evaluate")["specimens"]
+    specimens = job(found, "evaluate")["specimens"]
     assert len({(each["patient_id"], each["fold"]) for each in specimens}) == 12
     assert len({each["fold"] for each in specimens}) == 3
-    counted = {k: f for b in found.batches for k, f in job(b.jobs, "count-cells")["folds"].items()}
-    assert counted == {each["key"]: each["fold"] for each in specimens}
+    assert job(found, "compare-cells")["specimens"] == specimens
 
 
 def test_a_table_of_cells_is_shared_if_another_section_has_it(planned):
     sheet = "slide,patient_id,cells,landmarks\na.svs,007,c.txt,a.csv\nb.svs,P2,c.txt,b.csv\n"
-    (batch,) = planned(f"{sheet}d.svs,P2,d.txt,d.csv\n").batches
-    sections = job(batch.jobs, "register")["sections"]
+    sections = job(planned(f"{sheet}d.svs,P2,d.txt,d.csv\n"), "register")["sections"]
     shared = sorted((each["cells"]["name"], each["shared"]) for each in sections)
     assert shared == [("c.txt", True), ("c.txt", True), ("d.txt", False)]
 
@@ -98,13 +90,15 @@ def test_a_patient_who_is_named_like_a_control_stops_the_run(planned):
 
 
 def test_adding_sections_changes_no_other_batch_job(planned):
-    bare = planned("slide,patient_id\na.svs,007\nb.svs,P2\n", arms="nuclei-hot").batches[0]
+    bare = planned("slide,patient_id\na.svs,007\nb.svs,P2\n", arms="nuclei-hot")
     sheet = "slide,patient_id,if_image,cells\na.svs,007,if/a.tif,a.txt\nb.svs,P2,,\n"
-    (stained,) = planned(sheet, arms="nuclei-hot").batches
-    assert (stained.paths, stained.sections) == (bare.paths, ["if/a.tif", "a.txt"])
-    assert dict(stained.jobs.items() - bare.jobs.items()).keys() == {"register", "count-cells"}
+    stained = planned(sheet, arms="nuclei-hot")
+    (batch,) = stained.batches
+    assert (batch.paths, batch.sections) == (bare.batches[0].paths, ["if/a.tif", "a.txt"])
+    changed = {stage for stage, tasks in stained.tasks.items() if tasks != bare.tasks.get(stage)}
+    assert changed == {"register", "compare-cells"}
     # Two patients are too few to hold one out, and a network that saw them may not choose tiles.
-    assert job(stained.jobs, "count-cells")["folds"] == {}
+    assert job(stained, "compare-cells")["specimens"] == []
 
 
 @pytest.mark.parametrize(

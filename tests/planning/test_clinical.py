@@ -1,10 +1,8 @@
-import json
-
 import pandas as pd
 import pytest
 
 from cohorts import write_sheet
-from stages import plan
+from stages import job, jobs, plan
 
 
 @pytest.fixture
@@ -33,7 +31,7 @@ def planned(tmp_path):
 
 def evaluated(plan):
     assert not plan.problems
-    return json.loads(plan.jobs["evaluate"])
+    return job(plan, "evaluate")
 
 
 @pytest.mark.parametrize(
@@ -81,8 +79,8 @@ def test_a_patient_may_have_slides_from_two_sites(planned):
 
 
 def test_no_fold_learns_from_a_covariate_that_it_holds_out(planned):
-    for fold in planned(covariates="age").folds:
-        fit = json.loads(fold.jobs["fit"])
+    for regression in jobs(planned(covariates="age"), "regression").values():
+        fit = regression["training"]
         assert set(fit["covariates"]["age"]) == set(fit["outcomes"]["survival"])
 
 
@@ -90,10 +88,8 @@ def test_an_edited_age_changes_no_job_of_a_slide_an_atlas_or_a_network(planned):
     before, after = (
         planned({(0, "age"): a}, covariates="age", arms="clusters,clam") for a in (1, 2)
     )
-    assert before.batches == after.batches
-    for old, new in zip(before.folds, after.folds, strict=True):
-        assert (old.jobs["atlas"], old.networks) == (new.jobs["atlas"], new.networks)
-        assert old.jobs["score"] != new.jobs["score"]
+    changed = {stage for stage, tasks in before.tasks.items() if tasks != after.tasks[stage]}
+    assert changed == {"regression", "permutation-test", "evaluate", "describe-clusters", "report"}
 
 
 def test_subgroups_are_levels_unions_or_ranges(planned):

@@ -5,11 +5,12 @@ from pathlib import Path
 
 import pytest
 
-from histoprog.planning.given import read_given
+from histoprog.pipeline.given import read_given
 
 ROOT = Path(__file__).parents[2]
 MODEL = str(ROOT / "tests/released/version_1/model")
-FIELDS = json.loads((ROOT / "nextflow_schema.json").read_text())["properties"]
+GROUPS = json.loads((ROOT / "nextflow_schema.json").read_text())["$defs"].values()
+FIELDS = {name: field for group in GROUPS for name, field in group["properties"].items()}
 DEFAULTS = {name: field["default"] for name, field in FIELDS.items() if "default" in field}
 BLANKS = dict.fromkeys(FIELDS, "")
 

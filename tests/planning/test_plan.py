@@ -1,13 +1,15 @@
 import json
+import shutil
 
 import pytest
 
 from cohorts import write_sheet
-from histoprog.artefacts.plan import Request
-from histoprog.planning import digests
-from histoprog.planning.batches import file_name_of, key_of, split
-from histoprog.planning.study import read_study
-from stages import plan
+from histoprog.formats.cohort import file_name_of, key_of
+from histoprog.pipeline import digests
+from histoprog.pipeline.batches import split
+from histoprog.pipeline.plan import Plan, Request, write_plan
+from histoprog.pipeline.stage import stage_names
+from stages import job, jobs, plan
 
 
 def rows(count=20, **columns):
@@ -44,35 +46,44 @@ def test_parameters_may_arrive_as_text(sheet):
     assert plan(sheet, folds="3", tile_mpp="0.5") == plan(sheet, folds=3, tile_mpp=0.5)
 
 
-def test_another_version_of_the_package_is_refused(sheet):
+def test_another_version_of_the_package_is_refused(sheet, tmp_path):
     source = digests.source_digests() | {"models/cox.py": "edited"}
-    (problem,) = read_study(Request(parameters={}, source=source), sheet, None).problems
+    shutil.copy(sheet, tmp_path / "sheet")
+    write_plan(Request(parameters={}, source=source), tmp_path, tmp_path)
+    (problem,) = Plan.read(tmp_path / "plan.json").problems
     assert "not the version of this pipeline" in problem
 
 
 def test_no_job_of_a_fold_holds_an_outcome_that_it_holds_out(sheet):
-    for fold in plan(sheet, arms="clusters,nuclei-hot").folds:
-        jobs = {stage: json.loads(text) for stage, text in fold.jobs.items()}
-        scored = jobs["score"]
+    planned = plan(sheet, arms="clusters,nuclei-hot,clam")
+    assert len(planned.folds) == 6
+    for fold in planned.folds:
+        regression = jobs(planned, "regression")[fold]
+        scored = regression["scoring"]
         held_out = {s["patient_id"] for s in scored["specimens"] if s["fold"] == scored["fold"]}
-        assert len(held_out) == (0 if fold.id == "final" else 4)
-        assert "outcomes" not in scored
-        for stage in ("fit", "regions"):
-            assert (
-                set(jobs[stage]["outcomes"]["survival"]) == {f"P{n}" for n in range(20)} - held_out
-            )
-        assert not held_out & {s["patient_id"] for s in jobs["atlas"]["specimens"]}
+        assert len(held_out) == (0 if fold == "final" else 4)
+        assert json.dumps(regression).count('"outcomes"') == 1
+        for learning in (
+            regression["training"],
+            jobs(planned, "learn-regions")[fold],
+            jobs(planned, "train-mil")[f"{fold} clam"],
+        ):
+            assert set(learning["outcomes"]["survival"]) == {f"P{n}" for n in range(20)} - held_out
+        assert "outcomes" not in jobs(planned, "score-mil")[fold]
+        assert not held_out & {s["patient_id"] for s in jobs(planned, "atlas")[fold]["specimens"]}
 
 
 def test_a_new_outcome_changes_no_job_that_reads_slides_or_the_final_atlas(sheet, tmp_path):
     before, after = plan(sheet), plan(write_sheet(tmp_path / "b.csv", rows(event=1)))
-    assert before.batches == after.batches
-    assert before.folds[-1].jobs["atlas"] == after.folds[-1].jobs["atlas"]
-    assert before.folds[-1].jobs["fit"] != after.folds[-1].jobs["fit"]
+    changed = {stage for stage, tasks in before.tasks.items() if tasks != after.tasks[stage]}
+    assert changed - {"atlas"} == {
+        *("regression", "permutation-test", "evaluate", "describe-clusters", "report")
+    }
+    assert jobs(before, "atlas")["final"] == jobs(after, "atlas")["final"]
 
 
 def test_the_horizon_censors_later_events(sheet):
-    survival = json.loads(plan(sheet, horizon=103).jobs["evaluate"])["outcomes"]["survival"]
+    survival = job(plan(sheet, horizon=103), "evaluate")["outcomes"]["survival"]
     found = [tuple(survival[patient].values()) for patient in ("P1", "P3", "P5")]
     assert found == [(101, True), (103, True), (103, False)]
 
@@ -81,16 +92,17 @@ def test_the_horizon_censors_later_events(sheet):
     ("parameters", "run", "skipped"),
     [
         ({"until": "qc"}, "tile", "embed"),
-        ({"until": "features"}, "embed", "profile"),
-        ({"until": "atlas", "arms": "dover"}, "illustrate", "nuclei"),
-        ({"arms": "nuclei-hot"}, "maps", "embed"),
-        ({"arms": "nuclei-all"}, "nuclei", "maps"),
+        ({"until": "features"}, "embed", "summarise-tiles"),
+        ({"until": "atlas", "arms": "dover"}, "map-clusters", "measure-nuclei"),
+        ({"arms": "nuclei-hot"}, "map-regions", "embed"),
+        ({"arms": "nuclei-all"}, "measure-nuclei", "map-regions"),
     ],
 )
 def test_only_the_needed_stages_get_a_job(sheet, parameters, run, skipped):
-    jobs = plan(sheet, **parameters).batches[0].jobs
-    assert run in jobs
-    assert skipped not in jobs
+    tasks = plan(sheet, **parameters).tasks
+    assert run in tasks
+    assert skipped not in tasks
+    assert skipped in stage_names()
 
 
 def test_a_hot_arm_brings_the_arm_of_all_tiles(sheet):
@@ -116,9 +128,9 @@ def test_cores_teach_regions_alone_where_there_are_enough(tmp_path):
     cases = {25: (25, "cores"), 1: (30, "cores and sampled regions"), 0: (30, "sampled regions")}
     for cores, (teachers, source) in cases.items():
         cohort = [row | {"kind": "core" if n < cores else "wsi"} for n, row in enumerate(rows(30))]
-        final = plan(write_sheet(tmp_path / "s.csv", cohort), arms="nuclei-hot").folds[-1]
-        job = json.loads(final.jobs["regions"])
-        assert (len(job["specimens"]), job["taught_by"]) == (teachers, source)
+        planned = plan(write_sheet(tmp_path / "s.csv", cohort), arms="nuclei-hot")
+        final = jobs(planned, "learn-regions")["final"]
+        assert (len(final["specimens"]), final["taught_by"]) == (teachers, source)
 
 
 def test_one_more_slide_changes_one_batch():
@@ -134,18 +146,3 @@ def test_any_id_gives_its_own_legal_file_name():
     assert names[0] == "a b.c"
     assert len(set(names)) == len(ids)
     assert all("/" not in n and "\n" not in n and len(f"{n}.geojson".encode()) < 256 for n in names)
-
-
-def test_a_stage_follows_the_code_that_it_imports_and_no_other(monkeypatch):
-    def digests_with(edited):
-        monkeypatch.setattr(digests, "_sha256", lambda path: f"{path}{path.name == edited}")
-        return {stage: digests.stage_digest.__wrapped__(stage) for stage in ("qc", "fit", "report")}
-
-    def rerun(edited):
-        return {
-            stage for stage, now in digests_with(edited).items() if now != digests_with("")[stage]
-        }
-
-    assert rerun("blur.py") == {"qc"}
-    assert rerun("cox.py") == {"fit"}
-    assert rerun("page.css") == {"report"}

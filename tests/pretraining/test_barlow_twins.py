@@ -2,14 +2,12 @@ import numpy as np
 import pytest
 import torch
 
-from histoprog.artefacts.cohort import Specimen
-from histoprog.artefacts.encoder import EncoderSettings
-from histoprog.artefacts.settings import TileSettings
+from histoprog.encoders.barlow_twins import Learner, barlow_twins, recolour, reframe
 from histoprog.encoders.network import Encoder
-from histoprog.pretraining.learner import Learner
-from histoprog.pretraining.loss import barlow_twins
-from histoprog.pretraining.quotas import quotas
-from histoprog.pretraining.views import recolour, reframe
+from histoprog.formats.cohort import Specimen
+from histoprog.formats.embeddings import EncoderSettings
+from histoprog.formats.pretraining import quotas
+from histoprog.formats.settings import TileSettings
 
 
 def test_the_loss_is_the_hand_calculation():

@@ -6,26 +6,20 @@ import sys
 
 import numpy as np
 import pytest
-import typer
 from typer.testing import CliRunner
 
 from cohorts import write_sheet
-from histoprog.artefacts.encoder import EncoderSettings
-from histoprog.artefacts.pretraining import Harvest, LossCurve
-from histoprog.cli.harvest import harvest
-from histoprog.cli.pretrain import pretrain
-from histoprog.cli.train_encoder import train_encoder
+from histoprog.cli.app import app
 from histoprog.encoders.network import Encoder
 from histoprog.encoders.weights import copy_weights
-from histoprog.planning.batches import key_of
-from histoprog.simulate.pyramid import write_pyramid
+from histoprog.formats.cohort import key_of
+from histoprog.formats.embeddings import EncoderSettings
+from histoprog.formats.pretraining import LossCurve, TileSample
+from histoprog.simulate.canvas import write_pyramid
 from histoprog.simulate.tissue import render
 from stages import Run, read_csv
 
 SETTINGS = {"pretrain": "timm:test_resnet", "pretrain_epochs": 4, "pretrain_batch": 16}
-app = typer.Typer()
-for command in (harvest, pretrain, train_encoder):
-    app.command()(command)
 
 
 def call(*arguments, job=None):
@@ -41,11 +35,11 @@ def folder(tmp_path_factory):
     sheet = write_sheet(folder / "sheet.csv", {"slide": ["a.svs", "b.svs", "external.svs"]})
     run = Run(folder / "run", sheet, tile_px=32, until="qc").measure()
     (folder / "external.svs").unlink()
-    job = {"sources": json.loads(run.batch.jobs["qc"])["sources"], "stain": "none", "seed": 0}
+    job = {"sources": run.job("qc", "slide").model_dump()["sources"], "stain": "none", "seed": 0}
     job["quotas"] = {key_of("a"): 40, key_of("b"): 9}
-    tiled = ("--tiles", run.folder / "tiled/tiles", "--statuses", run.folder / "tiled/statuses")
-    places = ("--slides", run.folder / "sources", *tiled, "--out", folder / "harvests/1")
-    assert call("harvest", "-", *places, job=json.dumps(job)).exit_code == 0
+    tiled = ("--tiles", run.folder / "tiles", "--tiled", run.folder / "statuses")
+    places = ("--slides", run.runner.work / "qc/slide/slides", *tiled, "--out", folder / "sampled")
+    assert call("sample-tiles", "-", *places, job=json.dumps(job)).exit_code == 0
     return folder
 
 
@@ -54,7 +48,7 @@ def job(**changes):
 
 
 def places(folder, out):
-    return "-", "--harvests", folder / "harvests", "--checkpoints", out / "kept", "--out", out
+    return "-", "--pixels", folder / "sampled", "--checkpoints", out / "kept", "--out", out
 
 
 @pytest.fixture(scope="module")
@@ -64,7 +58,7 @@ def unbroken(folder):
 
 
 def test_only_the_named_slides_give_tiles_and_only_their_quota(folder):
-    counts = {p.stem: len(set(Harvest.read(p).jpegs)) for p in folder.glob("harvests/1/*")}
+    counts = {p.stem: len(set(TileSample.read(p).jpegs)) for p in folder.glob("sampled/pixels/*")}
     assert counts == {key_of("a"): 40, key_of("b"): 9}
 
 
@@ -78,17 +72,23 @@ def test_the_result_is_an_encoder_with_its_loss_curve(unbroken, tmp_path):
 
 
 KILLED_IN_THE_FIFTH_STEP = """
-import itertools, signal, typer
+import itertools, signal
 from torch.optim.optimizer import register_optimizer_step_post_hook as after_each_step
-from histoprog.cli.pretrain import pretrain
+from histoprog.cli.app import app
 steps = itertools.count(1)
 after_each_step(lambda *_: next(steps) == 5 and signal.raise_signal(signal.SIGKILL))
-typer.run(pretrain)
+app()
 """
 
 
 def test_a_killed_run_goes_on_to_the_same_bits(folder, unbroken, tmp_path):
-    command = [sys.executable, "-c", KILLED_IN_THE_FIFTH_STEP, *places(folder, tmp_path)]
+    command = [
+        sys.executable,
+        "-c",
+        KILLED_IN_THE_FIFTH_STEP,
+        "pretrain",
+        *places(folder, tmp_path),
+    ]
     first = subprocess.run([*command, "--save-every", "0"], input=job(), text=True)
     assert first.returncode == -signal.SIGKILL
     second = call("pretrain", *places(folder, tmp_path), "--threads", 2, job=job())
@@ -99,10 +99,10 @@ def test_a_killed_run_goes_on_to_the_same_bits(folder, unbroken, tmp_path):
 
 def test_a_checkpoint_serves_only_its_own_job_and_tiles(folder, unbroken, tmp_path):
     shutil.copytree(unbroken / "kept", tmp_path / "kept")
-    shutil.copytree(folder / "harvests", tmp_path / "harvests")
+    shutil.copytree(folder / "sampled", tmp_path / "sampled")
     assert "12 of 12" in call("pretrain", *places(tmp_path, tmp_path), job=job()).output
     assert not call("pretrain", *places(tmp_path, tmp_path), job=job(pretrain_epochs=1)).output
-    (tmp_path / f"harvests/1/{key_of('b')}.h5").unlink()
+    (tmp_path / f"sampled/pixels/{key_of('b')}.h5").unlink()
     assert not call("pretrain", *places(tmp_path, tmp_path), job=job()).output
     assert len(list(tmp_path.glob("kept/*.safetensors"))) == 3
 

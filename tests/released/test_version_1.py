@@ -18,12 +18,11 @@ import pytest
 from typer.testing import CliRunner
 
 from edited_arms import edit_every_arm
-from histoprog.artefacts.atlas import Atlas
-from histoprog.artefacts.model import FrozenArm
-from histoprog.atlas.assignment import memberships
-from histoprog.atlas.composition import soft_counts
+from histoprog.atlas.composition import memberships, soft_counts
 from histoprog.cli.app import app
 from histoprog.encoders.table import ENCODERS
+from histoprog.formats.atlas import Atlas
+from histoprog.formats.model import FrozenArm
 from stages import Run, plan, read_csv
 
 STORED = Path(__file__).parent / "version_1"
@@ -45,7 +44,6 @@ def score_slides(stored, out):
     """Not by nuclei-random, whose draw is seeded by the last bits of what this CPU measures."""
     given = {"model": str(stored / "dover"), "weights": str(stored / "encoder")}
     run = Run(out, stored / "slides.csv", **given, arms=SURE_ARMS, precision="float32")
-    run.call("weights", {"weights": run.plan.jobs.pop("weights")}, f"--local {given['weights']}")
     return run.measure().learn().table("predictions")
 
 

@@ -10,12 +10,12 @@ from statsmodels.stats.multitest import multipletests
 from typer.testing import CliRunner
 
 from cohorts import CENTRES, WIDTH, feature_cohort, write_sheet
-from histoprog.artefacts.atlas import Atlas
-from histoprog.artefacts.embeddings import Embeddings, EmbeddingsHeader, Origin
-from histoprog.atlas.screening import Screen
+from histoprog.atlas.artefacts import ArtefactTiles
 from histoprog.cli.app import app
-from histoprog.planning.batches import key_of
-from stages import Run, plan, read_csv
+from histoprog.formats.atlas import Atlas
+from histoprog.formats.cohort import key_of
+from histoprog.formats.embeddings import Embeddings, EmbeddingsHeader, Origin
+from stages import Run, jobs, plan, read_csv
 
 INK = 12 * np.eye(WIDTH)[-1]
 ARMS = ["clusters", "mean", "dsmil"]
@@ -38,7 +38,7 @@ def before(sheet):
 
 @pytest.fixture(scope="module")
 def review(before):
-    atlas = Atlas.read(before.folder / "atlases/final.h5")
+    atlas = Atlas.read(before.folder / "final/atlas.h5")
     inky = (atlas.centroids + atlas.centre)[:, -1] > 6
     names = np.where(inky, "ink", "<i>tissue</i>")
     return pd.DataFrame(
@@ -61,16 +61,16 @@ def test_artefact_tiles_leave_every_arm_in_every_fold(before, after, arm):
 
 @pytest.mark.parametrize("fold", ["fold1", "fold2", "final"])
 def test_no_folds_model_has_a_column_for_a_cluster_of_ink(after, fold):
-    atlas = Atlas.read(after.folder / f"atlases/{fold}.h5")
+    atlas = Atlas.read(after.folder / f"{fold}/atlas.h5")
     inky = (atlas.centroids + atlas.centre)[:, -1] > 6
-    arm = after.json(f"models/{fold}/arms/clusters.json")
+    arm = after.json(f"{fold}/model/arms/clusters.json")
     assert inky.any()
     assert arm["clusters"] == np.flatnonzero(~inky).tolist()
     assert len(arm["subtype"]["log_odds"]["scale"]) == np.sum(~inky)
 
 
 def test_artefact_clusters_are_in_no_log_ratio_and_no_family_of_tests(after, review):
-    effects, real = read_csv(after.folder / "effects.csv"), review.cluster[~review.artefact]
+    effects, real = read_csv(after.folder / "tables/effects.csv"), review.cluster[~review.artefact]
     assert effects.cluster.tolist() == real.tolist()
     np.testing.assert_allclose(effects.fdr_q, multipletests(effects.wald_p, method="fdr_bh")[1])
     clr = after.table("clr").filter(like="cluster_")
@@ -79,8 +79,9 @@ def test_artefact_clusters_are_in_no_log_ratio_and_no_family_of_tests(after, rev
 
 
 def test_the_permutation_test_leaves_out_the_same_clusters(after):
-    after.call("refit", {"refit": after.plan.refits[0]}, "--profiles profiles --atlases atlases")
-    observed = after.json("refits.json")["observed"]["auc"]
+    after.run("permutation-test")
+    tested = after.runner.work / "permutation-test/study-clusters-subtype/permutations.json"
+    observed = json.loads(tested.read_text())["observed"]["auc"]
     assert observed == pytest.approx(after.metric("clusters", "auc").value)
 
 
@@ -89,7 +90,7 @@ def test_the_frozen_model_drops_them_too(after, sheet, tmp_path):
     scores = []
     for tiles in (clean, np.vstack([np.tile(INK, (9, 1)), clean])):
         np.save(tmp_path / "new.npy", tiles)
-        model = ["--model", str(after.folder / "models/final"), "--out", str(tmp_path)]
+        model = ["--model", str(after.folder / "final/model"), "--out", str(tmp_path)]
         said = CliRunner().invoke(app, ["predict", str(tmp_path / "new.npy"), *model])
         assert said.exit_code == 0, said.output
         results = json.loads((tmp_path / "prediction.json").read_text())["results"]
@@ -102,7 +103,7 @@ def test_predict_says_which_tile_it_dropped(after, sheet, tmp_path):
     tiles = np.load(sheet.parent / "npy/P001.npy")
     tiles[2, 0] = 65504
     np.save(tmp_path / "new.npy", tiles)
-    model = ["--model", str(after.folder / "models/final"), "--out", str(tmp_path)]
+    model = ["--model", str(after.folder / "final/model"), "--out", str(tmp_path)]
     assert (
         "(row 2," in CliRunner().invoke(app, ["predict", str(tmp_path / "new.npy"), *model]).output
     )
@@ -110,7 +111,7 @@ def test_predict_says_which_tile_it_dropped(after, sheet, tmp_path):
 
 def test_artefacts_do_not_count_as_enough_tissue(after, tmp_path):
     np.save(tmp_path / "new.npy", np.vstack([np.tile(INK, (40, 1)), CENTRES[:1]]))
-    model = ["--model", str(after.folder / "models/final"), "--out", str(tmp_path)]
+    model = ["--model", str(after.folder / "final/model"), "--out", str(tmp_path)]
     said = CliRunner().invoke(app, ["predict", str(tmp_path / "new.npy"), *model])
     assert "too little tissue: 1 of" in said.output
 
@@ -122,17 +123,20 @@ def test_a_slide_of_only_ink_is_counted_and_one_of_another_stain_is_flagged(
     ink = INK + np.random.default_rng(0).normal(scale=0.1, size=(30, WIDTH))
     np.save(tmp_path / "odd.npy", ink + shift)
     sheet = write_sheet(tmp_path / "new.csv", {"features": ["odd.npy"]})
-    run = Run(tmp_path / "run", sheet, model=str(after.folder / "models/final"))
+    run = Run(tmp_path / "run", sheet, model=str(after.folder / "final/model"))
     page = run.measure().learn().conclude().folder / "report.html"
     assert run.table("predictions").flag.tolist() == flags
     assert ("only artefact clusters: odd" in page.read_text()) == (not flags)
 
 
 def test_a_models_atlas_brings_its_review(after, sheet, review):
-    planned = plan(sheet, atlas=str(after.folder / "models/final"))
-    assert "screen" in planned.batches[0].jobs
-    for job in (planned.folds[0].jobs["fit"], planned.refits[0]):
-        assert json.loads(job)["artefacts"] == review.cluster[review.artefact].tolist()
+    planned = plan(sheet, atlas=str(after.folder / "final/model"))
+    for job in (
+        jobs(planned, "apply-review")["features"]["review"],
+        jobs(planned, "regression")["fold1"]["training"],
+        jobs(planned, "permutation-test")["clusters subtype"],
+    ):
+        assert job["artefacts"] == review.cluster[review.artefact].tolist()
 
 
 def test_names_appear_in_the_report_and_its_tables_as_text(after, review):
@@ -168,13 +172,15 @@ def test_anndata_holds_the_compositions_and_every_tile(after, sheet):
 )
 def test_a_review_that_does_not_fit_its_atlas_is_refused(sheet, before, review, change, words):
     table = str(write_sheet(sheet.parent / "wrong.csv", review.assign(**change)))
-    given = str(before.folder / "models/final")
+    given = str(before.folder / "final/model")
     assert words in plan(sheet, atlas=given, cluster_review=table).problems[0]
 
 
 def test_a_small_tile_is_dropped_if_its_middle_lies_in_an_artefact_tile(tmp_path):
     header = EmbeddingsHeader(origin=Origin(width=1), side=400)
     placed = [(np.zeros((2, 1)), np.array([[0, 0], [400, 0]]))]
-    screen = Screen(Embeddings.write(tmp_path / "a.h5", header, placed), np.array([False, True]))
+    screen = ArtefactTiles(
+        Embeddings.write(tmp_path / "a.h5", header, placed), np.array([False, True])
+    )
     corners = np.array([[256, 0], [384, 0], [640, 256], [640, 384], [768, 0]])
     assert screen.clean(corners, 128).tolist() == [True, False, False, True, True]

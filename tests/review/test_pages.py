@@ -11,10 +11,10 @@ from PIL import Image, ImageDraw
 from playwright.sync_api import sync_playwright
 
 from cohorts import write_sheet
-from histoprog.planning.batches import file_name_of, key_of
-from histoprog.simulate.pyramid import write_pyramid
+from histoprog.formats.cohort import file_name_of, key_of
+from histoprog.simulate.canvas import write_pyramid
 from histoprog.simulate.tissue import render
-from stages import Run, plan, read_csv
+from stages import Run, job, plan, read_csv
 
 ODD = ["<script>alert(1)</script>", "=1+1"]
 SLIDES = [*ODD, *(f"s{number}" for number in range(10)), "inked", "blank"]
@@ -49,7 +49,7 @@ def publish(run):
     (results / "qc").mkdir()
     for slide in SLIDES:
         key, name = key_of(slide), file_name_of(slide)
-        shutil.copy(run.folder / f"tiled/overlays/{key}.jpg", results / f"qc/{name}.jpg")
+        shutil.copy(run.folder / f"overlays/{key}.jpg", results / f"qc/{name}.jpg")
         if (run.folder / "zoom" / key).exists():
             shutil.copytree(run.folder / "zoom" / key, results / f"zoom/{name}.pieces")
     return results
@@ -103,10 +103,8 @@ def decisions(sheet):
 
 @pytest.fixture(scope="module")
 def decided(sheet, early, decisions):
-    run = Run(sheet.parent / "decided", sheet, **SMALL, qc_review=decisions).reuse(early)
-    (run.folder / "tally.json").unlink()
-    (run.folder / "zoom").symlink_to(early.folder / "zoom")
-    run.call("tally", run.plan.jobs, f"--statuses {early.folder}/all_statuses --samples samples")
+    run = Run(sheet.parent / "decided", sheet, **SMALL, qc_review=decisions)
+    run.reuse(early, without=["summarise-qc"])
     return run.learn().describe()
 
 
@@ -139,8 +137,8 @@ def test_decisions_override_qc_either_way(decided):
     assert statuses == ["ok", "excluded", "ok", "excluded"]
     assert slides.reason["inked"].startswith("Kept on review. QC said: ")
     assert slides.reason["blank"].startswith("There is nothing to keep.")
-    rows = decided.json("predictions/final.json")["rows"]
-    rows += decided.json("predictions/final.mil.json")["rows"]
+    scored = decided.runner.outputs("regression/predictions.json", "score-mil/predictions.json")
+    rows = [row for path in scored for row in json.loads(path.read_text())["rows"]]
     for arm in ("clusters", "clam"):
         trained = {row["patient_id"] for row in rows if row["arm"] == arm}
         assert trained == set(SLIDES) - {"s3", "blank"}
@@ -150,9 +148,9 @@ def test_neither_table_changes_a_job_that_reads_or_embeds_a_slide(sheet, decisio
     flags = {"atlas": ["atlas-0"], "cluster": [0], "name": ["ink"], "artefact": ["yes"]}
     reviews = {"cluster_review": str(write_sheet(sheet.parent / "flags.csv", flags))}
     plain, reviewed = plan(sheet, **SMALL), plan(sheet, **SMALL, **reviews, qc_review=decisions)
-    assert "screen" in reviewed.batches[0].jobs
-    for stage in ("qc", "tile", "embed", "zoom", "sample"):
-        assert plain.batches[0].jobs[stage] == reviewed.batches[0].jobs[stage]
+    assert "apply-review" in reviewed.tasks
+    for stage in ("qc", "tile", "embed", "prepare-viewer", "sample-embeddings"):
+        assert plain.tasks[stage] == reviewed.tasks[stage]
 
 
 @pytest.mark.parametrize(
@@ -181,8 +179,8 @@ def test_the_slide_review_starts_with_the_worst_and_saves_a_table_that_comes_bac
         page.wait_for_function("document.querySelector('form:not([hidden]) img').naturalWidth")
     table = saved(page, tmp_path / "qc_review.csv")
     assert '"\'=1+1"' in (tmp_path / "qc_review.csv").read_text()
-    tally = json.loads(plan(sheet, qc_review=table).jobs["tally"])
-    assert tally["decisions"] == {key_of(ODD[0]): "keep", key_of(ODD[1]): "exclude"}
+    decisions = job(plan(sheet, qc_review=table), "summarise-qc")["decisions"]
+    assert decisions == {key_of(ODD[0]): "keep", key_of(ODD[1]): "exclude"}
 
 
 def test_the_cluster_review_saves_a_table_that_fits_its_atlas(page, early, early_results, tmp_path):
@@ -191,10 +189,10 @@ def test_the_cluster_review_saves_a_table_that_fits_its_atlas(page, early, early
     assert first.locator(".bar").all_text_contents() == ["100 µm", "100 µm"]
     first.get_by_label("Name").fill('-ink, "dark" é')
     first.get_by_label("Artefact").check()
-    shutil.copy(early.folder / "atlases/final.h5", tmp_path / "atlas.h5")
+    shutil.copy(early.folder / "final/atlas.h5", tmp_path / "atlas.h5")
     table = saved(page, tmp_path / "review.csv")
     planned = plan(early.sheet, atlas=str(tmp_path), cluster_review=table)
-    review = json.loads(planned.jobs["report"])["review"]
+    review = job(planned, "report")["review"]
     assert (review["names"], review["artefacts"]) == ({"0": '-ink, "dark" é'}, [0])
 
 

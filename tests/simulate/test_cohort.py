@@ -6,9 +6,8 @@ from lifelines.utils import concordance_index
 from PIL import Image
 from sklearn.metrics import roc_auc_score
 
-from histoprog.simulate.cohort import draw_patient, simulate_cohort
+from histoprog.simulate.cohort import Truth, draw_patient, simulate_cohort
 from histoprog.simulate.tissue import PATTERNS
-from histoprog.simulate.truth import Truth
 
 
 @pytest.fixture(scope="module")

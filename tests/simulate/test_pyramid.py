@@ -2,7 +2,7 @@ import numpy as np
 import openslide
 import pytest
 
-from histoprog.simulate.pyramid import write_pyramid
+from histoprog.simulate.canvas import write_pyramid
 
 PINK = np.full((300, 500, 3), (220, 120, 180), np.uint8)
 

@@ -4,14 +4,22 @@ import pytest
 from lifelines import CoxPHFitter
 from PIL import Image
 
-from histoprog.artefacts.mask import Ground, QcSettings
-from histoprog.simulate.region_layouts import Region, core_layout, slide_layout
-from histoprog.simulate.region_outcomes import TRUTH, GradedPatient, RegionTruth, write_outcomes
-from histoprog.simulate.regions import render, simulate_regions
-from histoprog.simulate.staining import Staining
-from histoprog.simulate.stroma import TEXTURES, stroma
-from histoprog.slides.grid import lay_grid
+from histoprog.formats.masks import Ground, QcSettings
+from histoprog.simulate.canvas import Staining
+from histoprog.simulate.regions import (
+    TRUTH,
+    GradedPatient,
+    Region,
+    RegionTruth,
+    core_layout,
+    render,
+    simulate_regions,
+    slide_layout,
+    write_outcomes,
+)
+from histoprog.simulate.tissue import TEXTURES, stroma
 from histoprog.slides.qc import inspect_slide
+from histoprog.slides.tiles import lay_grid
 
 
 @pytest.fixture(scope="module")

@@ -2,7 +2,7 @@ import cv2
 import numpy as np
 import pytest
 
-from histoprog.simulate.staining import Staining
+from histoprog.simulate.canvas import Staining
 from histoprog.simulate.tissue import PATTERNS, render
 
 

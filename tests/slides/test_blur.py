@@ -4,8 +4,8 @@ import cv2
 import numpy as np
 
 from histoprog.simulate.tissue import render
-from histoprog.slides.blur import survey_focus
-from histoprog.slides.overview import Frame
+from histoprog.slides.artefacts import survey_focus
+from histoprog.slides.reader import Frame
 
 
 @dataclass

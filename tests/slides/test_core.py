@@ -6,15 +6,15 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from histoprog.annotations.geojson import write_tiles
-from histoprog.artefacts.mask import Disc, QcSettings
-from histoprog.cli.options import staged
-from histoprog.nuclei.survey import survey_nuclei
-from histoprog.simulate.pyramid import write_pyramid
+from histoprog.formats.masks import Disc, QcSettings
+from histoprog.formats.pictures import write_tiles
+from histoprog.nuclei.features import survey_nuclei
+from histoprog.pipeline.stage import staged
+from histoprog.simulate.canvas import write_pyramid
 from histoprog.simulate.tissue import PATTERNS, render
-from histoprog.slides.grid import lay_grid
 from histoprog.slides.qc import inspect_slide
 from histoprog.slides.reader import open_slide, reopen
+from histoprog.slides.tiles import lay_grid
 from pipelines import write_files
 
 GLASS = (244, 243, 245)

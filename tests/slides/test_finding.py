@@ -1,7 +1,6 @@
 import numpy as np
 
-from histoprog.slides.finding import list_folder
-from histoprog.slides.fingerprint import fingerprint
+from histoprog.slides.finding import fingerprint, list_folder
 from slide_files import write_dicom_series
 
 PIXELS = np.full((256, 256, 3), 200, np.uint8)

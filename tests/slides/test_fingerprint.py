@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from histoprog.slides.fingerprint import fingerprint
+from histoprog.slides.finding import fingerprint
 
 
 def noise(size, seed=0):

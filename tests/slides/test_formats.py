@@ -9,9 +9,9 @@ import pytest
 import tifffile
 from PIL import Image, ImageCms, ImageOps
 
-from histoprog.artefacts.mask import QcSettings
+from histoprog.formats.masks import QcSettings
 from histoprog.simulate.tissue import render
-from histoprog.slides import tiff_levels
+from histoprog.slides import tiff as tiff_levels
 from histoprog.slides.qc import inspect_slide
 from histoprog.slides.reader import NoScaleError, UnreadableRegionError, open_slide
 from histoprog.spatial.sections import open_section

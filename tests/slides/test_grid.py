@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from histoprog.artefacts.mask import Ground, Mask, MaskHeader, QcSettings
-from histoprog.slides.grid import lay_grid
+from histoprog.formats.masks import Ground, Mask, MaskHeader, QcSettings
+from histoprog.slides.tiles import lay_grid
 
 
 def solid(rows=100, columns=150):

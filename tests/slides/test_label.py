@@ -1,26 +1,21 @@
-import io
-
 import cv2
 import numpy as np
 import pytest
 from PIL import Image
 
-from histoprog.artefacts.jobs import QcJob, Source, TileJob, ZoomJob
-from histoprog.artefacts.mask import Ground, QcSettings
-from histoprog.artefacts.pictures import read_picture
-from histoprog.artefacts.registration import Fit, Transform
-from histoprog.cli.qc import qc
-from histoprog.cli.tile import tile
-from histoprog.cli.zoom import zoom
-from histoprog.simulate.staining import GLASS
+from histoprog.formats.cells import Fit, Transform
+from histoprog.formats.masks import Ground, QcSettings
+from histoprog.formats.pictures import read_picture
+from histoprog.pipeline.stage import Source
+from histoprog.pipeline.stages import prepare_viewer, qc, tile
+from histoprog.simulate.canvas import GLASS
 from histoprog.simulate.tissue import render
-from histoprog.slides.blanking import near_tissue
-from histoprog.slides.masking import classify_ground
+from histoprog.slides.dearraying import Dearrayed, as_found, draw_array, find_lattices
+from histoprog.slides.qc import classify_ground
 from histoprog.slides.reader import open_slide
-from histoprog.spatial.fit_figure import draw_fit
+from histoprog.slides.tissue import near_tissue
 from histoprog.spatial.sections import open_section
-from histoprog.tma.dearraying import Dearrayed, as_found, find_lattices
-from histoprog.tma.overlay import draw_array
+from histoprog.spatial.stained import draw_fit
 from paper_labels import PAPERS, paper_label
 from tma_arrays import draw, plant, view_of
 
@@ -85,15 +80,11 @@ def slide(tmp_path):
 
 
 def test_overview_overlay_and_zoom_show_the_tissue_and_not_the_label(slide, tmp_path):
-    def job(kind, **fields):
-        return io.BytesIO(kind(**fields).model_dump_json().encode())
-
-    sources, masks = [Source(key="k", path="slide.png", number=1, mpp=MPP)], tmp_path / "masks"
-    settings = {"settings": QcSettings(), "annotations": {}, "classes": []}
-    qc(job(QcJob, sources=sources, **settings), tmp_path / "in", masks)
-    tile(job(TileJob, settings=None), masks, tmp_path)
-    shown = job(ZoomJob, sources=sources, shown=["k"], mpp=MPP)
-    zoom(shown, tmp_path / "in", masks, tmp_path / "zoom")
+    sources, slides = [Source(key="k", path="slide.png", number=1, mpp=MPP)], tmp_path / "in"
+    qc.run(qc.QcJob(sources=sources, settings=QcSettings()), slides, tmp_path)
+    tile.run(tile.TileJob(settings=None), tmp_path / "masks", tmp_path)
+    shown = prepare_viewer.PrepareViewerJob(sources=sources, mpp=MPP)
+    prepare_viewer.run(shown, slides, tmp_path / "masks", tmp_path)
     assert [path.name for path in (tmp_path / "zoom/k").iterdir()] == ["0_0.jpg"]
     for name, times in {"masks/k": 1, "zoom/k": 1, "zoom/k/0_0": 1, "overlays/k": 1.54}.items():
         picture = read_picture(tmp_path / f"{name}.jpg")

@@ -2,10 +2,10 @@ import cv2
 import numpy as np
 import pytest
 
-from histoprog.artefacts.mask import Ground
-from histoprog.simulate.staining import GLASS, Staining
+from histoprog.formats.masks import Ground
+from histoprog.simulate.canvas import GLASS, Staining
 from histoprog.simulate.tissue import PATTERNS, cut, render
-from histoprog.slides.masking import classify_ground
+from histoprog.slides.qc import classify_ground
 
 MPP = 8
 SECTION = np.s_[50:350, 50:350]

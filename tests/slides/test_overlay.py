@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from histoprog.artefacts.mask import Ground, Mask, MaskHeader, QcSettings
-from histoprog.slides.grid import lay_grid
-from histoprog.slides.overlay import KEPT, TINTS, draw_overlay
+from histoprog.formats.masks import Ground, Mask, MaskHeader, QcSettings
+from histoprog.slides.pictures import KEPT, TINTS, draw_overlay
+from histoprog.slides.tiles import lay_grid
 
 PINK = (220, 150, 190)
 

@@ -3,13 +3,12 @@ import numpy as np
 import pytest
 import tifffile
 
-from histoprog.artefacts.mask import Ground, Mask, QcSettings
+from histoprog.formats.masks import Ground, Mask, QcSettings
+from histoprog.simulate.canvas import GLASS, write_pyramid
 from histoprog.simulate.cohort import simulate_cohort
-from histoprog.simulate.pyramid import write_pyramid
-from histoprog.simulate.staining import GLASS
 from histoprog.simulate.tissue import render
-from histoprog.slides.grid import lay_grid
 from histoprog.slides.qc import inspect_slide
+from histoprog.slides.tiles import lay_grid
 
 TILE_UM = 403.2
 GREEN_INK = (45, 165, 135)

@@ -9,7 +9,7 @@ import pytest
 import tifffile
 from PIL import Image
 
-from histoprog.simulate.pyramid import write_pyramid
+from histoprog.simulate.canvas import write_pyramid
 from histoprog.simulate.tissue import render
 from histoprog.slides.reader import UnreadableRegionError, UnreadableSlideError, open_slide
 

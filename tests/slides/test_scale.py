@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import tifffile
 
-from histoprog.simulate.pyramid import write_pyramid
+from histoprog.simulate.canvas import write_pyramid
 from histoprog.slides.reader import NoScaleError, open_slide
 
 PIXELS = np.full((64, 64, 3), 200, np.uint8)

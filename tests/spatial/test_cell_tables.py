@@ -5,9 +5,9 @@ from typer.testing import CliRunner
 
 from histoprog.cli.app import app
 from histoprog.spatial import cell_tables
-from histoprog.spatial.canvas import Canvas, stage_origin
 from histoprog.spatial.cell_tables import read_cells
 from histoprog.spatial.cells import CellsError
+from histoprog.spatial.sections import Canvas, stage_origin
 
 QUPATH = """\
 Image|Object type|Classification|Centroid X µm|Centroid Y µm|Nucleus: Area µm^2

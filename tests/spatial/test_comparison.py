@@ -3,14 +3,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from histoprog.artefacts.cells import EVERY, PlacedCells, TiledCells
-from histoprog.artefacts.cohort import Specimen
-from histoprog.artefacts.mask import Ground, Mask, MaskHeader, QcSettings
-from histoprog.artefacts.settings import ModelSettings
-from histoprog.spatial import comparison, regions
-from histoprog.spatial.comparison import compare_cells
-from histoprog.spatial.counting import tile_cells
-from histoprog.spatial.ripley import RADII_UM
+from histoprog.formats.cells import EVERY, PlacedCells, TiledCells
+from histoprog.formats.cohort import Specimen
+from histoprog.formats.masks import Ground, Mask, MaskHeader, QcSettings
+from histoprog.formats.settings import ModelSettings
+from histoprog.spatial import comparison
+from histoprog.spatial import comparison as regions
+from histoprog.spatial.comparison import RADII_UM, compare_cells, tile_cells
 
 NAMES, SETTINGS = ["B", "T"], ModelSettings()
 

@@ -10,11 +10,9 @@ from typer.testing import CliRunner
 from histoprog.cli.app import app
 from histoprog.spatial import detection
 from histoprog.spatial.cell_tables import read_cells
-from histoprog.spatial.cells import CellsError
-from histoprog.spatial.detection import detect_cells, measure_cells
-from histoprog.spatial.markers import Marker, parse_markers
+from histoprog.spatial.cells import CellsError, Marker, parse_markers
+from histoprog.spatial.detection import detect_cells, find_channel, measure_cells
 from histoprog.spatial.sections import Section
-from histoprog.spatial.stains import find_channel
 
 CHANNELS = ["CD8 (Opal 520)", "DAPI", "CD80"]
 MARKERS = parse_markers("CD8=30,Second@CD80=30")

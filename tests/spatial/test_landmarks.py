@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from histoprog.cohort.table import TableError
-from histoprog.spatial.alignment.pairs import fit_pairs
 from histoprog.spatial.landmarks import Landmarks, read_landmarks
+from histoprog.spatial.matching import fit_pairs
 from histoprog.spatial.registration import register, register_cores
 from section_pairs import HE_MPP, IF_MPP, Piece, array, cores_of, misses, pair, turn
 

@@ -7,10 +7,10 @@ import tifffile
 from PIL import Image
 from typer.testing import CliRunner
 
-from histoprog.artefacts.registration import Fit, Transform
 from histoprog.cli.app import app
-from histoprog.spatial.fit_figure import draw_fit
+from histoprog.formats.cells import Fit, Transform
 from histoprog.spatial.registration import register, register_cores
+from histoprog.spatial.stained import draw_fit
 from section_pairs import (
     HE_MPP,
     IF_MPP,

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from astropy.stats import RipleysKEstimator
 
-from histoprog.spatial.ripley import RADII_UM, cell_k, excess
+from histoprog.spatial.comparison import RADII_UM, cell_k, excess
 
 PIXEL_UM, SIDE_UM = 8, 800
 SQUARE = np.ones((SIDE_UM // PIXEL_UM,) * 2, bool)

@@ -5,9 +5,9 @@ import pandas as pd
 import pytest
 
 from cohorts import write_sheet
-from histoprog.artefacts.cells import PlacedCells
-from histoprog.planning.batches import key_of
-from histoprog.simulate.pyramid import write_pyramid
+from histoprog.formats.cells import PlacedCells
+from histoprog.formats.cohort import key_of
+from histoprog.simulate.canvas import write_pyramid
 from histoprog.simulate.tissue import PATTERNS, render
 from stages import Run
 
@@ -37,7 +37,7 @@ def run(tmp_path_factory):
         "if_mpp": ["", "", "", "1"],
     }
     run = Run(at / "run", write_sheet(at / "sheet.csv", rows), until="qc")
-    return run.measure().compare_cells()
+    return run.measure().run("compare-cells")
 
 
 def test_landmarks_carry_a_tables_cells_onto_the_slide_in_micrometres(run):

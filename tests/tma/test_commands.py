@@ -1,5 +1,4 @@
 import csv
-import io
 
 import cv2
 import numpy as np
@@ -7,11 +6,11 @@ import pytest
 from PIL import Image
 from typer.testing import CliRunner
 
-from histoprog.artefacts.tma import Array, CoresJob
 from histoprog.cli.app import app
-from histoprog.cli.cores import cores
-from histoprog.simulate.pyramid import write_pyramid
-from histoprog.tma.overlay import AGAINST
+from histoprog.formats.tma import Array
+from histoprog.pipeline.stages import find_cores
+from histoprog.simulate.canvas import write_pyramid
+from histoprog.slides.dearraying import AGAINST
 from tma_arrays import GLASS, MPP, RADIUS, draw, plant
 
 
@@ -28,9 +27,11 @@ def stage(tmp_path):
             (tmp_path / "in" / str(number) / "file").write_text(text)
         Image.fromarray(draw(planted)).save(tmp_path / "in/1/file", "PNG")
         name = "mine.csv" if corrected else None
-        job = CoresJob(key="k", where="row 2", map_name="map.csv", corrected=name, mpp=mpp)
-        cores(io.BytesIO(job.model_dump_json().encode()), tmp_path / "in", tmp_path / "out")
-        return Array.read(tmp_path / "out/array.json")
+        job = find_cores.FindCoresJob(
+            key="k", where="row 2", map_name="map.csv", corrected=name, mpp=mpp
+        )
+        find_cores.run(job, tmp_path / "in", tmp_path)
+        return Array.read(tmp_path / "array/array.json")
 
     return stage
 
@@ -57,7 +58,7 @@ def test_a_misfit_is_drawn_and_names_no_patient(stage, tmp_path):
     array = stage(plant(extra=[(1, 3)]))
     assert array.problems[0].startswith("row 2: map.csv does not fit")
     assert not array.patients
-    with Image.open(tmp_path / "out/overlay.jpg") as overlay:
+    with Image.open(tmp_path / "array/overlay.jpg") as overlay:
         red = np.abs(np.array(overlay, int)[:-60] - AGAINST).max(axis=2) < 40
         centre = np.argwhere(red).mean(axis=0) / overlay.height
     assert centre[0] == pytest.approx(0.3, abs=0.05)
@@ -66,7 +67,7 @@ def test_a_misfit_is_drawn_and_names_no_patient(stage, tmp_path):
 def test_cores_given_back_settle_an_ambiguous_map(stage, tmp_path):
     planted = plant(blanks=[], lost=[(0, column) for column in range(6)])
     assert stage(planted).problems
-    header, *lines = csv.reader((tmp_path / "out/cores.csv").read_text().splitlines())
+    header, *lines = csv.reader((tmp_path / "array/cores.csv").read_text().splitlines())
     moved = [header, *([str(int(line[0]) + 1), *line[1:]] for line in lines)]
     array = stage(planted, corrected=as_csv(moved).replace(",", ";").replace(".", ","))
     assert not array.problems
@@ -76,7 +77,7 @@ def test_cores_given_back_settle_an_ambiguous_map(stage, tmp_path):
 def test_a_refused_table_is_numbered_as_the_closest_fit(stage, tmp_path):
     planted = plant(extra=[(-2, 3)], gaps=((0, 0), (2, 2)))
     assert "tissue at F-4" in stage(planted).problems[0]
-    written = (tmp_path / "out/cores.csv").read_text()
+    written = (tmp_path / "array/cores.csv").read_text()
     assert "nothing at F-4" in stage(planted, corrected=written).problems[0]
     assert patients_are_right(stage(planted, corrected=written.replace("1,F-4", "0,F-4")), planted)
 
@@ -85,7 +86,7 @@ def test_cores_given_back_unchanged_change_nothing(stage, tmp_path):
     planted = plant(orientation="0", degrees=15, lost=[(4, column) for column in range(6)])
     first = stage(planted)
     assert patients_are_right(first, planted)
-    assert stage(planted, corrected=(tmp_path / "out/cores.csv").read_text()) == first
+    assert stage(planted, corrected=(tmp_path / "array/cores.csv").read_text()) == first
 
 
 @pytest.mark.parametrize(

@@ -2,8 +2,8 @@ import cv2
 import numpy as np
 import pytest
 
-from histoprog.tma.dearraying import as_found, find_lattices
-from histoprog.tma.errors import ArrayError
+from histoprog.slides.dearraying import as_found, find_lattices
+from histoprog.slides.tma_map import ArrayError
 from tma_arrays import GLASS, MPP, RADIUS, draw, plant, view_of
 
 CORE_UM = 2 * RADIUS * MPP

@@ -4,8 +4,8 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from histoprog.tma.dearraying import with_map
-from histoprog.tma.lattice import arrange
+from histoprog.slides.dearraying import with_map
+from histoprog.slides.tma_lattice import arrange
 from tma_arrays import TURNS, dearray, outcome, plant, plant_at_random
 
 

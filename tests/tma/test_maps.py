@@ -1,7 +1,6 @@
 import pytest
 
-from histoprog.tma.errors import ArrayError
-from histoprog.tma.map_reading import read_map
+from histoprog.slides.tma_map import ArrayError, read_map
 from table_files import xlsx
 
 FOUR = {(1, 1): "P1", (1, 2): "P2", (1, 3): "P2", (2, 1): "P3"}

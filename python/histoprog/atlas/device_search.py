@@ -3,8 +3,8 @@
 import numpy as np
 import torch
 
-from histoprog.artefacts.arrays import Floats
 from histoprog.atlas.neighbours import Neighbours
+from histoprog.formats.arrays import Floats
 
 _DISTANCES_AT_ONCE = 2**28
 """A gigabyte."""

@@ -1,18 +1,123 @@
-"""Find the phenotypes in a sample of tiles, and freeze them."""
+"""Find the phenotypes in a sample of tiles, by Leiden clustering, and freeze them."""
 
-from collections.abc import Iterator, Sequence
+import random
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
 
+import igraph
+import leidenalg
 import numpy as np
+from scipy import sparse
 
-from histoprog.artefacts.arrays import Floats
-from histoprog.artefacts.atlas import Atlas, AtlasHeader
-from histoprog.artefacts.embeddings import BLOCK_ROWS, Origin
-from histoprog.artefacts.settings import AtlasSettings
-from histoprog.atlas.assignment import locate, nearest
-from histoprog.atlas.graph import fuzzy_graph
-from histoprog.atlas.leiden import communities, network_of
+from histoprog.atlas.composition import locate, nearest
 from histoprog.atlas.neighbours import SEARCHES, Search
-from histoprog.atlas.outliers import outlying_tiles, peaks_of
+from histoprog.encoders.checks import outlying_tiles, peaks_of
+from histoprog.formats.arrays import Floats, Integers
+from histoprog.formats.atlas import Atlas, AtlasHeader
+from histoprog.formats.embeddings import BLOCK_ROWS, Origin
+from histoprog.formats.settings import AtlasSettings
+
+# The neighbour graph, weighted as UMAP weights it.
+
+_BLOCK_ROWS = 1024
+_BISECTIONS = 20
+
+
+@dataclass(frozen=True)
+class Graph:
+    """Each undirected edge once."""
+
+    vertices: int
+    sources: Integers
+    targets: Integers
+    weights: Floats
+
+
+def fuzzy_graph(indices: Integers, distances: Floats) -> Graph:
+    """Join two tiles with the chance that either counts the other as a neighbour."""
+    n, k = indices.shape
+    strengths = np.empty((n, k), np.float32)
+    for start in range(0, n, _BLOCK_ROWS):
+        strengths[start : start + _BLOCK_ROWS] = _memberships(distances[start:][:_BLOCK_ROWS])
+    rows = np.arange(0, n * k + 1, k)
+    directed = sparse.csr_matrix((strengths.ravel(), indices.ravel(), rows), shape=(n, n))
+    forward, back = sparse.triu(directed, 1, "csr"), sparse.tril(directed, -1).T.tocsr()
+    del directed, strengths
+    either = (forward + back - forward.multiply(back)).tocoo()
+    return Graph(n, either.row, either.col, either.data)
+
+
+def _memberships(distances: Floats) -> Floats:
+    """Decay from 1 at the nearest distinct tile, at the rate that sums to log2(k + 1)."""
+    nearest = np.where(distances > 0, distances, np.inf).min(axis=1, keepdims=True)
+    beyond = np.maximum(distances - np.where(np.isfinite(nearest), nearest, 0), 0)
+    typical = np.where(np.isfinite(distances), distances, 0).mean(axis=1, keepdims=True) + 1e-12
+    low, high = 1e-3 * typical, 1e3 * typical
+    for _ in range(_BISECTIONS):
+        scale = np.sqrt(low * high)
+        memberships = np.exp(-beyond / scale)
+        too_wide = memberships.sum(axis=1, keepdims=True) > np.log2(distances.shape[1] + 1)
+        low, high = np.where(too_wide, low, scale), np.where(too_wide, scale, high)
+    return np.asarray(memberships)
+
+
+# Leiden communities that maximise modularity.
+
+_ITERATIONS = 2
+
+
+class Network(NamedTuple):
+    """A graph as igraph holds it. The `Graph` can then be freed, before Leiden's peak of memory."""
+
+    edges: igraph.Graph
+    weights: Floats
+
+
+def network_of(graph: Graph) -> Network:
+    # igraph would turn an array into one list of Python integers, which triples the peak memory.
+    pairs = zip(graph.sources.data, graph.targets.data, strict=True)
+    return Network(igraph.Graph(graph.vertices, pairs), graph.weights)
+
+
+def _by_igraph(network: Network, resolution: float, seed: int) -> list[int]:
+    igraph.set_random_number_generator(random.Random(seed))
+    found = network.edges.community_leiden(
+        "modularity", weights=network.weights.data, resolution=resolution, n_iterations=_ITERATIONS
+    )
+    return list(found.membership)
+
+
+def _by_leidenalg(network: Network, resolution: float, seed: int) -> list[int]:
+    found = leidenalg.find_partition(
+        network.edges,
+        leidenalg.RBConfigurationVertexPartition,
+        weights=network.weights.tolist(),
+        resolution_parameter=resolution,
+        n_iterations=_ITERATIONS,
+        seed=seed,
+    )
+    return list(found.membership)
+
+
+METHODS: dict[str, Callable[[Network, float, int], list[int]]] = {
+    "igraph": _by_igraph,
+    "leidenalg": _by_leidenalg,
+}
+
+
+def communities(
+    network: Network, method: str, resolution: float, seed: int
+) -> tuple[Integers, float]:
+    """Return each tile's community, numbered from the largest, and their modularity."""
+    found = METHODS[method](network, resolution, seed)
+    by_size = np.argsort(-np.bincount(found), kind="stable")
+    return np.argsort(by_size)[found], network.edges.modularity(
+        found, network.weights.data, resolution
+    )
+
+
+# Find the phenotypes in a sample of tiles, and freeze them.
 
 _TILES_PER_NEIGHBOUR = 50
 _FEWEST_NEIGHBOURS = 10

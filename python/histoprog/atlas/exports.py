@@ -6,13 +6,12 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from histoprog.artefacts.arrays import Floats
-from histoprog.artefacts.atlas import Atlas
-from histoprog.artefacts.cohort import Specimen
-from histoprog.artefacts.embeddings import Embeddings
-from histoprog.artefacts.files import atomically
-from histoprog.artefacts.review import ClusterReview
-from histoprog.atlas.assignment import clusters_of
+from histoprog.atlas.composition import clusters_of
+from histoprog.formats.arrays import Floats
+from histoprog.formats.atlas import Atlas
+from histoprog.formats.cohort import ClusterReview, Specimen
+from histoprog.formats.embeddings import Embeddings
+from histoprog.formats.files import atomically
 
 
 def write_compositions(

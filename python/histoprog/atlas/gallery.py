@@ -6,10 +6,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from histoprog.artefacts.atlas import Atlas
-from histoprog.artefacts.crops import Caption, Crop
-from histoprog.artefacts.embeddings import Embeddings
-from histoprog.atlas.assignment import nearest, project
+from histoprog.atlas.composition import nearest, project
+from histoprog.formats.atlas import Atlas
+from histoprog.formats.embeddings import Embeddings
+from histoprog.formats.pictures import Caption, Crop
 from histoprog.seeding import generator
 
 TILES_SHOWN = 8

@@ -4,10 +4,10 @@ import warnings
 
 import numpy as np
 
-from histoprog.artefacts.arrays import Floats
-from histoprog.artefacts.atlas import Atlas, Umap
-from histoprog.atlas.assignment import nearest, project
+from histoprog.atlas.composition import nearest, project
 from histoprog.atlas.neighbours import exact
+from histoprog.formats.arrays import Floats
+from histoprog.formats.atlas import Atlas, Umap
 
 _NEIGHBOURS = 30
 

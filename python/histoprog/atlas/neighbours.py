@@ -5,8 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from histoprog.artefacts.arrays import Floats, Integers
-from histoprog.atlas.assignment import nearest
+from histoprog.atlas.composition import nearest
+from histoprog.formats.arrays import Floats, Integers
 from histoprog.seeding import generator
 
 Neighbours = tuple[Integers, Floats]

@@ -5,11 +5,10 @@ from itertools import groupby
 
 import numpy as np
 
-from histoprog.artefacts.arrays import Floats, Integers
-from histoprog.artefacts.cohort import Specimen
-from histoprog.artefacts.embeddings import Embeddings
-from histoprog.artefacts.samples import Sample
-from histoprog.artefacts.settings import SampleSettings
+from histoprog.formats.arrays import Floats, Integers
+from histoprog.formats.cohort import Specimen
+from histoprog.formats.embeddings import Embeddings, Sample
+from histoprog.formats.settings import SampleSettings
 from histoprog.seeding import generator
 
 

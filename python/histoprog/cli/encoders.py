@@ -1,10 +1,13 @@
+"""The commands that list, fetch, convert and train encoders."""
+
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
-from histoprog.cli.options import fail, working
+from histoprog.cli.options import Threads, fail
+from histoprog.progress import in_threads, working
 
 Folder = Annotated[Path, typer.Option(help="The encoder's folder to write, for --weights")]
 
@@ -35,9 +38,8 @@ def fetch_encoder(
     source: Annotated[Path | None, typer.Option(help="Your own copy of the hub's files")] = None,
 ) -> None:
     """Write an encoder's folder, for a machine that has no network or should see no token."""
-    from histoprog.encoders.folder import WrongWeightsError
     from histoprog.encoders.table import recommended_scale
-    from histoprog.encoders.weights import copy_weights, fetch_weights
+    from histoprog.encoders.weights import WrongWeightsError, copy_weights, fetch_weights
 
     try:
         recommended_scale(encoder)
@@ -55,8 +57,8 @@ def convert_hpl(
     channels: Annotated[Channels, typer.Option(help="Order it was trained on")] = Channels.BGR,
 ) -> None:
     """Convert a TensorFlow checkpoint of HPL's encoder, for --encoder hpl."""
-    from histoprog.encoders.folder import WrongWeightsError
-    from histoprog.encoders.hpl_checkpoint import read_checkpoint, write_encoder
+    from histoprog.encoders.hpl import read_checkpoint, write_encoder
+    from histoprog.encoders.weights import WrongWeightsError
 
     try:
         with working("Converting"):
@@ -66,3 +68,61 @@ def convert_hpl(
     except WrongWeightsError as error:
         fail(error)
     typer.echo(f"Pass --encoder hpl --weights {out}")
+
+
+def train_encoder(
+    slides: Annotated[list[Path], typer.Argument(exists=True, help="Never an external cohort's")],
+    out: Annotated[Path, typer.Option(help="Gets weights/, the loss curve and checkpoints/")],
+    backbone: Annotated[str, typer.Option(help="hpl, or timm:ARCHITECTURE")] = "hpl",
+    tiles: Annotated[int | None, typer.Option(help="As --pretrain_tiles")] = None,
+    epochs: Annotated[int | None, typer.Option(help="As --pretrain_epochs")] = None,
+    batch: Annotated[int | None, typer.Option(help="As --pretrain_batch")] = None,
+    rate: Annotated[float | None, typer.Option(help="As --pretrain_rate")] = None,
+    tile_mpp: Annotated[float | None, typer.Option(help="Scale of a tile, in µm/px")] = None,
+    tile_px: Annotated[int | None, typer.Option(help="Side of a tile, in pixels")] = None,
+    mpp: Annotated[float | None, typer.Option(min=0.05, help="Overrides the slides' µm/px")] = None,
+    stain: Literal["none", "reinhard", "macenko"] = "none",
+    precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto",
+    device: Literal["auto", "cpu", "cuda"] = "auto",
+    seed: int = 0,
+    threads: Threads = 1,
+) -> None:
+    """Train an encoder on slides by Barlow Twins. Run it again to go on after an interruption."""
+    from pydantic import ValidationError
+
+    from histoprog.encoders.tile_sampling import sample_slide
+    from histoprog.formats.masks import QcSettings, Tiles, TilesHeader
+    from histoprog.formats.pretraining import PretrainSettings, TileSample
+    from histoprog.formats.settings import TileSettings
+    from histoprog.pipeline.stages.pretrain import PretrainJob, train_on
+    from histoprog.slides.qc import inspect_slide
+    from histoprog.slides.tiles import lay_grid
+
+    amounts = {"tiles": tiles, "epochs": epochs, "batch": batch, "rate": rate}
+    given = {f"pretrain_{name}": value for name, value in amounts.items() if value is not None}
+    scale = {k: v for k, v in {"tile_mpp": tile_mpp, "tile_px": tile_px}.items() if v is not None}
+    try:
+        settings = PretrainSettings.model_validate({"pretrain": backbone, "seed": seed, **given})
+        qc, tiling = QcSettings(), TileSettings.model_validate(scale)
+    except ValidationError as error:
+        mistake = error.errors()[0]
+        name = str(mistake["loc"][0]).removeprefix("pretrain").strip("_") or "backbone"
+        fail(f"--{name.replace('_', '-')} is {mistake['input']}: {mistake['msg']}.")
+    quota = max(1, settings.pretrain_tiles // len(slides))
+
+    def sample(path: Path) -> TileSample:
+        found = inspect_slide(path, mpp, qc)
+        if found.mask is None or found.status.status != "ok":
+            typer.echo(f"Left out {path}: {found.status.reason}", err=True)
+            return TileSample(tiling, [])
+        grid = lay_grid(found.mask, tiling.tile_um, tiling.min_tile_tissue)
+        laid = Tiles(TilesHeader(qc=qc, tiling=tiling, side=grid.side), grid.coords)
+        return sample_slide(path, mpp, laid, quota, stain, seed, path.name)
+
+    samples = in_threads(sample, sorted(slides), "Sampling", threads)
+    task = PretrainJob(settings=settings, precision=precision, device=device)
+    train_on(samples, task, out, threads)
+    typer.echo(
+        f"Pass --encoder local --weights {out / 'weights'} --tile_mpp {tiling.tile_mpp:g} "
+        f"--tile_px {tiling.tile_px} --stain {stain}"
+    )

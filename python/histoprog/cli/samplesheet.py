@@ -1,3 +1,5 @@
+"""The command that drafts a samplesheet."""
+
 import os
 import re
 from pathlib import Path, PurePosixPath
@@ -6,7 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from histoprog.cli.options import fail
-from histoprog.cohort.columns import ColumnSettings
+from histoprog.cohort.sources import ColumnSettings
 
 _PATTERN = (
     "Regular expression that finds the patient's ID, or whose first group does, in a file's name; "
@@ -37,9 +39,9 @@ def samplesheet(
     competing_value: Annotated[str | None, _column("competing_value")] = None,
 ) -> None:
     """Draft a samplesheet from a folder of slides."""
-    from histoprog.artefacts.tables import write_table
     from histoprog.cohort.draft import add_outcomes, draft_sheet
     from histoprog.cohort.sources import Source
+    from histoprog.formats.files import write_table
 
     columns = ColumnSettings(
         patient_column=patient_column,

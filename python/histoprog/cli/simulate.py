@@ -1,10 +1,13 @@
+"""The commands that simulate cohorts with a planted truth."""
+
 import shlex
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from histoprog.cli.options import Threads, fail, progress
+from histoprog.cli.options import Threads, fail
+from histoprog.progress import progress
 
 
 def simulate(
@@ -57,8 +60,7 @@ def simulate_tma(
     seed: Annotated[int, typer.Option(min=0, help="Seed of every random choice")] = 0,
 ) -> None:
     """Write whole arrays, their maps, and fluorescence sections with a planted difference."""
-    from histoprog.simulate.arrays import simulate_arrays
-    from histoprog.simulate.fluorescence import MARKERS, write_sections
+    from histoprog.simulate.arrays import MARKERS, simulate_arrays, write_sections
 
     _require_empty(out)
     truth = simulate_arrays(out, patients, seed, track=lambda each: progress(each, "Simulating"))

@@ -6,13 +6,12 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 
-from histoprog.artefacts.cohort import DEVELOPMENT
-from histoprog.cohort.columns import ColumnSettings
 from histoprog.cohort.grid import GUARDED
 from histoprog.cohort.rows import SheetRow
 from histoprog.cohort.sheet import join_tables
-from histoprog.cohort.sources import Source, read_tables
+from histoprog.cohort.sources import ColumnSettings, Source, read_tables
 from histoprog.cohort.table import Line, Table
+from histoprog.formats.cohort import DEVELOPMENT
 
 _OWN = ("slide", "features", "slide_id", "patient_id")
 _JOINED = ("cohort", "fold", "time", "time_unit", "event", "label")

@@ -1,8 +1,8 @@
 """Which of the user's columns the outcomes were read from."""
 
-from histoprog.artefacts.cohort import Task
-from histoprog.artefacts.model import Columns
 from histoprog.cohort.sources import Tables
+from histoprog.formats.cohort import Task
+from histoprog.formats.model import Columns
 
 
 def outcome_columns(tables: Tables, tasks: list[Task]) -> Columns:

@@ -1,10 +1,16 @@
-"""Rows of text, before anyone knows which is the header, and how many of them are read."""
+"""A text file as rows of cells, and the row among them that names the columns."""
 
+import csv
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
+from itertools import islice
 from pathlib import Path
+
+# Rows of text, before anyone knows which is the header, and how many of them are read.
 
 MOST_BYTES = 50_000_000
 MOST_ROWS = 200_000
@@ -71,3 +77,131 @@ def _cleaned(cell: str) -> str:
     elif text.startswith("=") and (forced := _FORCED_TEXT.fullmatch(text)):
         text = forced[1]
     return sys.intern(text)
+
+
+def some(names: list[str], most: int = 10) -> str:
+    """List a few names, and count the rest."""
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if names[most:] else "")
+
+
+# What a spreadsheet leaves in a cell in place of its value.
+
+UNCALCULATED = "#UNCALCULATED!"
+_ERROR = re.compile(r"#(DIV/0!|VALUE!|REF!|NAME\?|NUM!|NULL!|SPILL!|CALC!|#{2,})|Err:\d{3}")
+_ROUNDED = re.compile(r"\d([.,]\d+)?E\+\d\d")
+
+
+def fault(column: str, text: str) -> str | None:
+    """Why a cell that is needed cannot be used. The words follow the column's name."""
+    is_id = column in ("patient_id", "slide_id")
+    if text == UNCALCULATED:
+        return "is a formula with no value yet. Open the file in a spreadsheet, and save it."
+    if _ERROR.fullmatch(text) or (is_id and text == "#N/A"):
+        return f"is {text}, an error of the spreadsheet. Correct the cell."
+    if is_id and _ROUNDED.fullmatch(text):
+        return f"is {text}, an ID that a spreadsheet has rounded. Enter it again, as text."
+    return None
+
+
+# Split a text file into cells, by each separator that it may have.
+
+_DELIMITERS = ",;\t|"
+_LONGEST_LINE = 1_000_000
+_NOT_TEXT = ' is not UTF-8 text. Save it as "CSV UTF-8".'
+
+
+class _QuotingError(GridError):
+    pass
+
+
+def text_grids(path: Path) -> list[Grid]:
+    declared = re.match(r'"?sep=([^"\r\n ])', next(_lines(path), ""), re.IGNORECASE)
+    return [
+        Grid(_top(path, delimiter), partial(_all, path, delimiter), delimiter)
+        for delimiter in (declared[1] if declared else _DELIMITERS)
+    ]
+
+
+def _top(path: Path, delimiter: str) -> Rows:
+    """By the wrong separator, the quotation marks need not make sense."""
+    top: Rows = {}
+    with suppress(_QuotingError):
+        top.update(islice(filled(_split(path, delimiter, strict=False)), ROWS_TO_THE_HEADER))
+    return top
+
+
+def _all(path: Path, delimiter: str) -> Rows:
+    return dict(filled(_split(path, delimiter, strict=True)))
+
+
+def _split(path: Path, delimiter: str, *, strict: bool) -> Iterator[list[str]]:
+    # Spaces after a closing quotation mark are an error to the csv module.
+    padded = re.compile(rf'((?:^|{re.escape(delimiter)}) *"(?:[^"]|"")*+") *')
+    lines = (padded.sub(r"\1", line) if '" ' in line else line for line in _lines(path))
+    number = 1
+    try:
+        for row in csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict):
+            if strict and _holds_rows(row, delimiter):
+                raise csv.Error("a cell takes in the rows below it")
+            yield row
+            number += 1
+    except csv.Error as error:
+        raise _QuotingError(f", row {number}: {error}. Check its quotation marks.") from None
+
+
+def _holds_rows(row: list[str], delimiter: str) -> bool:
+    """Two stray marks in one column, such as dittos, quote all that lies between them."""
+    broken = (cell for cell in row if "\n" in cell)
+    return any(0 < cell.count(delimiter) == cell.count("\n") * (len(row) - 1) for cell in broken)
+
+
+def _lines(path: Path) -> Iterator[str]:
+    try:
+        with path.open(encoding="utf-8-sig", newline="") as file:
+            while line := file.readline(_LONGEST_LINE + 1):
+                if "\0" in line:
+                    raise GridError(_NOT_TEXT)
+                if len(line) > _LONGEST_LINE:
+                    raise too_large(f"{_LONGEST_LINE:,} characters in a row")
+                yield line
+    except UnicodeDecodeError:
+        raise GridError(_NOT_TEXT) from None
+
+
+# Find the row that names the columns, below any title or comments.
+
+
+@dataclass(frozen=True)
+class Header:
+    grid: Grid
+    number: int
+    columns: list[str]
+    merit: tuple[bool, int, bool]
+
+
+def column_name(cell: str) -> str:
+    return re.sub(r"[\s_-]+", "_", cell.strip().casefold())
+
+
+def find_header(grid: Grid, anchors: tuple[str, ...], wanted: tuple[str, ...]) -> Header | None:
+    """Of the rows that name an anchor, take the first that is no comment and names most."""
+    known = {*anchors, *wanted}
+    headers = []
+    for number, row in grid.top.items():
+        columns = _spelled(list(map(column_name, row)), known)
+        if set(anchors) & set(columns):
+            comment = row[0].startswith("#") and row[0] != "#"
+            merit = (not comment, len(known & set(columns)), sum(map(bool, columns)) > 1)
+            headers.append(Header(grid, number, columns, merit))
+    return max(headers, key=lambda header: header.merit, default=None)
+
+
+def _spelled(columns: list[str], known: set[str]) -> list[str]:
+    """`PatientID` and `patient.id` are `patient_id`, unless a column has that very name."""
+    lacking = {_letters(name): name for name in sorted(known - set(columns))}
+    return [name if name in known else lacking.get(_letters(name), name) for name in columns]
+
+
+def _letters(name: str) -> str:
+    """A leading underscore is kept: UCSC Xena's `_EVENT` is one of several, to be asked for."""
+    return re.sub(r"^#_?|(?<=.)[_.]", "", name)

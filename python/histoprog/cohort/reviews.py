@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 from unicodedata import normalize
 
-from histoprog.artefacts.review import ClusterReview, Decision
 from histoprog.cohort.table import Line, Table
+from histoprog.formats.cohort import ClusterReview, Decision
 
 QC_ANCHORS = ("decision",)
 CLUSTER_ANCHORS = ("cluster",)

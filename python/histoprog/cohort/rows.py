@@ -6,10 +6,10 @@ from typing import Self, get_args
 
 from pydantic import BaseModel, ValidationInfo, field_validator, model_validator
 
-from histoprog.artefacts.cohort import DEVELOPMENT, FINAL
-from histoprog.artefacts.tma import LARGEST_UM, SMALLEST_UM, Orientation
-from histoprog.cohort.numbers import parse_number
-from histoprog.cohort.splits import part_named
+from histoprog.cohort.folds import part_named
+from histoprog.cohort.values import parse_number
+from histoprog.formats.cohort import DEVELOPMENT, FINAL
+from histoprog.formats.tma import LARGEST_UM, SMALLEST_UM, Orientation
 
 FEATURE_SUFFIXES = (".h5", ".hdf5", ".pt", ".npy")
 _MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "<na>", "-", "--", "'--", "–", "—", ".", "?"}

@@ -1,20 +1,146 @@
 """Join the samplesheet and the clinical table, and check what spans rows."""
 
+import math
 import posixpath
-from collections import Counter
+import re
+import unicodedata
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
-from histoprog.artefacts.cohort import DEVELOPMENT, EXTERNAL, FollowUp, Outcomes
-from histoprog.artefacts.tma import Array
-from histoprog.cohort.agreement import measured_labels, other_spellings, share_within_patients
-from histoprog.cohort.arrays import controls_with_outcomes, core_rows
-from histoprog.cohort.columns import ColumnSettings
-from histoprog.cohort.parsing import Parsed, parse_rows
-from histoprog.cohort.rows import PatientRow, SheetRow
-from histoprog.cohort.sources import Tables
-from histoprog.cohort.splits import TRAIN, hold_out
+from histoprog.cohort.clinical import are_numbers
+from histoprog.cohort.folds import TRAIN, hold_out
+from histoprog.cohort.grid import some
+from histoprog.cohort.parsing import Parsed, event_code, parse_rows
+from histoprog.cohort.rows import PatientRow, SheetRow, is_missing
+from histoprog.cohort.sources import ColumnSettings, Tables
 from histoprog.cohort.table import Table
+from histoprog.formats.cohort import DEVELOPMENT, EXTERNAL, FollowUp, Outcomes
+from histoprog.formats.masks import Disc
+from histoprog.formats.tma import Array, Core
+
+# Turn the row of a whole array into a row for each of its patients' cores.
+
+_MARGIN = 1.15
+"""A disc is this much wider than its core, unless it would meet a neighbour's."""
+
+
+class CoreRow(SheetRow):
+    array: str
+    """The `slide_id` of the whole."""
+    disc: Disc
+
+
+def core_rows(row: SheetRow, array: Array) -> Iterator[CoreRow]:
+    """A lost core keeps its row, so that slides.csv accounts for it."""
+    cores = {core.name: core for core in array.cores if core.present}
+    for name, patient in array.patients.items():
+        disc = Disc(x=0, y=0, radius=0, reach=0, glass=array.glass, present=False)
+        if core := cores.get(name):
+            reach = _reach(core, list(cores.values()))
+            disc = Disc(
+                x=round(core.x), y=round(core.y), radius=core.radius, reach=reach, glass=array.glass
+            )
+        fields = dict(row)
+        fields.update(slide_id=f"{row.slide_id}_{name}", patient_id=patient, kind="core")
+        yield CoreRow.model_construct(**fields, array=row.slide_id, disc=disc)
+
+
+def controls_with_outcomes(cut: list[tuple[SheetRow, Array]], clinical: Table) -> Iterator[str]:
+    """`Lung 8` reads as a control tissue, and would be left out of the study unnoticed."""
+    known = {
+        line.cells.get("patient_id")
+        for line in clinical.lines
+        if any(not is_missing(column, line.cells.get(column, "")) for column in ("event", "label"))
+    }
+    for row, array in cut:
+        for name in sorted(known.intersection(array.controls.values()), key=str):
+            yield (
+                f'{row.where}: "{name}" in {row.tma_map} is read as a control, but {clinical.name} '
+                "has its outcome. Rename it in both if it is a patient, or remove that row."
+            )
+
+
+def _reach(core: Core, cores: list[Core]) -> int:
+    gaps = (math.hypot(core.x - it.x, core.y - it.y) for it in cores if it is not core)
+    return max(1, math.floor(min([_MARGIN * core.radius, *(gap / 2 for gap in gaps)])))
+
+
+# What the rows of one patient, or of one label, must have in common.
+
+_PER_PATIENT = ("cohort", "fold", "time", "time_unit", "event")
+_FRACTION = re.compile(r"[-+−<>]?(\d*[.,]\d+(e[-+]?\d+)?|\d+e-\d+) ?%?")
+_MOST_CODES = 12
+_FEWEST_SCATTERED = 6
+_CONTROL = " If it is a control, name it in --tma_controls."
+
+
+def share_within_patients(rows: list[SheetRow], clinical: list[PatientRow]) -> Iterator[str]:
+    """Complete each row with what its patient has elsewhere, and yield the disagreements."""
+    slides, records = _by_patient(list(rows)), _by_patient(clinical)
+    for patient, own in slides.items():
+        for column in _PER_PATIENT:
+            yield from _agree(own + records[patient], column)
+        for row in own:
+            yield from _agree([row, *records[patient]], "label", receivers=1)
+            row.cohort = row.cohort or DEVELOPMENT
+
+
+def other_spellings(rows: list[SheetRow], column: str) -> Iterator[str]:
+    """Values that differ only in letter case, spacing, a trailing `.0` or how accents are coded."""
+    spellings: dict[str, dict[str, str]] = defaultdict(dict)
+    for row in rows:
+        if text := getattr(row, column):
+            plain = " ".join(unicodedata.normalize("NFKC", event_code(text)).split())
+            spellings[plain].setdefault(text, row.where)
+    for (first, first_where), *others in map(dict.items, spellings.values()):
+        for text, where in others:
+            yield f'{where}: "{column}" is {text}, but {first} in {first_where}.'
+
+
+def measured_labels(rows: list[SheetRow]) -> Iterator[str]:
+    """Classes may be coded as a few whole numbers. Any other numbers are measurements."""
+    labels = [event_code(row.label) for row in rows if row.label]
+    if labels and not are_numbers(labels):
+        # Measurements are often mixed with words, such as "negative".
+        labels = [label for label in labels if are_numbers([label])]
+    values = sorted(set(labels))
+    fractions = [value for value in values if _FRACTION.fullmatch(value)]
+    scattered = len(values) > max(_FEWEST_SCATTERED, 0.75 * len(labels))
+    if fractions or scattered or len(values) > _MOST_CODES:
+        yield (
+            f'"label" holds measurements, such as {", ".join((fractions or values)[:3])} '
+            f"({len(values)} different values), but it is read as classes, and numbers cannot be "
+            "predicted. Group them, as into low and high, or leave the column out. If each is "
+            f"a class, write it as a name, such as class_{(fractions or values)[0]}."
+        )
+
+
+def _by_patient(rows: list[PatientRow]) -> dict[str | None, list[PatientRow]]:
+    groups = defaultdict(list)
+    for row in rows:
+        groups[row.patient_id].append(row)
+    return groups
+
+
+def _agree(rows: list[PatientRow], column: str, receivers: int | None = None) -> list[str]:
+    """Copy the one value that the rows give to those that lack it."""
+    given = [row for row in rows if getattr(row, column) is not None]
+    if not given:
+        return []
+    value = getattr(given[0], column)
+    problems = [
+        f'{row.where}: "{column}" of patient {row.patient_id} differs from that in '
+        f"{given[0].where}. Make them agree.{_CONTROL if isinstance(row, CoreRow) else ''}"
+        for row in given
+        if getattr(row, column) != value
+    ]
+    for row in rows[:receivers]:
+        setattr(row, column, value)
+    return problems
+
+
+# Join the samplesheet and the clinical table, and check what spans rows.
 
 UNDATED = "Patients with an event and a last follow-up, but no time of the event"
 Arrays = Callable[[str], Array | None]
@@ -110,7 +236,7 @@ def join_tables(tables: Tables, arrays: Arrays | None = None) -> Sheet:
     sheet.problems += _repeats(sheet.rows, "slide_id", lambda row: row.slide_id)
     has_outcomes = bool(clinical or {"time", "label"} & columns)
     if has_outcomes:
-        # HPL keeps a whole cohort in one HDF5 file. In any other, `tally` finds the copies.
+        # HPL keeps a whole cohort in one HDF5 file. In any other, `summarise-qc` finds the copies.
         own_files = [row for row in sheet.rows if not row.path.lower().endswith((".h5", ".hdf5"))]
         sheet.problems += _repeats(own_files, "file", lambda row: posixpath.normpath(row.path))
     _identify_patients(sheet, table, required=has_outcomes)
@@ -137,11 +263,6 @@ def join_tables(tables: Tables, arrays: Arrays | None = None) -> Sheet:
     sheet.undated = sorted(map(str, undated))
     sheet.rows.sort(key=lambda row: row.slide_id)
     return sheet
-
-
-def some(names: list[str], most: int = 10) -> str:
-    """List a few names, and count the rest."""
-    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if names[most:] else "")
 
 
 def _half_of_survival(name: str, columns: set[str]) -> Iterator[str]:

@@ -5,9 +5,18 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from histoprog.cohort.delimited import text_grids
-from histoprog.cohort.grid import MOST_CELLS, Grid, GridError, Rows, is_workbook, too_large
-from histoprog.cohort.header import Header, column_name, find_header
+from histoprog.cohort.grid import (
+    MOST_CELLS,
+    Grid,
+    GridError,
+    Header,
+    Rows,
+    column_name,
+    find_header,
+    is_workbook,
+    text_grids,
+    too_large,
+)
 
 __all__ = ["Line", "Table", "TableError", "column_name", "read_table"]
 

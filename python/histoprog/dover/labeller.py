@@ -1,4 +1,4 @@
-"""Weak labels: a tile is relevant if a classifier that never saw its patient gets them right."""
+"""Weak labels: a tile is relevant if a classifier that never saw its patient gets it right."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,16 +7,76 @@ from math import ceil
 import numpy as np
 from sklearn.covariance import ledoit_wolf
 
-from histoprog.artefacts.arrays import Flags, Floats, Integers
-from histoprog.artefacts.model import Linear
-from histoprog.artefacts.regions import Labeller, RegionSettings
 from histoprog.cohort.folds import deal
-from histoprog.cohort.follow_up import rounded_down
-from histoprog.cohort.units import Survival
-from histoprog.dover.mrmr import mrmr
-from histoprog.dover.tile_auc import auc_by_patient
+from histoprog.cohort.units import Survival, rounded_down
+from histoprog.evaluation.concordance import bootstrap, percentile_interval
+from histoprog.formats.arrays import Flags, Floats, Integers
+from histoprog.formats.model import Linear
+from histoprog.formats.regions import Labeller, RegionSettings
 from histoprog.models.tuning import TooLittleDataError, standardise
 from histoprog.seeding import generator
+
+# Minimum-redundancy maximum-relevance feature selection (Ding and Peng, 2005).
+
+_DUPLICATE = 0.999
+
+
+def mrmr(standard: Floats, label: Flags, independent: int, most: int) -> list[int]:
+    """Choose columns of standard scores, by F statistic less mean correlation with those chosen.
+
+    F counts only the `independent` observations among the rows. Constant columns, and copies of
+    a chosen one, are passed over.
+    """
+
+    def correlation(values: Floats) -> Floats:
+        return np.asarray(np.abs(values @ standard) / len(values))
+
+    explained = correlation((label - label.mean()) / label.std()) ** 2
+    relevance = (independent - 2) * explained / np.maximum(1 - explained, 1e-9)
+    chosen = [int(relevance.argmax())]
+    redundancy = np.zeros_like(relevance)
+    available = standard.std(axis=0) > 0.5
+    while len(chosen) < most:
+        likeness = correlation(standard[:, chosen[-1]])
+        redundancy += likeness
+        available &= likeness < _DUPLICATE
+        if not available.any():
+            break
+        # Not the quotient, which rewards pure noise for resembling nothing.
+        merit = relevance - redundancy / len(chosen)
+        chosen.append(int(np.where(available, merit, -np.inf).argmax()))
+    return chosen
+
+
+# The AUC of tiles, with patients as the units that are counted and resampled.
+
+_ROUNDS = 2000
+
+
+def auc_by_patient(
+    scores: Floats, died: Flags, patient: Integers, rng: np.random.Generator
+) -> tuple[float, float, float]:
+    """The chance that a tile of a patient who died outscores a survivor's, and its 95% interval."""
+    dead = np.unique(patient[died], return_inverse=True)[1]
+    theirs = scores[died]
+
+    def wins_over(survivor: int) -> Floats:
+        ordered = np.sort(scores[patient == survivor])
+        beaten = ordered.searchsorted(theirs, "left") + ordered.searchsorted(theirs, "right")
+        return np.bincount(dead, beaten / (2 * len(ordered))) / np.bincount(dead)
+
+    wins = np.column_stack([wins_over(survivor) for survivor in np.unique(patient[~died])])
+
+    def auc(weights: Floats) -> Floats:
+        upper, lower = np.hsplit(weights, [len(wins)])
+        pairs = upper.sum(axis=1) * lower.sum(axis=1)
+        return np.asarray((upper @ wins * lower).sum(axis=1) / np.where(pairs, pairs, np.nan))
+
+    low, high = percentile_interval(bootstrap(auc, np.arange(sum(wins.shape)), _ROUNDS, rng))
+    return float(wins.mean()), 0.0 if low is None else low, 1.0 if high is None else high
+
+
+# Weak labels: a tile is relevant if a classifier that never saw its patient gets them right.
 
 FOLDS = 5
 MIN_PATIENTS = FOLDS

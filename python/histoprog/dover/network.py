@@ -1,13 +1,22 @@
-"""The fully convolutional network that scores each place for prognostic relevance."""
+"""The network that scores each place for relevance, and knows unfamiliar tissue."""
 
+from dataclasses import dataclass
 from itertools import pairwise
+from math import ceil
+from pathlib import Path
+from typing import Self
 
+import cv2
 import numpy as np
 import torch
+from safetensors.torch import load_file, save
 from torch import Tensor, nn
 
-from histoprog.artefacts.arrays import Pixels
-from histoprog.artefacts.regions import NetworkSize
+from histoprog.formats.arrays import Flags, Floats, Integers, Pixels
+from histoprog.formats.files import atomically
+from histoprog.formats.regions import NetworkSize, RegionHeader
+
+# The fully convolutional network that scores each place for prognostic relevance.
 
 MPP = 1.0
 _HALVINGS = 3
@@ -61,3 +70,133 @@ def to_images(rgb: Pixels, device: torch.device) -> Tensor:
 
 def relevance_of(logits: Tensor) -> Tensor:
     return logits.softmax(dim=1)[:, 1]
+
+
+# What each cell of a map looks like, for telling unfamiliar tissue.
+#
+# The network's own features will not do: it keeps only what separates the tissues that it knows.
+
+_SIEVES_PX = (3, 5, 9, 13)
+REACH_PX = max(_SIEVES_PX) - 1
+"""How far beyond a cell its descriptors look."""
+_LOG_DENSITY = np.log(LOG_DENSITY_FLOOR - np.log(np.arange(1, 257) / 256)).astype(np.float32)
+
+
+def describe_cells(rgb: Pixels) -> Floats:
+    """Each cell's colour, and its granulometry: how much pale and dark detail each sieve removes.
+
+    All are in log optical density, where a stain's strength shifts colour and spares texture.
+    """
+    green = np.ascontiguousarray(rgb[..., 1])
+    colour = _cell_means(rgb)
+    sieved = [
+        _cell_means(cv2.morphologyEx(green, operation, np.ones((side, side), np.uint8)))
+        for operation in (cv2.MORPH_OPEN, cv2.MORPH_CLOSE)
+        for side in _SIEVES_PX
+    ]
+    return np.dstack([colour, np.dstack(sieved) - colour[..., 1:2]])
+
+
+def _cell_means(levels: cv2.typing.MatLike) -> Floats:
+    cells = levels.shape[1] // STRIDE, levels.shape[0] // STRIDE
+    means = cv2.resize(cv2.LUT(levels, _LOG_DENSITY), cells, interpolation=cv2.INTER_AREA)
+    return np.asarray(means, np.float32)
+
+
+# Tell tissue like that of the training tiles from tissue that the network has never seen.
+#
+# Familiar descriptors fill an ellipsoid. That is convex, so a tile which mixes two familiar tissues
+# is familiar too, though no training tile need have done so.
+
+KEPT_SHARE = 0.99
+_FOLDS = 5
+_RIDGE = 1e-3
+
+
+@dataclass(frozen=True)
+class Familiarity:
+    centre: Floats
+    axes: Floats
+    """Maps a descriptor's offset from the centre to a space where the ellipsoid is a unit ball."""
+
+    @classmethod
+    def fit(cls, descriptors: Floats, patient: Integers) -> Self:
+        """Size the ellipsoid to hold KEPT_SHARE of the tiles of patients who did not shape it."""
+        fold = np.unique(patient, return_inverse=True)[1] % _FOLDS
+        distances = [
+            cls._around(descriptors[fold != each]).distance(descriptors[fold == each])
+            for each in np.unique(fold)
+        ]
+        radius = np.quantile(np.concatenate(distances), KEPT_SHARE)
+        whole = cls._around(descriptors)
+        return cls(whole.centre, whole.axes / (radius or 1))
+
+    @classmethod
+    def _around(cls, descriptors: Floats) -> Self:
+        """The ellipsoid of Mahalanobis distance one."""
+        x = descriptors.astype(np.float64)
+        spread = np.maximum(x.std(axis=0), 1e-3)
+        correlation = np.cov(x / spread, rowvar=False, bias=True)
+        variances, directions = np.linalg.eigh(correlation)
+        return cls(x.mean(axis=0), directions / np.sqrt(variances + _RIDGE) / spread[:, None])
+
+    def distance(self, descriptors: Floats) -> Floats:
+        return np.asarray(np.linalg.norm((descriptors - self.centre) @ self.axes, axis=1))
+
+    def __call__(self, descriptors: Floats) -> Flags:
+        return self.distance(descriptors) <= 1
+
+
+# A frozen region network, and what it knows of the tissue that it was trained on.
+
+WINDOWS_PX = (64, 128)
+"""Small tiles vary more than large ones, so what is familiar is learned at each of these sizes."""
+
+
+@dataclass(frozen=True)
+class RegionModel:
+    """Nothing in it changes after training, so threads may share it."""
+
+    header: RegionHeader
+    network: RegionNetwork
+    familiarity: dict[int, Familiarity]
+
+    @property
+    def halo(self) -> int:
+        """The pixels needed on each side of a block, for it to score as in a whole slide."""
+        return STRIDE * ceil(max(self.network.context / 2, REACH_PX) / STRIDE)
+
+    def relevance(self, rgb: Pixels) -> Floats:
+        """From 0 to 1, for each cell of STRIDE pixels of a picture at 1 µm/px."""
+        height, width = rgb.shape[:2]
+        if height % STRIDE or width % STRIDE:
+            raise ValueError(f"{width} × {height} pixels is not whole cells of {STRIDE}.")
+        with torch.inference_mode():
+            images = to_images(self.network.mirror_edges(rgb)[None], self.network.device)
+            return relevance_of(self.network(images))[0].cpu().numpy()
+
+    def familiar(self, descriptors: Floats, tile_um: float = 128) -> Flags:
+        """Whether each tile, given its tissue's mean descriptors, is like any in training."""
+        side = max((s for s in WINDOWS_PX if s <= round(tile_um / MPP)), default=WINDOWS_PX[0])
+        return self.familiarity[side](descriptors)
+
+    def write(self, folder: Path, name: str) -> None:
+        tensors = self.network.state_dict()
+        for side, familiarity in self.familiarity.items():
+            tensors[f"centre.{side}"] = torch.from_numpy(familiarity.centre)
+            tensors[f"axes.{side}"] = torch.from_numpy(familiarity.axes)
+        with atomically(folder / f"{name}.safetensors") as draft:
+            draft.write_bytes(save({key: t.cpu().contiguous() for key, t in tensors.items()}))
+        self.header.write(folder / f"{name}.json")
+
+    @classmethod
+    def read(cls, folder: Path, name: str, device: str = "cpu") -> Self:
+        header = RegionHeader.read(folder / f"{name}.json")
+        tensors = load_file(folder / f"{name}.safetensors")
+        familiarity = {
+            side: Familiarity(*(tensors.pop(f"{p}.{side}").numpy() for p in ("centre", "axes")))
+            for side in WINDOWS_PX
+        }
+        network = RegionNetwork(header.size)
+        network.load_state_dict(tensors)
+        return cls(header, network.to(device).eval(), familiarity)

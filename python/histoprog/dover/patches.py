@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from histoprog.artefacts.arrays import Floats, Integers
-from histoprog.artefacts.embeddings import Embeddings
-from histoprog.artefacts.relevance import Patches
+from histoprog.formats.arrays import Floats, Integers
+from histoprog.formats.embeddings import Embeddings
+from histoprog.formats.regions import Patches
 from histoprog.seeding import generator
 from histoprog.slides.reader import Slide, UnreadableRegionError
 

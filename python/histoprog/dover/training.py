@@ -1,24 +1,214 @@
-"""Train the region network on weak labels, with clean and adversarial steps in turn."""
+"""Learn one fold's labeller and region networks from its training patients."""
 
-from collections.abc import Iterator
+import hashlib
+from collections.abc import Iterator, Sequence
 from copy import deepcopy
 from dataclasses import dataclass
 from math import ceil
+from pathlib import Path
+from typing import Self
 
+import cv2
+import numpy as np
 import torch
+from sklearn.metrics import roc_auc_score
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from histoprog.artefacts.arrays import Integers, Pixels
-from histoprog.artefacts.regions import NetworkSize, RegionHeader, RegionSettings
-from histoprog.dover.augmentation import jitter_stain, random_crops
-from histoprog.dover.examples import Examples, split_by_patient
-from histoprog.dover.familiar_tissue import learn_familiar_tissue
-from histoprog.dover.labeller import WeakLabels
-from histoprog.dover.model import WINDOWS_PX, RegionModel
-from histoprog.dover.network import RegionNetwork, to_images
-from histoprog.dover.validation import Validation, stopping_point, validate
+from histoprog.cohort.folds import deal
+from histoprog.cohort.units import Survival, with_truth
+from histoprog.dover.labeller import WeakLabels, weak_labels
+from histoprog.dover.network import (
+    MPP,
+    STRIDE,
+    WINDOWS_PX,
+    Familiarity,
+    RegionModel,
+    RegionNetwork,
+    describe_cells,
+    relevance_of,
+    to_images,
+)
+from histoprog.formats.arrays import Flags, Floats, Integers, Pixels
+from histoprog.formats.cohort import Outcomes, Specimen
+from histoprog.formats.model import Network
+from histoprog.formats.regions import NetworkSize, Patches, RegionFit, RegionHeader, RegionSettings
+from histoprog.models.description import units_in
+from histoprog.models.tuning import TooLittleDataError
+from histoprog.nuclei.features import FEATURES
 from histoprog.seeding import generator
+from histoprog.slides.tissue import Density, find_stain
+
+# The weakly labelled tiles that a region network learns from, or is validated on.
+
+_VALIDATE_ONE_IN = 5
+_MOST_VALIDATED = 2000
+
+
+@dataclass(frozen=True)
+class Examples:
+    patches: Pixels
+    """Of all tiles, of which only `rows` belong here."""
+    rows: Integers
+    patient: Integers
+    relevant: Flags
+    weights: Floats
+    """They sum to one, and equally over the four cells of outcome × label."""
+
+    @classmethod
+    def of(cls, patches: Pixels, labels: WeakLabels, patient: Integers, rows: Integers) -> Self:
+        # Balancing only the labels would let the network learn the outcome in their place.
+        cell = 2 * labels.died[rows] + labels.relevant[rows]
+        weights = 1 / np.bincount(cell)[cell]
+        return cls(patches, rows, patient[rows], labels.relevant[rows], weights / weights.sum())
+
+    def draw(self, count: int, rng: np.random.Generator) -> tuple[Integers, Flags]:
+        """Rows of `patches`, drawn by weight, and whether each is relevant."""
+        drawn = rng.choice(len(self.rows), count, p=self.weights)
+        return self.rows[drawn], self.relevant[drawn]
+
+
+def split_by_patient(
+    patches: Pixels, labels: WeakLabels, patient: Integers, rng: np.random.Generator
+) -> tuple[Examples, Examples]:
+    """The labelled tiles for training, and those of other patients for validation."""
+    rows = np.flatnonzero(labels.labelled)
+    _, first, number = np.unique(patient[rows], return_index=True, return_inverse=True)
+    validates = deal(labels.died[rows[first]], _VALIDATE_ONE_IN, rng)[number] == 0
+    validated = np.sort(rng.permutation(rows[validates])[:_MOST_VALIDATED])
+    return (
+        Examples.of(patches, labels, patient, rows[~validates]),
+        Examples.of(patches, labels, patient, validated),
+    )
+
+
+# Changes to a picture that should not change its relevance.
+
+LOG_STRENGTH = 0.35
+VECTOR_SHIFT = 0.08
+# Haematoxylin and eosin as unit optical densities (Ruifrok and Johnston, 2001).
+_STAINS = np.array([[0.650, 0.704, 0.286], [0.072, 0.990, 0.105]])
+_UNMIX = np.linalg.inv(np.vstack([_STAINS, np.cross(*_STAINS)]))[:, :2]
+
+
+def random_crops(patches: Pixels, rows: Integers, side: int, rng: np.random.Generator) -> Pixels:
+    """Cut a square from each of the rows' patches, flipped and turned at random."""
+    windows = np.lib.stride_tricks.sliding_window_view(patches, (side, side, 3), axis=(1, 2, 3))
+    y, x = rng.integers(windows.shape[1:3], size=(len(rows), 2)).T
+    crops: Pixels = windows[rows, y, x, 0]
+    # Three coin tosses give the square's eight symmetries.
+    down, across, diagonal = rng.random((3, len(rows))) < 0.5
+    pixels = crops.view("V3")
+    pixels[down] = pixels[down, ::-1]
+    pixels[across] = pixels[across, :, ::-1]
+    pixels[diagonal] = pixels[diagonal].swapaxes(1, 2)
+    return crops
+
+
+def jitter_stain(images: Tensor, rng: np.random.Generator) -> Tensor:
+    """Restain each image with haematoxylin and eosin of another strength and hue."""
+    count = len(images)
+    stains = _STAINS + rng.uniform(-VECTOR_SHIFT, VECTOR_SHIFT, (count, 2, 3))
+    stains /= np.linalg.norm(stains, axis=2, keepdims=True)
+    stains *= np.exp(rng.uniform(-LOG_STRENGTH, LOG_STRENGTH, (count, 2, 1)))
+    restain = torch.from_numpy(np.eye(3) + _UNMIX @ (stains - _STAINS)).to(images)
+    logs = images.permute(0, 2, 3, 1).clamp(min=1 / 255).log_()
+    restained = (logs.flatten(1, 2) @ restain).exp_().clamp_(max=1)
+    return restained.view(logs.shape).permute(0, 3, 1, 2)
+
+
+# Describe the training tiles as a map will describe new ones, to learn what is familiar.
+
+_MOST_WINDOWS = 3000
+_WINDOWS_PER_TILE = 4
+_WINDOWS_AT_ONCE = 64
+
+
+def learn_familiar_tissue(
+    patches: Pixels, patient: Integers, side: int, rng: np.random.Generator
+) -> Familiarity:
+    """Learn from windows of `side` pixels. Half are restained, as another laboratory might."""
+    rows = rng.permutation(np.arange(len(patches)).repeat(_WINDOWS_PER_TILE))[:_MOST_WINDOWS]
+    means = []
+    for start in range(0, len(rows), _WINDOWS_AT_ONCE):
+        windows = random_crops(patches, rows[start : start + _WINDOWS_AT_ONCE], side, rng)
+        stained = _stained_cells(windows)
+        windows[::2] = _restain(windows[::2], rng)
+        for window, weights in zip(windows, stained, strict=True):
+            means.append(np.average(describe_cells(window), axis=(0, 1), weights=weights))
+    return Familiarity.fit(np.array(means), patient[rows])
+
+
+def _stained_cells(windows: Pixels) -> Floats:
+    """One for a cell with stain. Glass is not quite zero, so that every window has a mean."""
+    cells = windows.shape[1] // STRIDE
+    column = np.concatenate(windows)
+    overview = cv2.resize(column, (cells, len(windows) * cells), interpolation=cv2.INTER_AREA)
+    stained = find_stain(Density.of(np.asarray(overview, np.uint8), MPP * STRIDE))
+    return stained.reshape(-1, cells, cells) + 1e-6
+
+
+def _restain(windows: Pixels, rng: np.random.Generator) -> Pixels:
+    images = jitter_stain(to_images(windows, torch.device("cpu")), rng)
+    return (255 * images).round().byte().permute(0, 2, 3, 1).numpy()
+
+
+# Judge a network on inner validation patients, and choose where its training should stop.
+
+MIN_SCORE_SPREAD = 0.02
+_TILES_AT_ONCE = 32
+
+
+@dataclass(frozen=True)
+class Validation:
+    tiles: Examples
+    scores: Floats
+    """Each tile's mean relevance."""
+
+    @property
+    def losses(self) -> Floats:
+        likelihood = np.where(self.tiles.relevant, self.scores, 1 - self.scores)
+        return np.asarray(-np.log(likelihood.clip(min=1e-6)))
+
+    @property
+    def loss(self) -> float:
+        return float(self.losses @ self.tiles.weights)
+
+    @property
+    def auc(self) -> float | None:
+        relevant = self.tiles.relevant
+        if relevant.all() or not relevant.any():
+            return None
+        return float(roc_auc_score(relevant, self.scores, sample_weight=self.tiles.weights))
+
+    @property
+    def constant(self) -> bool:
+        return bool(self.scores.std() < MIN_SCORE_SPREAD)
+
+
+@torch.inference_mode()
+def validate(network: RegionNetwork, tiles: Examples) -> Validation:
+    batches = np.array_split(tiles.rows, ceil(len(tiles.rows) / _TILES_AT_ONCE))
+    maps = (relevance_of(network(to_images(tiles.patches[b], network.device))) for b in batches)
+    return Validation(tiles, torch.cat([each.mean(dim=(1, 2)) for each in maps]).cpu().numpy())
+
+
+def stopping_point(checks: Sequence[Validation]) -> int:
+    """The last check whose loss is within one standard error, by patient, of the lowest.
+
+    A few patients' noisy labels would often favour a network that has barely begun to learn.
+    """
+    best = min(checks, key=lambda check: check.loss)
+
+    def as_good(check: Validation) -> bool:
+        excess = check.loss - best.loss
+        residuals = check.tiles.weights * (check.losses - best.losses - excess)
+        return bool(excess <= np.linalg.norm(np.bincount(check.tiles.patient, residuals)))
+
+    return max(index for index, check in enumerate(checks) if as_good(check))
+
+
+# Train the region network on weak labels, with clean and adversarial steps in turn.
 
 CROP_PX = 32
 BATCH = 128
@@ -107,3 +297,46 @@ def attack(network: RegionNetwork, images: Tensor, targets: Tensor, epsilon: flo
     probe = images.detach().requires_grad_()
     (gradient,) = torch.autograd.grad(pixel_loss(network(probe), targets), probe)
     return (images + epsilon * gradient.sign()).clamp_(0, 1)
+
+
+# Learn one fold's labeller and networks from its training patients.
+
+_MOST_TILES = 20_000
+"""About 1 GB of pixels."""
+
+
+def learn_regions(
+    fit: RegionFit,
+    specimens: list[Specimen],
+    outcomes: Outcomes,
+    files: dict[str, Path],
+    networks: list[Network],
+    settings: RegionSettings,
+    device: str,
+    out: Path,
+) -> RegionFit:
+    """Complete `fit`, and write each network into `out`. `files` holds the patches, by key."""
+    units, outcome = with_truth("survival", units_in(files, "survival", specimens), outcomes)
+    assert isinstance(outcome, Survival)
+    owners = [(number, s.key) for number, unit in enumerate(units) for s in unit.specimens]
+    if not owners:
+        reason = "No training patient has both follow-up and a tile with nuclei."
+        return fit.model_copy(update={"unfitted": reason})
+    patches = [Patches.read(files[key], max(1, _MOST_TILES // len(owners))) for _, key in owners]
+    patient = np.repeat([number for number, _ in owners], [len(p.pixels) for p in patches])
+    features = np.concatenate([p.features for p in patches])
+    pixels = np.concatenate([p.pixels for p in patches])
+    del patches
+    try:
+        labels = weak_labels(features, FEATURES, patient, outcome, settings)
+    except TooLittleDataError as error:
+        return fit.model_copy(update={"unfitted": str(error)})
+    headers, digests = {}, {}
+    for name in networks:
+        model = train_network(pixels, labels, patient, settings, name == "adversarial", device)
+        model.write(out, name)
+        headers[name] = model.header
+        digests[name] = hashlib.sha256((out / f"{name}.safetensors").read_bytes()).hexdigest()
+    return fit.model_copy(
+        update={"labeller": labels.labeller, "networks": headers, "digests": digests}
+    )

@@ -1,11 +1,24 @@
-"""The network of Histomorphological Phenotype Learning, with its spectral norms folded in."""
+"""The network of Histomorphological Phenotype Learning, and its authors' checkpoints."""
 
+import re
 from collections import OrderedDict
+from collections.abc import Iterator, Mapping
 from itertools import pairwise
+from pathlib import Path
+from typing import Literal
 
+import numpy as np
 import torch
+from safetensors.numpy import save_file
 from torch import Tensor, nn
 from torch.nn import functional
+
+from histoprog.encoders.table import ENCODERS, WEIGHTS
+from histoprog.encoders.weights import WrongWeightsError, write_row
+from histoprog.formats.arrays import Floats
+from histoprog.formats.files import atomically
+
+# The network of Histomorphological Phenotype Learning, with its spectral norms folded in.
 
 _CHANNELS = (32, 32, 64, 128, 256, 512)
 _EPSILON = 1e-3
@@ -75,3 +88,83 @@ class HplNetwork(nn.Module):
         maps = self.stages(self.stem(functional.pad(pixels, (2, 3, 2, 3))))
         z: Tensor = self.z(self.hidden(self.h(maps.permute(0, 2, 3, 1).flatten(1))))
         return z
+
+
+# Turn the variables of the HPL authors' TensorFlow checkpoints into an encoder's folder.
+
+_ROOT = "contrastive_encoder/"
+_NORM = {
+    "weight": "gamma",
+    "bias": "beta",
+    "running_mean": "moving_mean",
+    "running_var": "moving_variance",
+}
+_ATTENTION = "stages.1.attention", "attention_block_2_5"
+
+
+def read_checkpoint(path: Path) -> dict[str, Floats]:
+    """`path` is any of the checkpoint's files, or the start that their names share."""
+    import tensorflow as tf  # type: ignore[import-untyped, unused-ignore]
+
+    stem = re.sub(r"\.(index|meta|data-\d+-of-\d+)$", "", str(path))
+    try:
+        reader = tf.train.load_checkpoint(stem)
+        return {name: reader.get_tensor(name) for name in reader.get_variable_to_shape_map()}
+    except (tf.errors.OpError, ValueError, IndexError, RuntimeError) as error:
+        raise WrongWeightsError(
+            f"{path} is no whole TensorFlow checkpoint. Give its .index file, with the .data file "
+            f"beside it. {error}"
+        ) from None
+
+
+def write_encoder(
+    variables: Mapping[str, Floats], channels: Literal["rgb", "bgr"], out: Path
+) -> None:
+    try:
+        state = {name: np.ascontiguousarray(each, np.float32) for name, each in _state(variables)}
+    except KeyError as error:
+        raise WrongWeightsError(
+            f"the checkpoint has no variable {error}, so it is not of HPL's Barlow Twins encoder."
+        ) from None
+    with atomically(out / WEIGHTS) as draft:
+        save_file(state, draft)
+    write_row(out, ENCODERS["hpl"].model_copy(update={"channels": channels}))
+
+
+def _layers() -> Iterator[tuple[str, str, str | None]]:
+    """Our name for each layer, the scope of its filter, and that of the batch norm after it."""
+    yield "stem", "conv_layer_intital_layer", None
+    for n in range(5):
+        for block, part in ((block, f"part_{part}") for block in "ab" for part in (1, 2)):
+            at = f"resblock_{n}{block}/{part}"
+            yield f"stages.{n}.{block}.{part}", f"{at}/conv_layer_1", f"{at}/batch_normalization"
+        yield f"stages.{n}.down", f"conv_layer_{n}", f"batch_normalization_{n}".removesuffix("_0")
+    for n, role in enumerate(("key", "query", "value", "out"), 1):
+        yield f"{_ATTENTION[0]}.{role}", f"{_ATTENTION[1]}/conv_layer_{n}", None
+    yield "h", "dense_layer_h_rep", "batch_normalization_5"
+    yield "hidden", "dense_layer_2", "batch_normalization_6"
+    yield "z", "dense_layer_z_rep", None
+
+
+def _state(variables: Mapping[str, Floats]) -> Iterator[tuple[str, Floats]]:
+    yield f"{_ATTENTION[0]}.gamma", variables[f"{_ROOT}{_ATTENTION[1]}/gamma"]
+    for name, scope, norm in _layers():
+        kind, at = "dense" if scope.startswith("dense") else "conv", _ROOT + scope
+        linear = f"{name}.linear" if norm else name
+        yield f"{linear}.weight", applied(variables[f"{at}/filter_{kind}"], variables[f"{at}/u"])
+        yield f"{linear}.bias", variables[f"{at}/bias"]
+        for ours, theirs in _NORM.items() if norm else ():
+            yield f"{name}.norm.{ours}", variables[f"{_ROOT}{norm}/{theirs}"]
+
+
+def applied(stored: Floats, u: Floats) -> Floats:
+    """Return the filter that their graph applies, with its axes in PyTorch's order."""
+    weight = stored.astype(np.float64)
+    if weight.ndim == 4 and len(weight) == 4:
+        pads = ((0, 1), (1, 0))
+        shifted = [np.pad(weight, (y, x, (0, 0), (0, 0))) for y in pads for x in pads]
+        weight = np.sum(shifted, axis=0)
+    matrix = weight.reshape(-1, weight.shape[-1])
+    v = matrix @ u.ravel()
+    weight = weight * (np.linalg.norm(v) / np.linalg.norm(v @ matrix))
+    return weight.T if weight.ndim == 2 else weight.transpose(3, 2, 0, 1)

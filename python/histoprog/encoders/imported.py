@@ -2,20 +2,199 @@
 
 import errno
 import pickle
-from collections.abc import Iterator
-from contextlib import contextmanager
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import h5py
 import numpy as np
 
-from histoprog.artefacts.arrays import Integers
-from histoprog.artefacts.embeddings import BLOCK_ROWS, Block, Embeddings, EmbeddingsHeader, Origin
-from histoprog.artefacts.files import NewerFormatError, open_hdf5
-from histoprog.artefacts.settings import TileSettings
-from histoprog.artefacts.status import SlideStatus
-from histoprog.encoders.layouts import HALF_WRITTEN, BadFeaturesError, Found, find_features
-from histoprog.encoders.sifting import sift
+from histoprog.encoders.checks import TILE_FACTOR, outlying_tiles, peaks_of
+from histoprog.formats.arrays import Flags, Floats, Integers
+from histoprog.formats.embeddings import BLOCK_ROWS, Block, Embeddings, EmbeddingsHeader, Origin
+from histoprog.formats.files import NewerFormatError, open_hdf5
+from histoprog.formats.masks import SlideStatus
+from histoprog.formats.pictures import Caption, Crop, pictured_rows, to_jpeg
+from histoprog.formats.settings import TileSettings
+from histoprog.slides.reader import Slide, UnreadableRegionError
+
+# Find the features and their coordinates in the HDF5 files of CLAM, TRIDENT, STAMP and HPL.
+
+_SIZES = ("patch_size_level0", "patch_size", "target_magnification")
+_STAMP_1_PX, _STAMP_1_UM = 224, 256
+"""Its default tile, which later versions also assume of its files."""
+_HPL_FEATURES = "img_z_latent"
+_HPL_TILE = re.compile(rb"(\d+)_(\d+)\.\w+$")
+HALF_WRITTEN = "the file is half-written: some tiles have no features. Embed the slide again"
+
+
+class BadFeaturesError(Exception):
+    """The message is for users."""
+
+
+@dataclass
+class Found:
+    features: Any
+    """Anything that slices like a matrix, so that a large file can stay on disk."""
+    coords: Any = None
+    header: EmbeddingsHeader | None = None
+    encoder: str | None = None
+    side: float | None = None
+    scale: str | None = None
+    in_um: bool = False
+    """Whether the coordinates and the side are micrometres, and not level-0 pixels."""
+
+
+def find_features(file: h5py.File, slide_id: str, tile_um: float) -> Found:
+    arrays = [name for name in file if isinstance(file.get(name), h5py.Dataset)]
+    if "features" in arrays:
+        return _of_trident(file)
+    if "feats" in arrays:
+        return _of_stamp(file)
+    if latents := [name for name in arrays if name.endswith(_HPL_FEATURES)]:
+        return _of_hpl(file, latents, slide_id, tile_um)
+    raise BadFeaturesError(
+        f'the file has no "features", "feats" or "{_HPL_FEATURES}", '
+        f"only {', '.join(file) or 'none'}"
+    )
+
+
+def _of_trident(file: h5py.File) -> Found:
+    """CLAM's files are these without the attributes, and ours are these with more."""
+    found = Found(file["features"], file.get("coords"), encoder=_text(file["features"], "encoder"))
+    if "histoprog" in file.attrs:
+        found.header = EmbeddingsHeader.from_hdf5(file)
+    size = {} if found.coords is None else _numbers(found.coords, _SIZES)
+    found.side = size.get("patch_size_level0")
+    if {"patch_size", "target_magnification"} <= size.keys():
+        found.scale = f"{size['patch_size']:g} px at {size['target_magnification']:g}x"
+    return found
+
+
+def _of_stamp(file: h5py.File) -> Found:
+    if (kind := _text(file, "feat_type")) not in (None, "tile"):
+        raise BadFeaturesError(f"the file holds STAMP's features of a {kind}, not of its tiles")
+    size = _numbers(file, ("tile_size", "tile_size_um", "tile_size_px"))
+    found = Found(file["feats"], encoder=_text(file, "extractor"), in_um=True)
+    if _text(file, "unit") == "um" or "tile_size_um" in size:
+        # Version 2.0 calls it `tile_size`, and gives no size in pixels.
+        found.coords, found.side = (
+            file.get("coords"),
+            size.get("tile_size_um", size.get("tile_size")),
+        )
+        pixels = f"{size['tile_size_px']:g} px" if "tile_size_px" in size else "tiles"
+        found.scale = f"{pixels} across {found.side:g} µm" if found.side else None
+    elif "coords" in file:
+        found.coords, found.side = _places_of_stamp_1(np.asarray(file["coords"])), _STAMP_1_UM
+    return found
+
+
+def _places_of_stamp_1(coords: Integers) -> Floats | None:
+    """In micrometres. It counts pixels of the resampled slide, and records no unit."""
+    if coords.shape[1:] != (2,) or (coords % _STAMP_1_PX).any():
+        return None
+    # Tiles always come row by row, but those cut from its cached picture are written as (y, x).
+    first_rises, second_rises = ((axis[1:] >= axis[:-1]).all() for axis in coords.T)
+    places = coords[:, ::-1] if first_rises and not second_rises else coords
+    return places * (_STAMP_1_UM / _STAMP_1_PX)
+
+
+def _of_hpl(file: h5py.File, latents: list[str], slide_id: str, tile_um: float) -> Found:
+    example = ""
+    for latent in latents:
+        prefix = latent.removesuffix(_HPL_FEATURES)
+        slides, tiles = (file.get(prefix + name) for name in ("slides", "tiles"))
+        if any(
+            getattr(each, "shape", ())[:1] != file[latent].shape[:1] for each in (slides, tiles)
+        ):
+            raise BadFeaturesError(f'the file lacks "{prefix}slides" or "{prefix}tiles" for a tile')
+        names = slides[:].astype(bytes).ravel()
+        if len(rows := np.flatnonzero(names == slide_id.encode())):
+            places = [_HPL_TILE.search(name) for name in tiles[rows].astype(bytes).ravel()]
+            cells = [[int(place[1]), int(place[2])] for place in places if place]
+            coords = tile_um * np.array(cells) if len(cells) == len(rows) else None
+            return Found(file[latent][rows], coords, encoder="HPL", side=tile_um, in_um=True)
+        example = names[0].decode(errors="replace") if len(names) else example
+    raise BadFeaturesError(
+        f'the file has no tile of "{slide_id}". Give "slide_id" as it names slides, such as '
+        f'"{example}"'
+    )
+
+
+def _text(holder: Any, name: str) -> str | None:
+    return str(np.asarray(holder.attrs[name]).astype(str)) if name in holder.attrs else None
+
+
+def _numbers(holder: Any, names: tuple[str, ...]) -> dict[str, float]:
+    return {name: float(np.ravel(holder.attrs[name])[0]) for name in names if name in holder.attrs}
+
+
+# Tell the rows of an imported bag that are tiles from those that are padding or damage.
+
+_LISTED = 5
+
+
+@dataclass(frozen=True)
+class Sifted:
+    """A flag for each row of the file."""
+
+    padding: Flags
+    outlying: Flags
+
+    @property
+    def dropped(self) -> dict[str, int]:
+        counts = {"padding": int(self.padding.sum()), "outlying": int(self.outlying.sum())}
+        return {reason: count for reason, count in counts.items() if count}
+
+    @property
+    def reason(self) -> str:
+        said = [f"rows dropped as padding: {self.padding.sum()}"] if self.padding.any() else []
+        if rows := np.flatnonzero(self.outlying).tolist():
+            listed = ", ".join(map(str, rows[:_LISTED])) + (", …" if rows[_LISTED:] else "")
+            said.append(
+                f"tiles dropped for a value over {TILE_FACTOR} times the usual largest: "
+                f"{len(rows)} (row {listed}, counting from 0)"
+            )
+        return "; ".join(said)
+
+    @property
+    def kept_rows(self) -> Integers:
+        return np.flatnonzero(~(self.padding | self.outlying))
+
+    def kept(self, blocks: Iterable[Block]) -> Iterator[Block]:
+        kept, start = ~(self.padding | self.outlying), 0
+        for features, coords in blocks:
+            own, start = kept[start : start + len(features)], start + len(features)
+            yield features[own], None if coords is None else coords[own]
+
+
+def sift(blocks: Iterable[Block], coords: Integers | None) -> Sifted:
+    """Only the bag itself is consulted, so a slide is sifted alike in any study."""
+    measured = []
+    for features, _ in blocks:
+        # No encoder gives one value throughout a row, unless a row is one value.
+        blank = (features == features[:, :1]).all(axis=1) & (features.shape[1] > 1)
+        measured.append((blank, peaks_of(features), [hash(row.tobytes()) for row in features]))
+    blank, peaks, contents = map(np.concatenate, zip(*measured, strict=True))
+    if blank.all():
+        raise BadFeaturesError("every row is zeros, or one value repeated. Embed the slide again")
+    tiles = np.flatnonzero(~blank)
+    if coords is not None and len(np.unique(coords[tiles[-1] + 1 :], axis=0)) > 1:
+        # Padding has no places of its own, so these tiles were listed and never embedded.
+        raise BadFeaturesError(HALF_WRITTEN)
+    if len(tiles) > 1 and (contents[tiles] == contents[tiles[0]]).all():
+        raise BadFeaturesError(f"all {len(tiles)} tiles are identical. Embed the slide again")
+    # A bag may also be filled up with copies of its last tile.
+    tiles = tiles[: np.flatnonzero(np.diff(contents[tiles], prepend=0))[-1] + 1]
+    padding, outlying = np.ones(len(blank), bool), np.zeros(len(blank), bool)
+    padding[tiles], outlying[tiles] = False, outlying_tiles(peaks[tiles])
+    return Sifted(padding, outlying)
+
+
+# Take in embeddings that were made elsewhere.
 
 _TILE_UM = TileSettings().tile_um
 
@@ -146,3 +325,48 @@ def _blocks(found: Found) -> Iterator[Block]:
 def _coords(found: Found, rows: slice) -> Integers | None:
     with _blaming_the_file(TypeError):
         return None if found.coords is None else np.rint(found.coords[rows]).astype(np.int64)
+
+
+# Put another tool's embeddings on their slide, so that galleries and maps can show them.
+
+_CROP_PX = 224
+_REMEDY = 'Check that the two belong together, or empty "slide"'
+
+
+def place(key: str, imported: Embeddings, slide: Slide, out: Path) -> list[Crop]:
+    """Write them to `out` with the side of a tile, and cut the galleries' crops.
+
+    They must have been imported with the slide's µm/px, which turns micrometres into its pixels.
+    """
+    if not imported.placed:
+        raise BadFeaturesError('the features have no coordinates on the slide. Empty "slide"')
+    coords = imported.coords()
+    side = imported.header.side or _grid_step(coords)
+    if (coords <= -side).any() or (coords >= (slide.width, slide.height)).any():
+        raise BadFeaturesError(
+            f"the features have tiles beyond the slide's {slide.width} × {slide.height} px. "
+            + _REMEDY
+        )
+    header = imported.header.model_copy(update={"side": side, "slide_mpp": slide.mpp})
+    blocks = ((block, None if n else coords) for n, block in enumerate(imported.blocks()))
+    source_rows = imported.source_rows()
+    Embeddings.write(out, header, blocks, source_rows)
+    crops = []
+    for row in np.flatnonzero(pictured_rows(key, len(coords))).tolist():
+        x, y = coords[row].tolist()
+        with suppress(UnreadableRegionError):
+            pixels = slide.read((x, y, side, side), (_CROP_PX, _CROP_PX))
+            crops.append(Crop(Caption(key=key, row=source_rows[row]), to_jpeg(pixels)))
+    return crops
+
+
+def _grid_step(coords: Integers) -> int:
+    """The commonest gap between neighbours in a row or column. CLAM gives each piece a grid."""
+    gaps = []
+    for along, across in (coords.T, coords.T[::-1]):
+        order = np.lexsort((along, across))
+        gaps.append(np.diff(along[order])[np.diff(across[order]) == 0])
+    steps, counts = np.unique(np.concatenate(gaps), return_counts=True)
+    if not steps.any():
+        raise BadFeaturesError('the features do not tell the side of a tile. Empty "slide"')
+    return int(steps[np.argmax(counts * (steps > 0))])

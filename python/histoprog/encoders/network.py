@@ -1,19 +1,248 @@
 """A pretrained network as a function from tiles to embeddings."""
 
 import hashlib
+from collections.abc import Callable
+from itertools import pairwise
 from pathlib import Path
+from threading import Lock
+from typing import Any
 
 import numpy as np
 import torch
+from safetensors.torch import load_file
+from torch import Tensor, nn
 from torch.nn import functional
+from torch.nn.utils.fusion import fuse_conv_bn_eval
 
-from histoprog.artefacts.arrays import Floats, Pixels
-from histoprog.artefacts.encoder import EncoderSettings
-from histoprog.encoders.backbones import load
-from histoprog.encoders.conveyor import Conveyor
-from histoprog.encoders.folder import describe, read_config
-from histoprog.encoders.shortcuts import Compiled, store_in_half, take_shortcuts
-from histoprog.encoders.table import WEIGHTS, EncoderRow
+from histoprog.encoders.hpl import HplNetwork
+from histoprog.encoders.table import WEIGHTS, EncoderRow, Pooling
+from histoprog.encoders.weights import Config, WrongWeightsError, describe, read_config
+from histoprog.encoders.winograd import Winograd
+from histoprog.formats.arrays import Floats, Pixels
+from histoprog.formats.embeddings import EncoderSettings
+
+# Build a row's network, give it its weights, and pool its output.
+
+# Through these a config can name code, or other files, for transformers to fetch and load.
+_NEVER_FOLLOWED = ("_implementation", "auto_map", "quantization_config", "transformers_weights")
+
+
+class Backbone(nn.Module):
+    """From normalised pixels to embeddings."""
+
+    def __init__(self, row: EncoderRow, network: Any) -> None:
+        super().__init__()
+        self.library = row.library
+        self.pooling: Pooling = row.pooling
+        if row.library == "timm":
+            network.reset_classifier(0)
+        if row.library == "transformers":
+            network = getattr(network, "vision_model", network)
+            names = {name.rpartition(".")[2] for name, _ in network.named_parameters()}
+            if row.pooling == "own" and "cls_token" in names:
+                self.pooling = "cls"
+        if row.cut:
+            setattr(network, row.cut, nn.Identity())
+        self.network: Any = network
+
+    def forward(self, pixels: Tensor) -> Any:
+        whole = self.pooling in ("average", "own")
+        if self.library == "transformers":
+            output = self.network(pixel_values=pixels)
+            if whole:
+                return output.pooler_output.flatten(1)
+            tokens = output.last_hidden_state
+            first_patch = 1 + getattr(self.network.config, "num_register_tokens", 0)
+        elif whole:
+            return self.network(pixels)
+        else:
+            tokens = self.network.forward_features(pixels)
+            first_patch = self.network.num_prefix_tokens
+        if self.pooling == "cls":
+            return tokens[:, 0]
+        return torch.cat([tokens[:, 0], tokens[:, first_patch:].mean(1)], 1)
+
+
+def untrained(row: EncoderRow) -> Any:
+    """Build HPL's network or one of timm's."""
+    if row.library == "hpl":
+        return HplNetwork()
+    import timm
+
+    if not timm.is_model(row.architecture):
+        raise WrongWeightsError(f'timm {timm.__version__} has no model "{row.architecture}".')
+    arguments = dict(row.arguments)
+    if arguments.get("mlp_layer") == "SwiGLUPacked":
+        arguments["mlp_layer"] = timm.layers.SwiGLUPacked
+    return timm.create_model(row.architecture, pretrained=False, checkpoint_path=None, **arguments)
+
+
+def load(row: EncoderRow, folder: Path, device: str) -> Backbone:
+    if row.library == "transformers":
+        return _from_transformers(row, folder)
+    # A CPU takes half a minute to draw the random weights that a ViT-g starts from.
+    with torch.device(device):
+        network = untrained(row)
+    try:
+        network.load_state_dict(load_file(folder / WEIGHTS))
+    except RuntimeError as error:
+        raise _misfit(str(error).splitlines()[-1].strip()[:200]) from None
+    return Backbone(row, network)
+
+
+def _from_transformers(row: EncoderRow, folder: Path) -> Backbone:
+    from transformers import AutoConfig, AutoModel
+
+    told = _without_code(read_config(folder))
+    try:
+        config = AutoConfig.for_model(**told)
+    except ValueError:
+        raise WrongWeightsError(
+            f'transformers has no model "{told["model_type"]}" of its own, and code from the hub '
+            'is never run. Embed the slides with its makers\' tools, and give "features".'
+        ) from None
+    network, loading = AutoModel.from_pretrained(
+        folder,
+        config=config,
+        dtype=torch.float32,
+        local_files_only=True,
+        use_safetensors=True,
+        trust_remote_code=False,
+        output_loading_info=True,
+    )
+    backbone = Backbone(row, network)
+    # transformers fills in what is absent at random. A class token needs no pooler.
+    unused = () if backbone.pooling == "own" else ("pooler.",)
+    if absent := sorted(key for key in loading["missing_keys"] if not key.startswith(unused)):
+        raise _misfit(f"it lacks {absent[0]}")
+    return backbone
+
+
+def _without_code(config: Config) -> Config:
+    return {
+        key: _without_code(value) if isinstance(value, dict) else value
+        for key, value in config.items()
+        if not any(word in key for word in _NEVER_FOLLOWED)
+    }
+
+
+def _misfit(detail: str) -> WrongWeightsError:
+    return WrongWeightsError(
+        f"{WEIGHTS} does not fit the network ({detail}). Check --encoder and --weights."
+    )
+
+
+# Spare a network the work that changes nothing in its embeddings but their rounding.
+
+# In these, a norm always takes the output of the convolution that is listed before it.
+_PLAIN_CONVOLUTIONAL = ("timm.models.resnet", "histoprog.encoders.hpl")
+# These end by adding a function of each token alone, which starts at `norm2`.
+_PLAIN_BLOCKS = (
+    "timm.models.vision_transformer.Block",
+    "transformers.models.dinov2.modeling_dinov2.Dinov2Layer",
+)
+# Below a ViT-L, an encoder waits for its tiles anyway.
+_WORTH_COMPILING = 200_000_000
+
+
+def take_shortcuts(backbone: Backbone, float32_on_cpu: bool) -> None:
+    """The backbone must be in evaluation mode, and cannot be trained afterwards."""
+    if type(backbone.network).__module__ in _PLAIN_CONVOLUTIONAL:
+        _fold_norms(backbone)
+        if float32_on_cpu:
+            _use_winograd(backbone)
+    if backbone.pooling == "cls":
+        _finish_class_token_alone(backbone)
+
+
+def store_in_half(network: nn.Module, dtype: torch.dtype) -> None:
+    """Round once the weights that autocast would round for every batch."""
+    for layer in network.modules():
+        if type(layer) in (nn.Linear, nn.Conv2d):
+            layer.to(dtype)
+
+
+class Compiled:
+    """A large transformer with its blocks compiled, for one thread at a time.
+
+    The blocks are alike, so they compile once, where the whole network would take each in turn.
+    """
+
+    def __init__(self, network: nn.Module, batch: int) -> None:
+        self._network, self._batch = network, batch
+        if sum(weights.numel() for weights in network.parameters()) >= _WORTH_COMPILING:
+            # The last may differ, as it can finish the class token alone.
+            for block in _blocks(network)[:-1]:
+                block.compile(dynamic=False, options={"compile_threads": 1})
+
+    def __call__(self, pixels: Tensor) -> Any:
+        # A batch of another size would compile again. A node without a C compiler cannot at all.
+        with (
+            torch.compiler.set_stance("default" if len(pixels) == self._batch else "force_eager"),
+            torch._dynamo.config.patch(suppress_errors=True),
+        ):
+            return self._network(pixels)
+
+
+def _blocks(network: nn.Module) -> list[Any]:
+    return [each for each in network.modules() if hasattr(each, "norm2")]
+
+
+def _fold_norms(network: nn.Module) -> None:
+    for parent in list(network.modules()):
+        for (name, layer), (next_name, norm) in pairwise(list(parent.named_children())):
+            if type(layer) is nn.Conv2d and type(norm) is nn.BatchNorm2d:
+                setattr(parent, name, fuse_conv_bn_eval(layer, norm))
+                setattr(parent, next_name, nn.Identity())
+
+
+def _use_winograd(network: nn.Module) -> None:
+    for name, layer in list(network.named_modules()):
+        if type(layer) is nn.Conv2d and Winograd.suits(layer):
+            network.set_submodule(name, Winograd(layer))
+
+
+def _finish_class_token_alone(network: nn.Module) -> None:
+    """The last block adds the class token's update to every token, and only that one is read."""
+    blocks = _blocks(network)
+    if blocks and f"{type(blocks[-1]).__module__}.{type(blocks[-1]).__name__}" in _PLAIN_BLOCKS:
+        blocks[-1].norm2.register_forward_pre_hook(lambda _, inputs: inputs[0][:, :1])
+
+
+# Carry batches to a GPU and their results back, while it works on others.
+
+
+class GpuTransfers:
+    """`work` as a function between tensors on the host. Call it from several threads at once.
+
+    `work` must only queue kernels: whatever waits for the GPU would leave it idle between batches.
+    """
+
+    def __init__(self, work: Callable[[Tensor], Tensor]) -> None:
+        self._work = work
+        self._side = torch.cuda.Stream()  # type: ignore[no-untyped-call]
+        self._queueing = Lock()
+
+    def __call__(self, batch: Tensor) -> Tensor:
+        pinned = batch.pin_memory()
+        with torch.cuda.stream(self._side):
+            arriving = pinned.to("cuda", non_blocking=True)
+            arrived = self._side.record_event()
+        main = torch.cuda.current_stream()
+        # Its memory belongs to the side stream, which must not reuse it until the main one is done.
+        arriving.record_stream(main)
+        # One batch's kernels at a time, so that the GPU holds one batch's activations.
+        with self._queueing:
+            main.wait_event(arrived)
+            result = self._work(arriving).to("cpu", non_blocking=True)
+            # A blocking event lets this thread sleep, where another would spin on a reader's core.
+            back = main.record_event(torch.cuda.Event(blocking=True))  # type: ignore[no-untyped-call]
+        back.synchronize()
+        # The result is pinned too, and pinned memory is slow to come by unless it is given back.
+        return result.clone()
+
+
+# A pretrained network as a function from tiles to embeddings.
 
 BATCH_TILES = {"cpu": 8, "cuda": 128}
 _FAST_BFLOAT16 = ("avx512_bf16", "amx_bf16")
@@ -37,7 +266,7 @@ class Encoder:
         self._forward = (
             Compiled(self._network, BATCH_TILES[device]) if device == "cuda" else self._network
         )
-        self._run = Conveyor(self.on_device) if device == "cuda" else self.on_device
+        self._run = GpuTransfers(self.on_device) if device == "cuda" else self.on_device
         blank = np.zeros((1, self.row.input_px, self.row.input_px, 3), np.uint8)
         self.width = self.row.width or self(blank).shape[1]
 

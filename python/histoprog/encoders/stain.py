@@ -11,9 +11,9 @@ from functools import partial
 import cv2
 import numpy as np
 
-from histoprog.artefacts.arrays import Floats, Pixels
-from histoprog.artefacts.encoder import Stain
-from histoprog.artefacts.tiles import Tiles
+from histoprog.formats.arrays import Floats, Pixels
+from histoprog.formats.embeddings import Stain
+from histoprog.formats.masks import Tiles
 from histoprog.slides.reader import Slide, UnreadableRegionError
 
 Normaliser = Callable[[Pixels], Pixels]

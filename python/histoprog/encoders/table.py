@@ -3,7 +3,7 @@
 import re
 from typing import Any, Literal
 
-from histoprog.artefacts.files import Record
+from histoprog.formats.files import Record
 
 Rgb = tuple[float, float, float]
 Pooling = Literal["cls", "cls+mean", "average", "own"]

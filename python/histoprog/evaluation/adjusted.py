@@ -6,19 +6,18 @@ from collections.abc import Iterator
 import numpy as np
 from lifelines.statistics import proportional_hazard_test
 
-from histoprog.artefacts.arm import Arm
-from histoprog.artefacts.arrays import Flags, Floats
-from histoprog.artefacts.cohort import Traits
-from histoprog.artefacts.evaluation import NOT_ESTIMABLE, Adjusted
 from histoprog.cohort.units import Survival
-from histoprog.evaluation.ratios import Wald, fit_unpenalised, hazard_ratio, wald, widened
+from histoprog.evaluation.risk_groups import Wald, fit_unpenalised, hazard_ratio, wald, widened
 from histoprog.evaluation.scored import Scored
-from histoprog.models.prior import steps_of
-from histoprog.models.tuning import standardise
+from histoprog.formats.arrays import Flags, Floats
+from histoprog.formats.cohort import ClinicalValues
+from histoprog.formats.evaluation import NOT_ESTIMABLE, Adjusted
+from histoprog.formats.model import Arm
+from histoprog.models.tuning import standardise, steps_of
 
 
 def adjusted_ratios(
-    arms: dict[str, Scored], covariates: Traits, rows: dict[str, Arm]
+    arms: dict[str, Scored], covariates: ClinicalValues, rows: dict[str, Arm]
 ) -> Iterator[Adjusted]:
     """Use the first arm that sees no covariate, and the patients who lack none."""
     image = next((name for name in arms if not rows[name].covariates), None)

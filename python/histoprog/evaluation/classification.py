@@ -5,10 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 from sklearn.metrics import precision_recall_fscore_support, roc_curve
 
-from histoprog.artefacts.evaluation import Metric, Roc
 from histoprog.cohort.units import Subtypes
 from histoprog.evaluation.scored import Scored
-from histoprog.models.ledger import positive_class
+from histoprog.formats.evaluation import Metric, Roc
+from histoprog.models.scoring import positive_class
 
 
 def call_metrics(scored: Scored, truth: Subtypes, declared: str | None) -> Iterator[Metric]:

@@ -8,27 +8,91 @@ from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.optimize import approx_fprime, minimize
+from scipy.special import expit
 from scipy.stats import false_discovery_control
 
-from histoprog.artefacts.arrays import Floats, Integers
-from histoprog.artefacts.atlas import Atlas
-from histoprog.artefacts.cohort import Task
-from histoprog.artefacts.evaluation import NOT_ESTIMABLE, Effect, Effects
-from histoprog.artefacts.jobs import EffectsJob
-from histoprog.artefacts.profiles import Profiles
-from histoprog.artefacts.settings import ModelSettings
 from histoprog.cohort.units import Subtypes, Survival, Truth, with_truth
-from histoprog.evaluation.cluster_ratios import cluster_hazard_ratio, cluster_odds_ratio
-from histoprog.evaluation.ratios import Wald
-from histoprog.evaluation.resampling import bootstrap
+from histoprog.evaluation.concordance import bootstrap
+from histoprog.evaluation.risk_groups import Wald, wald
+from histoprog.formats.arrays import Flags, Floats, Integers
+from histoprog.formats.atlas import Atlas
+from histoprog.formats.cohort import ClusterReview, Task
+from histoprog.formats.evaluation import NOT_ESTIMABLE, Effect, Effects
+from histoprog.formats.settings import ModelSettings
+from histoprog.formats.study import Analysis
+from histoprog.formats.summaries import TileSummaries
 from histoprog.models.arms import ARMS
 from histoprog.models.covariates import encode, learn_codings
 from histoprog.models.cox import PartialLikelihood, fit_cox
 from histoprog.models.description import describe, modelled_clusters, pooled, units_in
-from histoprog.models.ledger import positive_class
 from histoprog.models.logistic import fit_logistic, solve
+from histoprog.models.scoring import positive_class
 from histoprog.models.tuning import TooLittleDataError, standardise
 from histoprog.seeding import generator
+
+# One cluster's hazard or odds ratio, within strata and given covariates.
+#
+# The cluster is the first column of `x`, and every column is standardised. A wide normal prior
+# keeps the estimate finite where a column separates the outcomes.
+
+_PRIOR_PRECISION = 1 / 2.5**2
+"""Of a log ratio per SD. It shrinks one with a standard error of 0.2 by less than 1%."""
+
+
+def cluster_hazard_ratio(x: Floats, outcome: Survival) -> Wald | None:
+    """Each stratum has its own baseline hazard. None if the cluster varies in none with events."""
+    strata = [rows for rows in outcome.by_stratum() if outcome.event[rows].any()]
+    if not _varies(x, strata):
+        return None
+    parts = [PartialLikelihood(x[rows], outcome[rows]) for rows in strata]
+
+    def objective(weights: Floats) -> tuple[float, Floats]:
+        losses, gradients = zip(*(part(weights) for part in parts), strict=True)
+        prior = _PRIOR_PRECISION * weights
+        return float(sum(losses) + prior @ weights / 2), sum(gradients) + prior
+
+    weights = _minimum(objective, x.shape[1])
+    information = np.atleast_2d(approx_fprime(weights, lambda at: objective(at)[1], 1e-6))
+    return wald(weights[0], np.sqrt(np.linalg.inv(information)[0, 0]))
+
+
+def cluster_odds_ratio(
+    x: Floats, positive: Flags, patient: Integers, stratum: NDArray[np.str_]
+) -> Wald | None:
+    """Each stratum has its own intercept. None if the cluster varies in none with both classes."""
+    mixed = np.intersect1d(stratum[positive], stratum[~positive])
+    kept, member = np.isin(stratum, mixed), stratum[:, None] == mixed
+    patients = len(set(patient[kept]))
+    if patients <= len(mixed) or not _varies(x, list(map(np.flatnonzero, member.T))):
+        return None
+    design, positive = np.hstack([x, member])[kept], positive[kept]
+    precision = _PRIOR_PRECISION * (np.arange(design.shape[1]) < x.shape[1])
+
+    def objective(weights: Floats) -> tuple[float, Floats]:
+        log_odds, prior = design @ weights, precision * weights
+        loss = np.logaddexp(0, np.where(positive, -log_odds, log_odds)).sum()
+        return loss + prior @ weights / 2, (expit(log_odds) - positive) @ design + prior
+
+    weights = _minimum(objective, design.shape[1])
+    chance = expit(design @ weights)
+    inverse = np.linalg.inv(design.T * (chance * (1 - chance)) @ design + np.diag(precision))
+    # Errors by patient allow for a patient's slides being alike, but vanish as a fit nears perfect.
+    by_patient = np.bincount(patient[kept], (positive - chance) * (design @ inverse[0]))
+    variance = max(inverse[0, 0], by_patient @ by_patient)
+    # Each intercept uses up a patient, which matters where sites are small.
+    return wald(weights[0], float(np.sqrt(variance * patients / (patients - len(mixed)))))
+
+
+def _varies(x: Floats, strata: list[Integers]) -> bool:
+    return any(np.ptp(x[rows, 0]) > 1e-9 for rows in strata)
+
+
+def _minimum(objective: Callable[[Floats], tuple[float, Floats]], size: int) -> Floats:
+    return np.asarray(minimize(objective, np.zeros(size), jac=True, method="BFGS").x)
+
+
+# What each cluster of the final atlas goes with, among the development patients.
 
 _REFITS = 200
 
@@ -39,18 +103,20 @@ class Confounders:
     covariates: Floats
 
     @classmethod
-    def of(cls, job: EffectsJob, patients: list[str], truth: Truth) -> Self:
+    def of(cls, job: Analysis, patients: list[str], truth: Truth) -> Self:
         x = encode(learn_codings(job.covariates, patients, truth), job.covariates, patients)
         sites = np.array([job.sites.get(patient, "") for patient in patients])
         # Only a slide of a class too rare to be modelled can have a level without a column.
         return cls(sites, standardise(np.nan_to_num(x))[0] if x.size else x)
 
 
-def cluster_effects(job: EffectsJob, profiles: Profiles, atlas: Atlas) -> Effects:
+def cluster_effects(
+    job: Analysis, review: ClusterReview, summaries: TileSummaries, atlas: Atlas
+) -> Effects:
     rows: list[Effect] = []
     arm = ARMS["clusters"]
-    view = profiles[arm.view(atlas.digest, None)]
-    clusters = modelled_clusters(view, job.specimens, job.review.artefacts)
+    view = summaries[arm.view(atlas.digest, None)]
+    clusters = modelled_clusters(view, job.specimens, review.artefacts)
     for task in job.outcomes.tasks:
         units, truth = with_truth(task, units_in(view, task, job.specimens), job.outcomes)
         if units:
@@ -61,7 +127,7 @@ def cluster_effects(job: EffectsJob, profiles: Profiles, atlas: Atlas) -> Effect
                     rows += hazard_ratios(x, clusters, truth, given, job.settings.seed)
                 else:
                     rows += odds_ratios(x, clusters, truth, given, job.settings)
-    names = job.review.names
+    names = review.names
     return Effects(
         rows=[row.model_copy(update={"name": names.get(row.cluster, "")}) for row in rows]
     )

@@ -9,14 +9,19 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from histoprog.artefacts.arrays import Floats, Integers
-from histoprog.artefacts.cohort import Outcomes, Task
-from histoprog.artefacts.evaluation import NOT_ESTIMABLE, Metric
-from histoprog.artefacts.predictions import Prediction
-from histoprog.artefacts.settings import EvaluationSettings
 from histoprog.cohort.units import Truth, patient_numbers, with_truth
-from histoprog.evaluation.pairs import Pairs
-from histoprog.evaluation.resampling import Interval, Statistic, bootstrap, percentile_interval
+from histoprog.evaluation.concordance import (
+    Interval,
+    Pairs,
+    Statistic,
+    bootstrap,
+    percentile_interval,
+)
+from histoprog.formats.arrays import Floats, Integers
+from histoprog.formats.cohort import Outcomes, Task
+from histoprog.formats.evaluation import NOT_ESTIMABLE, Metric
+from histoprog.formats.predictions import Prediction
+from histoprog.formats.settings import EvaluationSettings
 from histoprog.seeding import generator
 
 

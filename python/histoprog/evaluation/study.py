@@ -1,26 +1,116 @@
 """The one evaluator: it reads predictions and outcomes, and judges every arm alike."""
 
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
 from itertools import groupby
+from pathlib import Path
 
-from histoprog.artefacts.cohort import DEVELOPMENT, FINAL
-from histoprog.artefacts.evaluation import HEADLINE_METRIC, Evaluation, Metric, Refits
-from histoprog.artefacts.jobs import EvaluateJob
-from histoprog.artefacts.predictions import Prediction, Predictions
-from histoprog.artefacts.settings import EvaluationSettings
+from histoprog.cohort.grid import some
 from histoprog.cohort.units import Survival
 from histoprog.evaluation.adjusted import adjusted_ratios
-from histoprog.evaluation.calibration import miscalibration
 from histoprog.evaluation.classification import call_metrics, roc_curves
-from histoprog.evaluation.comparisons import compare_arms
-from histoprog.evaluation.horizons import Horizon
+from histoprog.evaluation.comparisons import (
+    compare_arms,
+    confounding_metrics,
+    subgroup_curves,
+    subgroup_metrics,
+)
+from histoprog.evaluation.horizons import Horizon, miscalibration
 from histoprog.evaluation.permutation import combined_p, fold_p_values
 from histoprog.evaluation.risk_groups import kaplan_meier, risk_group_metrics
 from histoprog.evaluation.scored import Scored, group_predictions
-from histoprog.evaluation.shortfalls import shortfalls
-from histoprog.evaluation.subsets import confounding_metrics, subgroup_curves, subgroup_metrics
+from histoprog.formats.cohort import DEVELOPMENT, FINAL, Specimen, Task
+from histoprog.formats.evaluation import (
+    HEADLINE_METRIC,
+    Adjusted,
+    Calibration,
+    Comparison,
+    Control,
+    Evaluation,
+    Metric,
+    Refits,
+    SubgroupMetric,
+)
+from histoprog.formats.files import Record, write_records, write_table
+from histoprog.formats.predictions import FAR, Prediction, Predictions, Unscored
+from histoprog.formats.settings import EvaluationSettings
+from histoprog.formats.study import Design
 from histoprog.models.arms import primary_arm
+from histoprog.models.tuning import FEWEST_PER_CLASS
 from histoprog.seeding import generator
+
+# In words: the models that could not be fitted, and the patients who could not be judged.
+
+
+def shortfalls(
+    job: Design,
+    folds: list[Predictions],
+    rows: list[Prediction],
+    groups: list[Scored],
+    found: Evaluation,
+) -> Iterator[str]:
+    yield from _unfitted(folds)
+    for note in sorted({note for fold in folds for note in fold.notes}):
+        where = sorted({fold.fold for fold in folds if note in fold.notes})
+        yield f"The covariate {note} (folds: {', '.join(where)})."
+    yield from _unscored(rows, found.unscored)
+    yield from _far(job, set(found.far))
+    yield from _rare_subtypes(job, rows, groups)
+
+
+def _unfitted(folds: list[Predictions]) -> Iterator[str]:
+    reasons: dict[tuple[Task, str], dict[str, str]] = defaultdict(dict)
+    for fold in sorted(folds, key=lambda fold: fold.fold):
+        for arm, tasks in fold.unfitted.items():
+            for task, reason in tasks.items():
+                reasons[task, arm][fold.fold] = reason
+    arms, every = defaultdict(list), {fold.fold for fold in folds}
+    for (task, arm), by_fold in sorted(reasons.items()):
+        where = "" if by_fold.keys() == every else f" in these folds: {', '.join(by_fold)}"
+        arms[task, where, list(by_fold.values())[-1]].append(arm)
+    for (task, where, reason), names in arms.items():
+        yield f"There is no {task} model for {', '.join(names)}{where}. {reason}"
+
+
+def _unscored(rows: list[Prediction], unscored: list[Unscored]) -> Iterator[str]:
+    """An arm without any model has a note of its own."""
+    fitted = {(row.task, row.arm) for row in rows}
+    patients: dict[str, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
+    for row in unscored:
+        if (row.task, row.arm) in fitted:
+            patients[row.cohort][row.arm].add(row.patient_id)
+    for cohort, arms in patients.items():
+        counts = ", ".join(f"{arm} ({len(own)})" for arm, own in arms.items())
+        yield (
+            f"Patients of the {cohort} cohort whom an arm could not score: {counts}. "
+            "unscored.csv gives the reasons."
+        )
+
+
+def _far(job: Design, far: set[str]) -> Iterator[str]:
+    for cohort in sorted({s.cohort for s in job.specimens if s.key in far}):
+        own = [s for s in job.specimens if s.cohort == cohort]
+        slides = [s.slide_id for s in own if s.key in far]
+        yield (
+            f"Slides of the {cohort} cohort that lie far from the atlas, as another stain or "
+            f"tissue does ({len(slides)} of {len(own)}): {some(slides, 3)}. They are scored and "
+            "evaluated, and flagged in predictions.csv."
+        )
+
+
+def _rare_subtypes(job: Design, rows: list[Prediction], groups: list[Scored]) -> Iterator[str]:
+    judged = {(r.cohort, r.slide_id) for scored in groups for r in scored.rows}
+    scored_slides = {(r.cohort, r.slide_id) for r in rows if r.slide_id in job.outcomes.subtype}
+    left_out = Counter((c, job.outcomes.subtype[str(s)]) for c, s in scored_slides - judged)
+    for (cohort, label), slides in sorted(left_out.items()):
+        yield (
+            f'Subtype "{label}" is left out of the subtype results for the {cohort} cohort '
+            f"({slides} of its slides): a class needs {FEWEST_PER_CLASS} training patients "
+            "in every fold."
+        )
+
+
+# The one evaluator: it reads predictions and outcomes, and judges every arm alike.
 
 
 def _gather(folds: list[Predictions], arms: list[str]) -> list[Prediction]:
@@ -42,7 +132,7 @@ def _gather(folds: list[Predictions], arms: list[str]) -> list[Prediction]:
 
 
 def evaluate(
-    job: EvaluateJob, folds: list[Predictions], refits: list[Refits]
+    job: Design, folds: list[Predictions], refits: list[Refits]
 ) -> tuple[Evaluation, list[Prediction]]:
     """Also return the rows that were judged."""
     settings, rows = job.settings, _gather(folds, job.arms)
@@ -84,7 +174,7 @@ def evaluate(
     return found, rows
 
 
-def _metrics(scored: Scored, refits: list[Refits], job: EvaluateJob) -> Iterator[Metric]:
+def _metrics(scored: Scored, refits: list[Refits], job: Design) -> Iterator[Metric]:
     settings, held_out = job.settings, scored.rows[0].split == "held_out"
     headline = scored.concordance(HEADLINE_METRIC[scored.task], scored.pairs, settings)
     if headline.note:
@@ -111,3 +201,40 @@ def _p_values(
         return
     rng = generator(settings.seed, "shuffle", first.cohort, first.task)
     yield scored.metric(f"{name}_p", combined_p(fold_p_values(scored, settings.permutations, rng)))
+
+
+# The evaluation's CSV files.
+
+_COLUMNS = ["cohort", "task", "arm", "fold", "patient_id", "slide_id", "score", "risk_group"]
+
+
+def write_tables(
+    out: Path, rows: list[Prediction], evaluation: Evaluation, specimens: list[Specimen]
+) -> None:
+    held_out = [row for row in rows if row.split == "held_out"]
+    classes = sorted({label for row in held_out for label in row.probabilities})
+    keys = set(evaluation.far)
+    far = {(s.patient_id, name) for s in specimens if s.key in keys for name in (s.slide_id, None)}
+    write_table(
+        out / "predictions.csv",
+        [*_COLUMNS, *(f"p_{label}" for label in classes), "flag"],
+        (
+            dict(row)
+            | {f"p_{c}": p for c, p in row.probabilities.items()}
+            | {"flag": FAR if (row.patient_id, row.slide_id) in far else None}
+            for row in held_out
+        ),
+    )
+    write_records(out / "metrics.csv", Metric, evaluation.metrics)
+    write_records(out / "comparisons.csv", Comparison, evaluation.comparisons)
+    controls = (control for refits in evaluation.refits for control in refits.controls)
+    write_records(out / "controls.csv", Control, controls)
+    optional: dict[str, tuple[type[Record], Sequence[Record]]] = {
+        "unscored": (Unscored, evaluation.unscored),
+        "subgroups": (SubgroupMetric, evaluation.subgroups),
+        "calibration": (Calibration, evaluation.calibration),
+        "hazard_ratios": (Adjusted, evaluation.adjusted),
+    }
+    for name, (kind, records) in optional.items():
+        if records:
+            write_records(out / f"{name}.csv", kind, records)

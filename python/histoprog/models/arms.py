@@ -1,7 +1,7 @@
 """The table of arms: a choice of tiles, a way to describe them, and a model."""
 
-from histoprog.artefacts.arm import Arm
-from histoprog.artefacts.cohort import Task
+from histoprog.formats.cohort import Task
+from histoprog.formats.model import Arm
 
 ARMS = {
     "clusters": Arm("the mix of tissue patterns", "all", "clusters", "ridge", "lasso"),
@@ -71,7 +71,7 @@ GROUPS = {
     "dover": [name for name, arm in ARMS.items() if arm.reads_slides],
 }
 FAR_TILES = Arm("the tiles that lie far from the atlas", "all", "distance")
-"""Profiled as an arm is, but never fitted."""
+"""Summarised as an arm is, but never fitted."""
 
 
 def primary_arm(names: list[str], rows: dict[str, Arm], task: Task) -> str | None:

@@ -5,22 +5,20 @@ from pathlib import Path
 
 import numpy as np
 
-from histoprog.artefacts.arrays import Flags, Floats
-from histoprog.artefacts.attention import write_attention
-from histoprog.artefacts.cohort import Task
-from histoprog.artefacts.embeddings import Embeddings
-from histoprog.artefacts.jobs import AttendJob, TrainJob
-from histoprog.artefacts.model import FrozenArm
-from histoprog.artefacts.predictions import Prediction, Unscored
 from histoprog.cohort.units import Survival, Unit, units_of, with_truth
-from histoprog.mil.model import MilModel
-from histoprog.mil.training import train
+from histoprog.formats.arrays import Flags, Floats
+from histoprog.formats.cohort import Task
+from histoprog.formats.embeddings import Embeddings
+from histoprog.formats.model import FrozenArm, MilSettings
+from histoprog.formats.predictions import Prediction, Unscored, write_attention
+from histoprog.formats.study import Scoring, Training
 from histoprog.models.arms import ARMS
+from histoprog.models.baseline import fit_outlook
 from histoprog.models.cox import PartialLikelihood
 from histoprog.models.description import units_in
 from histoprog.models.fitting import NOBODY
-from histoprog.models.ledger import Ledger
-from histoprog.models.outlook import fit_outlook
+from histoprog.models.scoring import Ledger
+from histoprog.models.training import MilModel, train
 from histoprog.models.tuning import TooLittleDataError, standardise
 
 _SLOPE_PENALTY = 0.01
@@ -28,7 +26,7 @@ _SLOPE_PENALTY = 0.01
 
 
 def train_arm(
-    name: str, job: TrainJob, files: dict[str, Embeddings], device: str, out: Path
+    name: str, job: Training, mil: MilSettings, files: dict[str, Embeddings], device: str, out: Path
 ) -> FrozenArm:
     """Write each task's weights into `out`. `files` holds each specimen's embeddings, by key."""
     architecture = ARMS[name].attention
@@ -40,7 +38,7 @@ def train_arm(
         try:
             if not bags:
                 raise TooLittleDataError(NOBODY)
-            model, unseen = train(architecture, list(bags), truth, job.mil, device)
+            model, unseen = train(architecture, list(bags), truth, mil, device)
         except TooLittleDataError as error:
             unfitted[task] = str(error)
             continue
@@ -75,7 +73,7 @@ def _bag(unit: Unit, files: dict[str, Embeddings]) -> dict[str, Embeddings]:
 
 
 def attend(
-    job: AttendJob,
+    job: Scoring,
     arms: dict[Path, FrozenArm],
     files: dict[str, Embeddings],
     device: str,

@@ -5,16 +5,16 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from histoprog.artefacts.arrays import Floats
-from histoprog.artefacts.cohort import Traits
-from histoprog.artefacts.model import Coding, FrozenArm
 from histoprog.cohort.units import Subtypes, Truth
+from histoprog.formats.arrays import Floats
+from histoprog.formats.cohort import ClinicalValues
+from histoprog.formats.model import Coding, FrozenArm
 from histoprog.models.tuning import modelled_classes
 
 _LARGEST_LOG_RATIO = 10
 
 
-def learn_codings(covariates: Traits, patients: list[str], truth: Truth) -> list[Coding]:
+def learn_codings(covariates: ClinicalValues, patients: list[str], truth: Truth) -> list[Coding]:
     """Leave out a covariate that does not vary. The commonest level is the reference."""
     if isinstance(truth, Subtypes):
         modelled = np.isin(truth.label, modelled_classes(truth))
@@ -36,7 +36,7 @@ def learn_codings(covariates: Traits, patients: list[str], truth: Truth) -> list
     return codings
 
 
-def unseen_level(codings: list[Coding], covariates: Traits, patient: str) -> str | None:
+def unseen_level(codings: list[Coding], covariates: ClinicalValues, patient: str) -> str | None:
     """Say why the patient cannot be scored, if that is so."""
     for coding in codings:
         value = covariates[coding.name].get(patient)
@@ -56,7 +56,7 @@ def runaway_levels(frozen: FrozenArm) -> Iterator[str]:
                 yield f"{name} {level}"
 
 
-def encode(codings: list[Coding], covariates: Traits, patients: list[str]) -> Floats:
+def encode(codings: list[Coding], covariates: ClinicalValues, patients: list[str]) -> Floats:
     """A level that no training patient had gives NaN, and never the reference's zeros."""
     rows = [
         [x for coding in codings for x in _columns(coding, covariates[coding.name].get(patient))]

@@ -1,16 +1,16 @@
-"""From profiles to the numbers that a model is given."""
+"""From summaries of tiles to the numbers that a model is given."""
 
 from collections.abc import Container, Iterable, Sequence
 
 import numpy as np
 
-from histoprog.artefacts.arm import Arm
-from histoprog.artefacts.arrays import Floats
-from histoprog.artefacts.cohort import Specimen, Task
-from histoprog.artefacts.profiles import Profile, View, pool
-from histoprog.artefacts.settings import ModelSettings
 from histoprog.atlas.composition import hard_counts, log_ratios, of_clusters
 from histoprog.cohort.units import Unit, units_of
+from histoprog.formats.arrays import Floats
+from histoprog.formats.cohort import Specimen, Task
+from histoprog.formats.model import Arm
+from histoprog.formats.settings import ModelSettings
+from histoprog.formats.summaries import TileSummary, View, pool
 
 
 def units_in(keys: Container[str], task: Task, specimens: Iterable[Specimen]) -> list[Unit]:
@@ -22,13 +22,13 @@ def units_for(arm: Arm, view: View, task: Task, specimens: Iterable[Specimen]) -
     return units_in(view, task, specimens) if arm.grid else units_of(task, specimens)
 
 
-def pooled(view: View, units: list[Unit]) -> list[Profile]:
+def pooled(view: View, units: list[Unit]) -> list[TileSummary]:
     return [pool([view[specimen.key] for specimen in unit.specimens]) for unit in units]
 
 
-def top_rows(profile: Profile) -> Floats:
+def top_rows(summary: TileSummary) -> Floats:
     """The first tiles of the ranking: at most a third of all, so that hot and cold differ."""
-    return profile.best_rows[: max(1, profile.tiles // 3)]
+    return summary.best_rows[: max(1, summary.tiles // 3)]
 
 
 def modelled_clusters(view: View, training: Iterable[Specimen], artefacts: list[int]) -> list[int]:
@@ -50,7 +50,7 @@ def describe_units(
 
 
 def describe(
-    arm: Arm, profiles: list[Profile], settings: ModelSettings, clusters: Sequence[int] = ()
+    arm: Arm, summaries: list[TileSummary], settings: ModelSettings, clusters: Sequence[int] = ()
 ) -> Floats:
     """An arm with an atlas gets a column for each of `clusters`."""
     # Ten tiles make no composition, so clusters always go by the threshold.
@@ -59,7 +59,7 @@ def describe(
         (p.total, p.passed)
         if by_threshold and p.passed
         else (top_rows(p).sum(axis=0, dtype=np.float64), len(top_rows(p)))
-        for p in profiles
+        for p in summaries
     ]
     totals = np.array([total for total, _ in chosen])
     if arm.needs_atlas:

@@ -4,23 +4,21 @@ from typing import Any
 
 import numpy as np
 
-from histoprog.artefacts.arm import Arm
-from histoprog.artefacts.arrays import Floats
-from histoprog.artefacts.atlas import Atlas
-from histoprog.artefacts.cohort import Task
-from histoprog.artefacts.jobs import FitJob
-from histoprog.artefacts.model import Coding, FrozenArm, SubtypeModel, SurvivalModel
-from histoprog.artefacts.profiles import Profiles, View
-from histoprog.artefacts.relevance import RegionFit
 from histoprog.cohort.units import Survival, Truth, Unit, with_truth
+from histoprog.formats.arrays import Floats
+from histoprog.formats.atlas import Atlas
+from histoprog.formats.cohort import Task
+from histoprog.formats.model import Arm, Coding, FrozenArm, SubtypeModel, SurvivalModel
+from histoprog.formats.regions import RegionFit
+from histoprog.formats.study import Training
+from histoprog.formats.summaries import TileSummaries, View
 from histoprog.models.arms import ARMS
+from histoprog.models.baseline import fit_outlook
 from histoprog.models.covariates import encode, learn_codings
-from histoprog.models.cox import fit_cox
+from histoprog.models.cox import fit_cox, fit_lasso_cox
 from histoprog.models.description import describe_units, modelled_clusters, pooled, units_for
-from histoprog.models.lasso import fit_lasso_cox
 from histoprog.models.logistic import fit_logistic
-from histoprog.models.outlook import fit_outlook
-from histoprog.models.profiling import viewpoint
+from histoprog.models.summaries import viewpoint
 from histoprog.models.tuning import TooLittleDataError
 
 NOBODY = "Too few patients: none has both an outcome and a usable tile."
@@ -42,14 +40,18 @@ def fit_task(
 
 
 def fit_arm(
-    name: str, job: FitJob, profiles: Profiles, atlas: Atlas | None, regions: RegionFit | None
+    name: str,
+    job: Training,
+    summaries: TileSummaries,
+    atlas: Atlas | None,
+    regions: RegionFit | None,
 ) -> FrozenArm:
     arm, settings = ARMS[name], job.settings
     seen = viewpoint(arm, atlas, regions)
-    view = profiles[seen.name] if seen else {}
+    view = summaries[seen.name] if seen else {}
     clusters = []
     if seen and seen.atlas:
-        every_tile = profiles[ARMS["clusters"].view(seen.atlas.digest, None)]
+        every_tile = summaries[ARMS["clusters"].view(seen.atlas.digest, None)]
         clusters = modelled_clusters(every_tile, job.admitted, job.artefacts)
     covariates = job.covariates if arm.covariates else {}
     fitted: dict[str, Any] = {}

@@ -5,19 +5,20 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import expit
 
-from histoprog.artefacts.arrays import Flags, Floats
-from histoprog.artefacts.model import Linear, SubtypeModel
 from histoprog.cohort.folds import deal
 from histoprog.cohort.units import Subtypes
-from histoprog.models.lasso import lasso
-from histoprog.models.prior import prior_loss, steps_of
+from histoprog.formats.arrays import Flags, Floats
+from histoprog.formats.model import Linear, SubtypeModel
+from histoprog.models.cox import lasso
 from histoprog.models.tuning import (
     FEWEST_PER_CLASS,
     INNER_FOLDS,
     TooLittleDataError,
     best_penalty,
     modelled_classes,
+    prior_loss,
     standardise,
+    steps_of,
 )
 from histoprog.seeding import generator
 

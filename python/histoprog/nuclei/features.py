@@ -1,22 +1,135 @@
-"""The table of nuclear features, and a tile's vector of them."""
+"""The graphs of nuclei, the table of all nuclear features, and a slide's values of them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import NamedTuple
 
+import cv2
 import numpy as np
+from scipy.sparse.csgraph import minimum_spanning_tree
 
-from histoprog.artefacts.arrays import Floats, Pixels
-from histoprog.nuclei.cluster_graph import measure_clusters
-from histoprog.nuclei.global_graph import NEAREST, WITHIN, measure_layout
-from histoprog.nuclei.haralick import HARALICK
-from histoprog.nuclei.orientation import measure_orientations
-from histoprog.nuclei.population import Population
-from histoprog.nuclei.rescaling import rescale
-from histoprog.nuclei.segmentation import segment_density
-from histoprog.nuclei.shape import DESCRIPTORS, MOMENTS, measure_shapes
-from histoprog.nuclei.stain import haematoxylin, optical_density
-from histoprog.nuclei.summaries import summarise
-from histoprog.nuclei.texture import measure_textures
+from histoprog.formats.arrays import Flags, Floats, Integers, Pixels
+from histoprog.formats.embeddings import Block, Embeddings, EmbeddingsHeader, Origin
+from histoprog.formats.masks import Mask, corner_of
+from histoprog.formats.settings import NUCLEI_TILING
+from histoprog.nuclei.morphology import (
+    DESCRIPTORS,
+    HARALICK,
+    MOMENTS,
+    measure_orientations,
+    measure_shapes,
+    measure_textures,
+)
+from histoprog.nuclei.population import (
+    Neighbourhood,
+    Points,
+    Population,
+    fan,
+    following,
+    perimeters,
+    summarise,
+)
+from histoprog.nuclei.segmentation import haematoxylin, optical_density, rescale, segment_density
+from histoprog.slides.reader import Slide, UnreadableRegionError
+from histoprog.slides.tiles import lay_grid
+
+# How close nuclei gather into clusters. Paths are counted in links.
+
+
+def measure_clusters(points: Neighbourhood) -> dict[str, Floats]:
+    links = points.linked.astype(np.float32)
+    degrees = links.sum(axis=1)
+    hops = np.where(np.isfinite(points.hops), points.hops, 0)
+    sizes = np.bincount(points.clusters)
+    others = sizes[points.clusters] - 1
+    sizes = sizes[sizes > 0]
+    joined = degrees > 0
+    eccentricities = hops.max(axis=1)[joined]
+    closed = np.vecdot(links @ links, links)
+    isolated, ends = np.sum(degrees == 0), np.sum(degrees == 1)
+    whole = {
+        "edges": degrees.sum() / 2,
+        "components": len(sizes),
+        "largest_share": sizes.max() / len(degrees),
+        "diameter": eccentricities.max(initial=0),
+        "transitivity": closed.sum() / max(1, degrees @ (degrees - 1)),
+        "isolated_nodes": isolated,
+        "isolated_share": isolated / len(degrees),
+        "end_nodes": ends,
+        "end_share": ends / len(degrees),
+        "component_size": sizes.mean(),
+    }
+    return {
+        "degree": degrees,
+        "clustering": closed / (degrees * (degrees - 1)).clip(min=1),
+        "eccentricity": eccentricities,
+        "path_length": hops.sum(axis=1)[joined] / others[joined],
+        "edge_length": points.distances[points.linked],
+        **{name: np.array([value], float) for name, value in whole.items()},
+    }
+
+
+# How all of a tile's nuclei are laid out: Voronoi, Delaunay, spanning tree and density.
+
+NEAREST = {f"nearest_{k}": k for k in (3, 5, 7)}
+WITHIN = {f"within_{radius}um": radius for radius in (5, 10, 15, 20, 25)}
+_SAME_POINT_UM = 0.01
+
+
+def measure_layout(points: Neighbourhood) -> dict[str, Floats]:
+    # Unlike Qhull, this accepts nuclei that all lie on a line.
+    mesh = cv2.Subdiv2D((0, 0, int(points.width) + 1, int(points.height) + 1))
+    mesh.insert(points.centres.astype(np.complex64).view(np.float32).reshape(-1, 2).tolist())
+    cells, chords = _voronoi(mesh, points)
+    triangles = np.asarray(mesh.getTriangleList(), float).reshape(-1, 6).view(complex)
+    cell_areas = np.abs(fan(cells).sum(axis=1))
+    count = len(points.centres)
+    nearest = np.sort(points.distances, axis=1)
+    return {
+        "voronoi_area": cell_areas,
+        "voronoi_perimeter": perimeters(cells),
+        "voronoi_chord": chords,
+        "delaunay_side": np.abs(following(triangles) - triangles).ravel(),
+        "delaunay_area": np.abs(fan(triangles).sum(axis=1)),
+        "tree_edge": minimum_spanning_tree(points.graph(_tree_candidates(points, mesh))).data,
+        "area": cell_areas.sum(keepdims=True),
+        "count": np.array([count], float),
+        "density": np.array([count / (points.width * points.height)]),
+        **{name: nearest[:, :k].mean(axis=1) for name, k in NEAREST.items()},
+        **{name: (nearest <= radius).sum(axis=1) for name, radius in WITHIN.items()},
+    }
+
+
+def _voronoi(mesh: cv2.Subdiv2D, points: Neighbourhood) -> tuple[Points, Floats]:
+    """The cells that lie inside the tile, padded with their last corner, and all their chords."""
+    facets, _ = mesh.getVoronoiFacetList([])
+    sizes = np.array([len(facet) for facet in facets])[:, None]
+    corners = np.concatenate(facets).reshape(-1, 2) @ np.array([1, 1j])
+    cells = corners[sizes.cumsum(axis=0) - sizes + np.minimum(np.arange(sizes.max()), sizes - 1)]
+    inside = (cells.real >= 0) & (cells.real <= points.width)
+    inside &= (cells.imag >= 0) & (cells.imag <= points.height)
+    cells = cells[inside.all(axis=1)]
+
+    distinct = np.abs(following(cells) - cells) > _SAME_POINT_UM
+    order = np.arange(cells.shape[1])
+    pairs = distinct[:, :, None] & distinct[:, None] & (order[:, None] < order)
+    return cells, np.abs((cells[:, :, None] - cells[:, None])[pairs])
+
+
+def _tree_candidates(points: Neighbourhood, mesh: cv2.Subdiv2D) -> Flags:
+    """The Delaunay edges, among which a minimum spanning tree always lies."""
+    centres = points.centres.astype(np.complex64)
+    ends = np.asarray(mesh.getEdgeList(), np.float32).reshape(-1, 4).view(np.complex64)
+    order = np.argsort(centres)
+    nuclei = order[np.searchsorted(centres[order], ends).clip(max=len(order) - 1)]
+    # The mesh also has edges to three corners of its own, far outside the tile.
+    first, second = nuclei[(centres[nuclei] == ends).all(axis=1)].T
+    edges = np.zeros(points.distances.shape, bool)
+    edges[first, second] = True
+    return edges
+
+
+# The table of nuclear features, and a tile's vector of them.
 
 FEATURE_MPP = 0.5
 """Texture and the roughness of outlines depend on the size of a pixel, so it is fixed."""
@@ -102,3 +215,37 @@ def describe_nuclei(nuclei: Population) -> Floats:
             rows = np.array([measured[name] for name in group.measures], float)
             values.append(summarise(rows, group.statistics))
     return np.concatenate(values, axis=None, dtype=np.float32)
+
+
+# Measure the nuclei of a whole slide, tile by tile, once for every fold and arm.
+
+COARSEST_MPP = 2
+"""A coarser slide does not show its nuclei."""
+_TILES_AT_ONCE = 256
+
+
+def survey_nuclei(slide: Slide, mask: Mask, out: Path) -> Embeddings:
+    """Write the features of the clean tiles that have enough nuclei, as embeddings are written."""
+    grid = lay_grid(mask, NUCLEI_TILING.tile_um, NUCLEI_TILING.min_tile_tissue)
+    origin = Origin(
+        width=len(FEATURES), encoder="nuclei", tiling=NUCLEI_TILING, qc=mask.header.settings
+    )
+    header = EmbeddingsHeader(
+        origin=origin, slide_mpp=slide.mpp, side=grid.side, corner=corner_of(mask.header.core)
+    )
+    blocks = _measure(slide, grid.coords, grid.side) if slide.mpp <= COARSEST_MPP else ()
+    return Embeddings.write(out, header, blocks)
+
+
+def _measure(slide: Slide, coords: Integers, side: int) -> Iterator[Block]:
+    for start in range(0, len(coords), _TILES_AT_ONCE):
+        found = {}
+        for x, y in coords[start : start + _TILES_AT_ONCE].tolist():
+            try:
+                tile = slide.read((x, y, side, side), (NUCLEI_TILING.tile_px,) * 2)
+            except UnreadableRegionError:
+                continue
+            if (features := describe_tile(tile, NUCLEI_TILING.tile_mpp)) is not None:
+                found[x, y] = features
+        if found:
+            yield np.array(list(found.values())), np.array(list(found))

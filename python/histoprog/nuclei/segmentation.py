@@ -1,14 +1,130 @@
-"""Nuclei as dark patches of haematoxylin, parted at their waists."""
+"""Find nuclei as dark patches of haematoxylin, parted at their waists."""
 
+import warnings
+from collections.abc import Sequence
 from functools import cache
+from pathlib import Path
 
 import cv2
 import numpy as np
+from PIL import Image, UnidentifiedImageError
 
-from histoprog.artefacts.arrays import Flags, Floats, Integers, Pixels
-from histoprog.nuclei.rescaling import rescale
-from histoprog.nuclei.stain import haematoxylin, is_purple, is_stained, optical_density
-from histoprog.nuclei.watershed import split_hills
+from histoprog.formats.arrays import Flags, Floats, Integers, Pixels
+from histoprog.formats.files import atomically
+
+# An H&E picture as decadic optical density, in which stains add up.
+
+# Below this level, noise and compression decide a pixel's density.
+_DARKEST = 16
+_DENSITY = np.log10(255 / np.arange(256).clip(min=_DARKEST)).astype(np.float32)
+# Red is absorbed mostly by haematoxylin. Eosin takes about a quarter as much of it as of blue, so
+# this cancels eosin, and leaves pure haematoxylin its red density.
+_UNMIXING = np.array([[1, 0, -0.25]]) / 0.89
+_GLASS_DENSITY = 0.06
+
+
+def optical_density(rgb: Pixels) -> Floats:
+    return np.asarray(cv2.LUT(rgb, _DENSITY))
+
+
+def haematoxylin(density: Floats) -> Floats:
+    return np.asarray(cv2.transform(density, _UNMIXING))
+
+
+def is_stained(density: Floats) -> Flags:
+    """Both stains absorb green."""
+    return density[..., 1] > _GLASS_DENSITY
+
+
+def is_purple(red: Floats, green: Floats, blue: Floats) -> Flags:
+    """Whether these densities could be a nucleus's, and not those of eosin, ink or dirt."""
+    return (green > 1.15 * blue) & (green > 0.75 * red) & (green < 3 * red)
+
+
+# Pictures at another scale.
+
+
+def rescale(rgb: Pixels, mpp: float, new_mpp: float) -> Pixels:
+    height, width = (max(1, round(side * mpp / new_mpp)) for side in rgb.shape[:2])
+    method = cv2.INTER_AREA if mpp < new_mpp else cv2.INTER_CUBIC
+    return np.asarray(cv2.resize(rgb, (width, height), interpolation=method))
+
+
+# Split a landscape into its hills.
+
+
+def split_hills(height: Floats, land: Flags, shallowest_pass: float) -> Integers:
+    """Number the hills of `land` from 1, with gaps.
+
+    Each pixel belongs to the peak that it reaches by steepest ascent. A peak joins a higher one
+    if the pass between them keeps more than `shallowest_pass` of its height.
+    """
+    # With a rim of sea, every piece of land has eight neighbours.
+    ashore = np.pad(land, 1)
+    row = ashore.shape[1]
+    places = np.flatnonzero(ashore)
+    heights = np.append(height[land], np.float32(-np.inf))
+    sea = len(places)
+    index = np.full(ashore.size, sea, np.int32)
+    index[places] = np.arange(sea)
+
+    steps = (1, row, row + 1, row - 1)
+    ahead, behind = ([index[places + sign * step] for step in steps] for sign in (1, -1))
+    peaks = _follow(_uphill(heights, ahead + behind))
+    peaks = _join(peaks, heights, ahead[:2], shallowest_pass)
+
+    hills = np.zeros(land.shape, np.int32)
+    hills[land] = np.cumsum(peaks == np.arange(sea + 1))[peaks[:-1]]
+    return hills
+
+
+def _uphill(heights: Floats, neighbours: Sequence[Integers]) -> Integers:
+    """Each pixel's highest neighbour, or itself at a peak."""
+    # One integer holds a height above a position, so that a plain maximum finds both and plateaus
+    # drain one way. Positive floats order as their bits do.
+    ranks = heights.view(np.int32).astype(np.int64) << 32 | np.arange(len(heights))
+    best = ranks.copy()
+    for neighbour in neighbours:
+        np.maximum(best[:-1], ranks.take(neighbour), out=best[:-1])
+    return best & 0xFFFFFFFF
+
+
+def _follow(pointers: Integers) -> Integers:
+    """Where each chain of pointers ends."""
+    while not np.array_equal(further := pointers[pointers], pointers):
+        pointers = further
+    return pointers
+
+
+def _join(
+    peaks: Integers, heights: Floats, neighbours: Sequence[Integers], shallowest_pass: float
+) -> Integers:
+    sea = len(peaks) - 1
+    crossings = []
+    for neighbour in neighbours:
+        (here,) = np.nonzero((peaks.take(neighbour) != peaks[:-1]) & (neighbour != sea))
+        crossings.append([here, neighbour[here]])
+    sides = np.concatenate(crossings, axis=1)
+    passes, pairs = heights[sides].min(axis=0), peaks[sides]
+    (shallow,) = np.nonzero(passes > shallowest_pass * heights[pairs].min(axis=0))
+    shallow = shallow[np.argsort(-passes[shallow], kind="stable")]
+
+    parents = np.arange(len(peaks))
+
+    def summit(peak: int) -> int:
+        while parents[peak] != peak:
+            peak = parents[peak]
+        return peak
+
+    # Highest first, so that a foothill between two hills joins one without uniting them.
+    for first, second, level in zip(*pairs[:, shallow].tolist(), passes[shallow], strict=True):
+        lower, higher = sorted((summit(first), summit(second)), key=heights.item)
+        if level > shallowest_pass * heights[lower]:
+            parents[lower] = higher
+    return _follow(parents)[peaks]
+
+
+# Nuclei as dark patches of haematoxylin, parted at their waists.
 
 COARSEST_MPP = 0.5
 """Coarser pictures are enlarged, since chromatin and the gaps between nuclei are this fine."""
@@ -136,3 +252,66 @@ def _disc(radius: float) -> Pixels:
 
 def _square(radius: float) -> Pixels:
     return np.ones((2 * max(1, round(radius)) + 1,) * 2, np.uint8)
+
+
+# The files of `histoprog segment`: any picture in, and a 16-bit mask out.
+
+MOST_NUCLEI = 2**16 - 1
+MOST_PIXELS = 64_000_000
+"""Segmentation holds the whole field in memory, at up to 100 bytes a pixel."""
+_MASK_SUFFIXES = (".png", ".tif", ".tiff")
+
+
+class ImageError(ValueError):
+    """A picture that cannot be read, or a mask that cannot be written."""
+
+
+def read_field(path: Path, mpp: float) -> Pixels:
+    """The picture as RGB, with anything transparent as glass."""
+    too_large = ImageError(f"{path} is too large to segment at once. Cut it into smaller fields.")
+    try:
+        # Pillow warns of odd tags and of size, and then either reads the pixels or raises.
+        with warnings.catch_warnings(action="ignore"), Image.open(path) as image:
+            if image.width * image.height * max(1, mpp / COARSEST_MPP) ** 2 > MOST_PIXELS:
+                raise too_large
+            if image.mode in ("I", "F"):
+                raise ImageError(f"{path} has 32-bit or signed pixels. Save it as 8-bit RGB.")
+            return _on_glass(image)
+    except ImageError:
+        raise
+    except Image.DecompressionBombError as error:
+        raise too_large from error
+    except UnidentifiedImageError as error:
+        raise ImageError(f"{path} is not an image. Give a PNG, JPEG or TIFF file.") from error
+    except (OSError, SyntaxError, ValueError) as error:
+        raise ImageError(f"{path} cannot be read: {_cause(error)}.") from error
+
+
+def check_mask_name(path: Path) -> None:
+    if path.suffix.lower() not in _MASK_SUFFIXES:
+        raise ImageError(f"{path} cannot hold a 16-bit mask. End its name in .png or .tif.")
+
+
+def write_mask(path: Path, mask: Integers) -> None:
+    if mask.max() > MOST_NUCLEI:
+        raise ImageError(
+            f"The image has {mask.max():,} nuclei, but a 16-bit mask holds {MOST_NUCLEI:,}. "
+            "Cut it into smaller fields."
+        )
+    try:
+        with atomically(path) as draft:
+            Image.fromarray(mask.astype(np.uint16)).save(draft)
+    except OSError as error:
+        raise ImageError(f"{path} cannot be written: {_cause(error)}.") from error
+
+
+def _on_glass(image: Image.Image) -> Pixels:
+    if image.mode.startswith("I;16"):
+        # Pillow's own conversion clips at 255 instead of scaling.
+        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    glass = Image.new("RGBA", image.size, "white")
+    return np.array(Image.alpha_composite(glass, image.convert("RGBA")).convert("RGB"))
+
+
+def _cause(error: Exception) -> str:
+    return getattr(error, "strerror", None) or str(error)

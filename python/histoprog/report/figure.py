@@ -1,14 +1,37 @@
-"""A drawing together with the numbers behind it."""
+"""A drawing with the numbers behind it, its colours, and its place inside a page."""
 
+import base64
+import colorsys
+import io
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from matplotlib.figure import Figure as Drawing
+from PIL import Image
 
-from histoprog.artefacts.files import atomically
-from histoprog.artefacts.tables import write_table
+from histoprog.formats.files import atomically, write_table
+
+# One colour for each cluster, the same in every picture.
+
+_GOLDEN = 0.618034
+_SHADES = ((0.75, 0.85), (0.9, 0.6), (0.45, 0.95))
+
+LOW, HIGH, GREY = "#0072b2", "#d55e00", "#777777"
+SERIES = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
+
+
+def cluster_rgb(cluster: int) -> tuple[int, int, int]:
+    red, green, blue = colorsys.hsv_to_rgb((0.58 + cluster * _GOLDEN) % 1, *_SHADES[cluster % 3])
+    return round(255 * red), round(255 * green), round(255 * blue)
+
+
+def cluster_colour(cluster: int) -> str:
+    return "#" + bytes(cluster_rgb(cluster)).hex()
+
+
+# A drawing together with the numbers behind it.
 
 STYLE: Any = {
     "font.family": "sans-serif",
@@ -38,3 +61,18 @@ class Figure:
         with atomically(stem.with_suffix(".svg")) as draft:
             self.drawing.savefig(draft, metadata={"Date": None, "Creator": None})
         return stem.with_suffix(".svg").read_bytes()
+
+
+# Pictures inside a page, so that it needs no other file.
+
+
+def picture(source: Path | bytes, longest_px: int) -> str:
+    smaller = io.BytesIO()
+    with Image.open(io.BytesIO(source) if isinstance(source, bytes) else source) as image:
+        image.thumbnail((longest_px, longest_px))
+        image.save(smaller, "JPEG", quality=80)
+    return data_url("jpeg", smaller.getvalue())
+
+
+def data_url(kind: str, content: bytes) -> str:
+    return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"

@@ -5,10 +5,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import Self, TypeVar
 
-from histoprog.artefacts.atlas import Atlas, AtlasHeader, Umap
-from histoprog.artefacts.cohort import DEVELOPMENT, Specimen, Task
-from histoprog.artefacts.crops import Crop, read_crops
-from histoprog.artefacts.evaluation import (
+from histoprog.atlas.gallery import at_random, typical
+from histoprog.formats.atlas import Atlas, AtlasHeader, ClusterSize, ClusterSummary, Umap
+from histoprog.formats.cells import CellComparison, PairedTest, SectionStatus, SectionStatuses
+from histoprog.formats.cohort import DEVELOPMENT, Specimen, Task, trains
+from histoprog.formats.evaluation import (
     HEADLINE_METRIC,
     SIGNIFICANT,
     Comparison,
@@ -18,30 +19,144 @@ from histoprog.artefacts.evaluation import (
     Metric,
     Miscalibration,
 )
-from histoprog.artefacts.files import Document
-from histoprog.artefacts.jobs import ReportJob
-from histoprog.artefacts.pretraining import LossCurve
-from histoprog.artefacts.tally import Census, ClusterSize, Tally, TileCounts
-from histoprog.atlas.gallery import at_random, typical
+from histoprog.formats.files import Document
+from histoprog.formats.masks import TileCounts
+from histoprog.formats.pictures import Crop, read_crops
+from histoprog.formats.pretraining import LossCurve
+from histoprog.formats.qc_summary import QcSummary
+from histoprog.formats.regions import HotAndCold, MappedSlide, MappedSlides, RegionFit
+from histoprog.formats.study import Reported
+from histoprog.formats.tma import Array
 from histoprog.models.arms import primary_arm
-from histoprog.report.region_findings import RegionFindings
-from histoprog.report.section_findings import SectionFindings, ShownArray, read_arrays
 from histoprog.report.wording import listed
+
+# What the DOVER stages found, where they ran.
+
+_SLIDES_SHOWN = 6
+
+
+@dataclass(frozen=True)
+class ShownMap:
+    specimen: Specimen
+    picture: Path
+    counts: MappedSlide
+    extremes: list[Crop]
+    """The hottest tile, and the coldest."""
+
+
+@dataclass(frozen=True)
+class RegionFindings:
+    fits: list[RegionFit]
+    held_out: dict[str, list[MappedSlide]]
+    """By cohort, the slides whose network never saw their patient."""
+    shown: list[ShownMap]
+    hot_and_cold: HotAndCold
+
+    @classmethod
+    def read(cls, specimens: list[Specimen], parts: Path) -> Self:
+        fits = map(RegionFit.read, parts.glob("*/regions/regions.json"))
+        batches = (MappedSlides.read(path).rows for path in parts.glob("*/mapped.json"))
+        counts = {row.key: row for rows in batches for row in rows}
+        unseen = [s for s in specimens if s.key in counts and not trains(s, s.fold)]
+        held_out: dict[str, list[MappedSlide]] = {}
+        for specimen in unseen:
+            held_out.setdefault(specimen.cohort, []).append(counts[specimen.key])
+        # The largest show most, and size says nothing of how well a map came out.
+        largest = sorted(unseen, key=lambda s: -counts[s.key].tiles)[:_SLIDES_SHOWN]
+        crops: dict[str, list[Crop]] = {specimen.key: [] for specimen in largest}
+        for crop in (crop for path in parts.glob("*/extremes.h5") for crop in read_crops(path)):
+            crops.get(crop.caption.key, []).append(crop)
+        shown = [
+            ShownMap(s, next(parts.glob(f"*/maps/{s.key}.png")), counts[s.key], crops[s.key])
+            for s in largest
+        ]
+        hot_and_cold = next(map(HotAndCold.read, parts.glob("*/hot_and_cold.json")), HotAndCold())
+        return cls(sorted(fits, key=lambda fit: fit.fold), held_out, shown, hot_and_cold)
+
+
+# What became of the whole arrays and the stained sections, where a study has any.
+
+_FITS_SHOWN = 4
+
+
+@dataclass(frozen=True)
+class ShownArray:
+    name: str
+    array: Array
+    overlay: Path
+
+    @property
+    def lost(self) -> int:
+        return len(self.array.patients.keys() - {c.name for c in self.array.cores if c.present})
+
+
+def read_arrays(job: Reported, parts: Path) -> list[ShownArray]:
+    found = ((Array.read(path), path) for path in parts.glob("*/array/array.json"))
+    shown = (ShownArray(job.arrays[it.key], it, at.with_name("overlay.jpg")) for it, at in found)
+    return sorted(shown, key=lambda each: each.name)
+
+
+@dataclass(frozen=True)
+class SectionFindings:
+    rows: list[tuple[Specimen, SectionStatus]]
+    pictures: dict[str, Path]
+    comparison: CellComparison | None
+
+    @classmethod
+    def read(cls, specimens: list[Specimen], parts: Path) -> Self:
+        batches = map(SectionStatuses.read, parts.glob("*/sections.json"))
+        sections = {row.key: row for batch in batches for row in batch.rows}
+        return cls(
+            [(each, sections[each.key]) for each in specimens if each.key in sections],
+            {path.stem: path for path in parts.glob("*/registration/*.jpg")},
+            next(map(CellComparison.read, parts.glob("*/cells.json")), None),
+        )
+
+    @property
+    def failed(self) -> list[tuple[Specimen, SectionStatus]]:
+        return [row for row in self.rows if row[1].status != "registered"]
+
+    @property
+    def errors_um(self) -> list[float]:
+        return sorted(it.error_um or 0 for _, it in self.rows if it.status == "registered")
+
+    @property
+    def worst(self) -> list[tuple[Specimen, SectionStatus]]:
+        """Of the fits that are used."""
+        used = (r for r in self.rows if r[1].status == "registered" and r[1].key in self.pictures)
+        return sorted(used, key=lambda row: -(row[1].error_um or 0))[:_FITS_SHOWN]
+
+    def tests(self, cohort: str, *, by_subtype: bool = False) -> list[PairedTest]:
+        tests = self.comparison.tests if self.comparison else []
+        return [it for it in tests if it.cohort == cohort and bool(it.subtype) == by_subtype]
+
+    def could_tell(self, cohort: str) -> bool:
+        """Whether one measure that differs in every patient would be found."""
+        tests = self.tests(cohort)
+        return len(tests) / 2.0 ** (max(it.patients for it in tests) - 1) <= SIGNIFICANT
+
+    def differences(self, cohort: str) -> list[PairedTest]:
+        return sorted(
+            (it for it in self.tests(cohort) if it.fdr_q <= SIGNIFICANT), key=lambda it: it.p
+        )
+
+
+# All that the stages found. A study that stopped early lacks the later parts.
 
 Part = TypeVar("Part", bound=Document)
 
 
 @dataclass(frozen=True)
 class Findings:
-    job: ReportJob
+    job: Reported
     parts: Path
-    tally: Tally
+    qc_summary: QcSummary
     overlays: dict[str, Path]
     atlas: AtlasHeader | None
     atlas_name: str | None
     artefact_tiles: dict[str, int]
     pretraining: LossCurve | None
-    census: Census
+    cluster_summary: ClusterSummary
     umap: Umap | None
     gallery: dict[int, list[Crop]]
     random_gallery: dict[int, list[Crop]]
@@ -54,29 +169,32 @@ class Findings:
     sections: SectionFindings
 
     @classmethod
-    def read(cls, job: ReportJob, parts: Path) -> Self:
+    def read(cls, job: Reported, parts: Path) -> Self:
         """Each part lies, under the name that its stage gave it, in a subfolder of `parts`."""
 
         def part(name: str, kind: type[Part]) -> Part | None:
             return next(map(kind.read, parts.glob(f"*/{name}")), None)
 
-        census, effects = part("census.json", Census), part("effects.json", Effects)
+        cluster_summary, effects = (
+            part("clusters.json", ClusterSummary),
+            part("effects.json", Effects),
+        )
         crops = [crop for path in parts.glob("*/gallery.h5") for crop in read_crops(path)]
-        screened = map(TileCounts.read, parts.glob("*/artefacts.json"))
+        dropped = map(TileCounts.read, parts.glob("*/artefacts.json"))
         patients = {specimen.key: specimen.patient_id for specimen in job.specimens}
         atlas = next(map(Atlas.read, parts.glob("*/atlas.h5")), None)
-        tally = Tally.read(next(parts.glob("*/tally.json")))
-        kept = [each for each in job.specimens if tally.statuses[each.key].status == "ok"]
+        qc_summary = QcSummary.read(next(parts.glob("*/qc_summary.json")))
+        kept = [each for each in job.specimens if qc_summary.statuses[each.key].status == "ok"]
         return cls(
             job=job,
             parts=parts,
-            tally=tally,
+            qc_summary=qc_summary,
             overlays={path.stem: path for path in parts.glob("*/overlays/*.jpg")},
             atlas=atlas.header if atlas else None,
             atlas_name=atlas.name if atlas else None,
-            artefact_tiles={key: tiles for each in screened for key, tiles in each.tiles.items()},
+            artefact_tiles={key: tiles for each in dropped for key, tiles in each.tiles.items()},
             pretraining=part("loss.json", LossCurve),
-            census=census or Census(clusters=[]),
+            cluster_summary=cluster_summary or ClusterSummary(clusters=[]),
             umap=part("umap.json", Umap),
             gallery=typical(crops, patients),
             random_gallery=at_random(crops, patients),
@@ -91,13 +209,13 @@ class Findings:
 
     @property
     def clusters(self) -> list[ClusterSize]:
-        return self.census.clusters
+        return self.cluster_summary.clusters
 
     @cached_property
     def shaped_the_atlas(self) -> int:
         """How many of the slides went into an atlas that was given."""
         known = set(self.atlas.fingerprints if self.atlas and self.job.given == "atlas" else ())
-        return sum(bool(known.intersection(own)) for own in self.tally.fingerprints.values())
+        return sum(bool(known.intersection(own)) for own in self.qc_summary.fingerprints.values())
 
     @cached_property
     def _metrics(self) -> dict[tuple[str, ...], Metric]:
@@ -126,12 +244,12 @@ class Findings:
 
     @cached_property
     def usable(self) -> list[Specimen]:
-        unusable = {*self.tally.unusable, *self.only_artefacts}
+        unusable = {*self.qc_summary.unusable, *self.only_artefacts}
         return [specimen for specimen in self.job.specimens if specimen.key not in unusable]
 
     @cached_property
     def only_artefacts(self) -> set[str]:
-        statuses = self.tally.statuses
+        statuses = self.qc_summary.statuses
         return {key for key, tiles in self.artefact_tiles.items() if tiles == statuses[key].tiles}
 
     def metric(

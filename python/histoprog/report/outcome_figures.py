@@ -7,9 +7,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure as Drawing
 from matplotlib.ticker import MaxNLocator
 
-from histoprog.artefacts.evaluation import SIGNIFICANT, Calibration, Comparison, KaplanMeier, Roc
-from histoprog.report.figure import Figure
-from histoprog.report.palette import GREY, HIGH, LOW, SERIES
+from histoprog.formats.evaluation import SIGNIFICANT, Calibration, Comparison, KaplanMeier, Roc
+from histoprog.report.figure import GREY, HIGH, LOW, SERIES, Figure
 
 _GROUP_COLOURS = {"low": LOW, "high": HIGH}
 

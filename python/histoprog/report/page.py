@@ -1,28 +1,216 @@
-"""The report, one page that needs no other file, and the pages for review."""
+"""The report, one page that needs no other file, with its figures, viewer and review pages."""
 
+import io
+import re
 from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
 from importlib import metadata
+from itertools import groupby
 from pathlib import Path
+from typing import Any
 from urllib.parse import quote
 
 import jinja2
 import matplotlib as mpl
+import numpy as np
 from markupsafe import Markup
+from matplotlib import colormaps
+from PIL import Image
 
-from histoprog.artefacts.cells import SectionStatus
-from histoprog.artefacts.files import atomically
-from histoprog.artefacts.tables import write_table
-from histoprog.planning.batches import file_name_of
-from histoprog.report import flow, wording
-from histoprog.report.embedded import data_url, picture
-from histoprog.report.endpoints import endpoints
-from histoprog.report.figure import STYLE
-from histoprog.report.figures import draw_figures
+from histoprog.formats.arrays import Floats, Integers, Pixels
+from histoprog.formats.cells import CellComparison, SectionStatus
+from histoprog.formats.cohort import ClusterReview, file_name_of
+from histoprog.formats.evaluation import HEADLINE_METRIC
+from histoprog.formats.files import atomically, open_hdf5, write_table
+from histoprog.formats.pictures import Placed, Zoom, read_assignments
+from histoprog.formats.predictions import read_attention, read_attention_coords
+from histoprog.formats.regions import HotAndCold, MapHeader
+from histoprog.report import atlas_figures, outcome_figures, region_figures, wording
+from histoprog.report import cohort as flow
+from histoprog.report import region_figures as cell_figures
+from histoprog.report.atlas_figures import forest, strongest
+from histoprog.report.cohort import table_one
+from histoprog.report.figure import STYLE, Figure, cluster_colour, cluster_rgb, data_url, picture
 from histoprog.report.findings import Findings
-from histoprog.report.palette import cluster_colour
-from histoprog.report.table_one import table_one
-from histoprog.report.verdicts import verdicts
-from histoprog.report.viewer import viewer_slides
+from histoprog.report.tile_maps import attention_colours
+from histoprog.report.verdicts import endpoints, verdicts
+from histoprog.report.wording import METRIC_NAMES
+
+# Which figures a study gets.
+
+
+@dataclass(frozen=True)
+class PlacedFigure:
+    slot: str
+    """Where the page shows it."""
+    subject: tuple[str, ...]
+    figure: Figure
+
+    @property
+    def name(self) -> str:
+        words = (re.sub(r"[^a-z0-9]+", "-", part.lower())[:40] for part in self.subject)
+        return "_".join([self.slot, *words])
+
+
+def draw_figures(findings: Findings) -> Iterator[PlacedFigure]:
+    evaluation, review = findings.evaluation, findings.job.review
+    if findings.pretraining:
+        yield PlacedFigure("pretraining", (), atlas_figures.loss_curve(findings.pretraining))
+    if findings.umap and findings.umap.x:
+        yield PlacedFigure("umap", (), atlas_figures.umap(findings.umap, review))
+    if findings.clusters:
+        yield PlacedFigure(
+            "cluster_sizes", (), atlas_figures.cluster_sizes(findings.clusters, review)
+        )
+    if findings.cluster_summary.sites:
+        yield PlacedFigure(
+            "sites", (), atlas_figures.clusters_by_site(findings.cluster_summary.sites)
+        )
+    unit = findings.job.time_unit or "the samplesheet's unit"
+    for (*arm, part), groups in groupby(
+        evaluation.kaplan_meier, lambda c: (c.cohort, c.arm, c.subgroup)
+    ):
+        drawn = outcome_figures.kaplan_meier(list(groups), f"{_title(*arm)}\n{part}".strip(), unit)
+        yield PlacedFigure(
+            "subgroup" if part else "kaplan_meier", (*arm, *filter(None, [part])), drawn
+        )
+    for subject, points in groupby(evaluation.calibration, lambda c: (c.cohort, c.arm)):
+        drawn = outcome_figures.calibration(list(points), _title(*subject))
+        yield PlacedFigure("calibration", subject, drawn)
+    for subject, folds in groupby(evaluation.roc, lambda c: (c.cohort, c.arm)):
+        yield PlacedFigure("roc", subject, outcome_figures.roc(list(folds), _title(*subject)))
+    for task, metric in HEADLINE_METRIC.items():
+        if compared := [row for row in evaluation.comparisons if row.task == task]:
+            drawn = outcome_figures.differences(compared, METRIC_NAMES[metric])
+            yield PlacedFigure(f"differences_{task}", (), drawn)
+    for refits in evaluation.refits:
+        if (name := HEADLINE_METRIC[refits.task]) in refits.null:
+            drawn = outcome_figures.permutation_null(
+                refits.null[name], refits.observed[name], METRIC_NAMES[name], refits.arm
+            )
+            yield PlacedFigure(f"shuffled_{refits.task}", (refits.arm,), drawn)
+    for label, effects in groupby(findings.effects, lambda effect: effect.label):
+        if shown := strongest(list(effects)):
+            measure = f"Odds ratio of {label}" if label else "Hazard ratio"
+            drawn = forest(shown, findings.gallery, measure, review)
+            yield PlacedFigure(f"forest_{shown[0].task}", (label,) if label else (), drawn)
+    yield from _region_figures(findings.regions.hot_and_cold, review)
+    if comparison := findings.sections.comparison:
+        yield from _cell_figures(comparison)
+
+
+def _cell_figures(comparison: CellComparison) -> Iterator[PlacedFigure]:
+    for cohort, tested in groupby(comparison.tests, lambda test: test.cohort):
+        tests = list(tested)
+        pairs = [pair for pair in comparison.pairs if pair.cohort == cohort]
+        if cell_figures.commonest(tests):
+            yield PlacedFigure("cell_composition", (cohort,), cell_figures.composition(tests))
+        yield PlacedFigure("cell_counts", (cohort,), cell_figures.counts(pairs, tests))
+        if points := [point for point in comparison.ripley if point.cohort == cohort]:
+            yield PlacedFigure("ripley", (cohort,), cell_figures.ripley(points, tests))
+
+
+def _region_figures(hot_and_cold: HotAndCold, review: ClusterReview) -> Iterator[PlacedFigure]:
+    for cohort, panels in groupby(hot_and_cold.shown, lambda panel: panel.cohort):
+        yield PlacedFigure(
+            "nuclear_features", (cohort,), region_figures.features_by_outcome(list(panels))
+        )
+    if hot_and_cold.umap_x:
+        yield PlacedFigure("hot_and_cold", (), region_figures.hot_and_cold(hot_and_cold))
+    if hot_and_cold.phenotypes:
+        yield PlacedFigure(
+            "relevant_phenotypes", (), region_figures.phenotypes(hot_and_cold.phenotypes, review)
+        )
+
+
+def _title(cohort: str, arm: str) -> str:
+    return f"{arm}, {cohort} cohort"
+
+
+# What the page needs to pan and zoom the chosen slides: their pictures, and their overlays.
+
+_OVERVIEW_PX = 2000
+_RASTER_PX = 700
+_CELLS_IN_A_LOOSE_TILE = 8
+_SATURATED = (0.25, 0.75)
+
+
+def viewer_slides(findings: Findings) -> list[dict[str, Any]]:
+    parts, job = findings.parts, findings.job
+    cut = {path.stem: path for path in parts.glob("*/zoom/*.json")}
+    usable = {specimen.key: specimen for specimen in findings.usable}
+    keys = [key for key in job.shown if key in cut and key in usable][: job.most_shown]
+    placed: dict[str, Placed] = {}
+    for path in parts.glob("*/assignments.h5"):
+        placed |= read_assignments(path, set(keys))
+    slides = []
+    for key in sorted(keys, key=lambda key: usable[key].slide_id):
+        zoom, name = Zoom.read(cut[key]), usable[key].slide_id
+        slides.append(
+            {
+                "id": name,
+                "width": zoom.slide.slide_width,
+                "height": zoom.slide.slide_height,
+                "mpp": zoom.slide.slide_mpp,
+                "overview": picture(cut[key].with_suffix(".jpg"), _OVERVIEW_PX),
+                "folder": f"zoom/{quote(file_name_of(name), safe='')}.pieces",
+                "side": zoom.piece_side,
+                "pieces": zoom.pieces,
+                "layers": list(_layers(parts, key, placed.get(key))),
+            }
+        )
+    return slides
+
+
+def _layers(parts: Path, key: str, placed: Placed | None) -> Iterator[dict[str, Any]]:
+    if placed:
+        side, rows = placed
+        colours = np.array(list(map(cluster_rgb, rows[:, 2].tolist())), np.uint8)
+        legend = "Point at a tile to see its cluster."
+        yield _tile_layer("Clusters", rows[:, :2], side, colours) | {
+            "tiles": rows.tolist(),
+            "side": side,
+            "key": legend,
+        }
+    for path in parts.glob(f"*/maps/{key}.h5"):
+        with open_hdf5(path) as file:
+            yield _relevance_layer(file["relevance"][:], MapHeader.from_hdf5(file).cell_px)
+    for path in parts.glob(f"*/attention/{key}.h5") if placed else ():
+        for name, weights in read_attention(path).items():
+            title, colours = f"Attention: {name.replace('/', ', ')}", attention_colours(weights)
+            legend = "Red is 4 times the slide's mean weight or more, and blue a quarter or less."
+            yield _tile_layer(title, read_attention_coords(path), side, colours) | {"key": legend}
+
+
+def _tile_layer(name: str, coords: Integers, side: int, colours: Pixels) -> dict[str, Any]:
+    """One pixel for each tile of a grid. Another tool's tiles can lie anywhere, and need more."""
+    across = _CELLS_IN_A_LOOSE_TILE if (coords % side).any() else 1
+    corners = np.rint(np.maximum(coords, 0) * across / side).astype(int)
+    cells = np.zeros((*corners.max(axis=0)[::-1] + across, 4), np.uint8)
+    for (x, y), colour in zip(corners.tolist(), colours, strict=True):
+        cells[y : y + across, x : x + across] = (*colour, 255)
+    return {"name": name, "cell": side / across, "image": _png(cells)}
+
+
+def _relevance_layer(relevance: Floats, cell_px: int) -> dict[str, Any]:
+    step = 1 + max(relevance.shape) // _RASTER_PX
+    shown = np.interp(relevance[step // 2 :: step, step // 2 :: step], _SATURATED, (0, 1))
+    return {
+        "name": "Relevance",
+        "cell": cell_px * step,
+        "image": _png(colormaps["coolwarm"].resampled(31)(shown, bytes=True)),
+        "key": "Red is a relevance of 0.75 or more, and blue 0.25 or less.",
+    }
+
+
+def _png(pixels: Pixels) -> str:
+    encoded = io.BytesIO()
+    Image.fromarray(pixels).save(encoded, "PNG")
+    return data_url("png", encoded.getvalue())
+
+
+# The report, one page that needs no other file, and the pages for review.
 
 
 def write_report(findings: Findings, out: Path) -> None:

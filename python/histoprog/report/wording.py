@@ -4,11 +4,10 @@ import textwrap
 from dataclasses import dataclass
 from typing import Literal
 
-from histoprog.artefacts.cells import PairedTest
-from histoprog.artefacts.cohort import DEVELOPMENT
-from histoprog.artefacts.evaluation import NOT_ESTIMABLE, Metric
-from histoprog.artefacts.pictures import scale_bar_length
-from histoprog.artefacts.review import ClusterReview
+from histoprog.formats.cells import PairedTest
+from histoprog.formats.cohort import DEVELOPMENT, ClusterReview
+from histoprog.formats.evaluation import NOT_ESTIMABLE, Metric
+from histoprog.formats.pictures import scale_bar_length
 
 _CELL_MEASURES = {
     "density": ("density of {}", ", per mm²"),

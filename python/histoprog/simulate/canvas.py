@@ -1,12 +1,19 @@
-"""Draw in micrometres on a square that wraps at its edges, so that it tiles without seams."""
+"""Draw stained tissue, and save it as a pyramid."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal, Self
 
 import cv2
 import numpy as np
+import tifffile
 from scipy import fft
 
-from histoprog.artefacts.arrays import Floats, Integers
+from histoprog.formats.arrays import Floats, Integers, Pixels
+from histoprog.formats.files import atomically
+
+# Draw in micrometres on a square that wraps at its edges, so that it tiles without seams.
 
 _SUBPIXEL_BITS = 4
 
@@ -106,3 +113,72 @@ class Canvas:
 def heading(angles: Floats) -> Floats:
     """The unit (x, y) vector of each angle."""
     return np.stack([np.cos(angles), np.sin(angles)], axis=-1)
+
+
+# Turn amounts of haematoxylin and eosin into colour, by the Beer–Lambert law.
+
+GLASS = (244, 243, 245)
+_ABSORBANCE = np.array([[0.74, 0.92, 0.40], [0.11, 0.80, 0.34]])
+
+
+@dataclass(frozen=True)
+class Staining:
+    absorbance: Floats = field(default_factory=_ABSORBANCE.copy)
+    """The red, green and blue optical density of haematoxylin, then of eosin."""
+
+    @classmethod
+    def vary(cls, rng: np.random.Generator) -> Self:
+        """The standard stain, a little off in strength and hue."""
+        strength, hue = rng.lognormal(0, 0.06, (2, 1)), rng.lognormal(0, 0.025, (2, 3))
+        return cls(_ABSORBANCE * strength * hue)
+
+    def colour(self, stains: Pixels) -> Pixels:
+        """Map (haematoxylin, eosin), in hundredths, to RGB."""
+        # Looking up every possible pair is far cheaper than an exponential for each pixel.
+        pairs = np.arange(2**16, dtype=np.uint16).view(np.uint8).reshape(-1, 2)
+        palette = np.zeros((len(pairs), 4), np.uint8)
+        palette[:, :3] = np.rint(GLASS * np.exp(-(pairs / 100) @ self.absorbance))
+        padded = palette.view(np.uint32)[:, 0][np.ascontiguousarray(stains).view(np.uint16)]
+        return np.asarray(cv2.cvtColor(padded.view(np.uint8), cv2.COLOR_RGBA2RGB))
+
+
+# Write pixels as a slide, the way that an Aperio scanner does.
+
+
+def write_pyramid(
+    path: Path,
+    pixels: Pixels,
+    mpp: float | None,
+    downsamples: Sequence[float] = (1, 4),
+    *,
+    tile_px: int = 240,
+    quality: int = 85,
+    colour: Literal["ycbcr", "rgb"] = "ycbcr",
+) -> None:
+    """Write RGB `pixels` as tiled JPEG, labelled 20x at any `mpp`. None leaves out the scale."""
+    height, width = pixels.shape[:2]
+    description = f"Aperio Image Library (simulated)\n{width}x{height} JPEG/RGB|AppMag = 20"
+    if mpp is not None:
+        description += f"|MPP = {mpp}"
+    with atomically(path) as draft, tifffile.TiffWriter(draft) as tiff:
+        for downsample in downsamples:
+            tiff.write(
+                _shrink(pixels, downsample),
+                tile=(tile_px, tile_px),
+                photometric="rgb",
+                compression="jpeg",
+                compressionargs={"level": quality, "outcolorspace": colour},
+                subsampling=(2, 2) if colour == "ycbcr" else (1, 1),
+                description=description,
+                metadata=None,
+            )
+
+
+def _shrink(pixels: Pixels, downsample: float) -> Pixels:
+    if downsample == 1:
+        return pixels
+    height, width = pixels.shape[:2]
+    size = max(1, int(width / downsample)), max(1, int(height / downsample))
+    # Scanners drop the odd pixels at the far edges rather than stretch the level over them.
+    whole = pixels[: round(size[1] * downsample), : round(size[0] * downsample)]
+    return np.asarray(cv2.resize(whole, size, interpolation=cv2.INTER_AREA))

@@ -1,26 +1,144 @@
-"""A synthetic study: slides, a samplesheet, and the truth that was planted in them."""
+"""A cohort of slides whose mix of tissue patterns carries a planted risk."""
 
 import csv
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal, Self
 
+import cv2
 import numpy as np
 from PIL import Image
 
-from histoprog.artefacts.files import atomically
-from histoprog.simulate.pyramid import write_pyramid
-from histoprog.simulate.section import Section
-from histoprog.simulate.staining import Staining
-from histoprog.simulate.tissue import PATTERNS
-from histoprog.simulate.truth import (
-    PLANTED,
-    PlantedPatient,
-    Truth,
-    draw_subtype,
-    draw_survival,
-    plant,
+from histoprog.formats.arrays import Flags, Floats, Integers, Pixels
+from histoprog.formats.files import Document, Record, atomically
+from histoprog.simulate.canvas import Staining, smooth_noise, write_pyramid
+from histoprog.simulate.tissue import PATTERNS, cut
+
+# What is planted in a simulated cohort, and the outcomes that follow from it.
+
+Subtype = Literal["epithelioid", "sarcomatoid"]
+
+_LOG_HAZARD_PER_SHARE = 5.2
+_LOG_ODDS_PER_SHARE = 14.0
+_TYPICAL_MONTHS = 24.0
+_FOLLOW_UP_MONTHS = (6.0, 72.0)
+
+
+class PlantedPattern(Record):
+    name: str
+    hazard: Literal[-1, 0, 1] = 0
+    """1 shortens life and -1 lengthens it."""
+    favours: Subtype | None = None
+
+
+class PlantedPatient(Record):
+    risk: float
+    """The true log hazard."""
+    sarcomatoid_log_odds: float
+    shares: dict[str, float]
+    """Each pattern's share of the tissue on all of the patient's slides."""
+
+
+class Truth(Document):
+    seed: int
+    effect: float
+    patterns: dict[int, PlantedPattern]
+    """By their value in the maps, where 0 is glass."""
+    patients: dict[str, PlantedPatient]
+
+
+PLANTED = (
+    PlantedPattern(name="solid tumour", hazard=1),
+    PlantedPattern(name="glands", favours="epithelioid"),
+    PlantedPattern(name="spindle cells", favours="sarcomatoid"),
+    PlantedPattern(name="stroma"),
+    PlantedPattern(name="lymphocytes", hazard=-1),
 )
+
+
+def plant(shares: dict[str, float], effect: float) -> PlantedPatient:
+    """The risk and subtype odds of a patient with these pattern shares."""
+    leaning = {"sarcomatoid": 1, "epithelioid": -1, None: 0}
+    harm = sum(pattern.hazard * shares[pattern.name] for pattern in PLANTED)
+    lean = sum(leaning[pattern.favours] * shares[pattern.name] for pattern in PLANTED)
+    return PlantedPatient(
+        risk=effect * _LOG_HAZARD_PER_SHARE * harm,
+        sarcomatoid_log_odds=effect * _LOG_ODDS_PER_SHARE * lean,
+        shares=shares,
+    )
+
+
+def draw_survival(patient: PlantedPatient, rng: np.random.Generator) -> tuple[float, bool]:
+    """Months of follow-up and whether they ended in death, under proportional hazards."""
+    death = _TYPICAL_MONTHS * (rng.exponential() / np.exp(patient.risk)) ** (1 / 1.5)
+    last_seen = rng.uniform(*_FOLLOW_UP_MONTHS)
+    return float(min(death, last_seen)), bool(death <= last_seen)
+
+
+def draw_subtype(patient: PlantedPatient, rng: np.random.Generator) -> Subtype:
+    return "sarcomatoid" if rng.logistic() < patient.sarcomatoid_log_odds else "epithelioid"
+
+
+# An irregular piece of tissue on glass, made of patches of patterns.
+
+_MAP_MPP = 12.5
+_PATCH_UM = 1000
+
+
+@dataclass(frozen=True)
+class Section:
+    size_um: float
+    layout: Pixels
+    """A square map of the whole slide: 0 is glass, and patterns count from 1."""
+
+    @classmethod
+    def draw(cls, size_um: float, mix: Floats, rng: np.random.Generator) -> Self:
+        """Give each patch a pattern, with the probabilities in `mix`."""
+        side = round(size_um / _MAP_MPP)
+        patches = _patches(side, rng)
+        patterns = 1 + rng.choice(len(PATTERNS), size=patches.max() + 1, p=mix)
+        return cls(size_um, (patterns[patches] * _outline(side, rng)).astype(np.uint8))
+
+    @property
+    def areas(self) -> Floats:
+        """The area of each pattern, in mm²."""
+        pixels = np.bincount(self.layout.ravel(), minlength=len(PATTERNS) + 1)[1:]
+        return np.asarray(pixels * (self.size_um / 1000) ** 2 / self.layout.size)
+
+    def render(self, mpp: float, staining: Staining, rng: np.random.Generator) -> Pixels:
+        side = round(self.size_um / mpp)
+        stains = np.zeros((side, side, 2), np.uint8)
+        for index, pattern in enumerate(PATTERNS, start=1):
+            coarse = (self.layout == index).astype(np.uint8)
+            if not coarse.any():
+                continue
+            # Interpolating 0 and 1 rounds to one of them, which smooths the map's stair steps.
+            inside = cv2.resize(coarse, (side, side), interpolation=cv2.INTER_LINEAR_EXACT)
+            x, y, width, height = cv2.boundingRect(inside)
+            window = np.s_[y : y + height, x : x + width]
+            cv2.copyTo(cut(pattern, (width, height), mpp, rng), inside[window], stains[window])
+        return staining.colour(stains)
+
+
+def _outline(side: int, rng: np.random.Generator) -> Flags:
+    y, x = np.ogrid[-1 : 1 : side * 1j, -1 : 1 : side * 1j]
+    reach = (np.abs(x) ** 2.6 + np.abs(y) ** 2.6) ** (1 / 2.6)
+    lobes, fraying = smooth_noise(rng, side, side / 12), smooth_noise(rng, side, 2)
+    return np.asarray(reach < 0.82 + 0.15 * np.tanh(0.6 * lobes) + 0.006 * fraying)
+
+
+def _patches(side: int, rng: np.random.Generator) -> Integers:
+    """Number each pixel by the nearest of some spaced points, with wandering borders."""
+    across = max(2, round(side * _MAP_MPP / _PATCH_UM))
+    lattice = np.mgrid[:across, :across].reshape(2, -1).T
+    centres = side * (0.1 + 0.8 * (lattice + rng.uniform(0.15, 0.85, lattice.shape)) / across)
+    wander = [3 * smooth_noise(rng, side, 8) for _ in range(2)]
+    y, x = np.mgrid[:side, :side] + wander
+    return np.asarray(np.argmin([(y - cy) ** 2 + (x - cx) ** 2 for cy, cx in centres], axis=0))
+
+
+# A synthetic study: slides, a samplesheet, and the truth that was planted in them.
 
 _COLUMNS = ("slide_id", "patient_id", "slide", "cohort", "site", "time", "event", "label")
 _SECOND_SLIDE_EVERY = 15

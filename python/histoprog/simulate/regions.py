@@ -1,31 +1,129 @@
-"""DOVER's benchmark: nuclei show a patient's grade in some tissue, and mislead in the rest.
+"""A cohort of cores and slides in which only some regions carry a planted risk."""
 
-Only the texture of the stroma tells which tissue is which.
-"""
-
+import csv
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from enum import IntEnum
+from itertools import groupby
 from pathlib import Path
+from typing import Literal
 
 import cv2
 import numpy as np
 from PIL import Image
 
-from histoprog.artefacts.arrays import Pixels
-from histoprog.artefacts.files import atomically
+from histoprog.formats.arrays import Flags, Floats, Pixels
+from histoprog.formats.files import Document, Record, atomically
 from histoprog.seeding import generator
-from histoprog.simulate.canvas import Canvas
-from histoprog.simulate.pyramid import write_pyramid
-from histoprog.simulate.region_layouts import LAYOUT_MPP, Region, core_layout, slide_layout
-from histoprog.simulate.region_outcomes import (
-    TRUTH,
-    GradedPatient,
-    RegionTruth,
-    slide_file,
-    write_outcomes,
-)
-from histoprog.simulate.staining import Staining
-from histoprog.simulate.stroma import MPP, NUCLEUS_SPACING_UM, draw_nuclei, mottle, stroma
+from histoprog.simulate.canvas import Canvas, Staining, smooth_noise, write_pyramid
+from histoprog.simulate.tissue import MPP, NUCLEUS_SPACING_UM, draw_nuclei, mottle, stroma
+
+# Where informative, decoy and novel tissue lie on a TMA core or a whole slide.
+
+LAYOUT_MPP = 4
+_CORE_UM = 470
+# The middle of the third 128 µm tile, which puts 3 × 3 tiles on the core.
+_CORE_CENTRE_UM = 320
+_CORE_SLIDE_UM = 576
+_SHARE_OF_SLIDE = (0.12, 0.28)
+_REGION_UM = 150
+
+
+class Region(IntEnum):
+    GLASS = 0
+    INFORMATIVE = 1
+    DECOY = 2
+    NOVEL = 3
+
+
+def core_layout(region: Region) -> Pixels:
+    offsets = np.arange(LAYOUT_MPP / 2, _CORE_SLIDE_UM, LAYOUT_MPP) - _CORE_CENTRE_UM
+    inside = np.hypot(offsets, offsets[:, None]) < _CORE_UM / 2
+    return np.where(inside, region, Region.GLASS).astype(np.uint8)
+
+
+def slide_layout(size_um: float, islands: list[Region], rng: np.random.Generator) -> Pixels:
+    """Decoy tissue, of which each kind of island takes 12 to 28%."""
+    side = round(size_um / LAYOUT_MPP)
+    y, x = np.ogrid[-1 : 1 : side * 1j, -1 : 1 : side * 1j]
+    tissue = (x**4 + y**4) ** (1 / 4) < 0.94 + 0.04 * np.tanh(smooth_noise(rng, side, side / 12))
+    layout = np.where(tissue, Region.DECOY, Region.GLASS).astype(np.uint8)
+    for island in islands:
+        height = smooth_noise(rng, side, _REGION_UM / LAYOUT_MPP).ravel()
+        free = np.flatnonzero(layout == Region.DECOY)
+        area = round(rng.uniform(*_SHARE_OF_SLIDE) * tissue.sum())
+        layout.flat[free[np.argsort(height[free])[:area]]] = island
+    return layout
+
+
+# What is planted in the regions benchmark, and outcomes that follow from it.
+
+LOG_HAZARD_PER_GRADE = 2.5
+TRUTH = "truth/truth.json"
+_COLUMNS = ("slide_id", "patient_id", "slide", "kind", "cohort", "time", "event")
+_TYPICAL_MONTHS = 24.0
+_WEIBULL_SHAPE = 1.5
+_SHORTEST_FOLLOW_UP = 0.25
+"""As a share of the longest."""
+
+
+class GradedPatient(Record):
+    cohort: str
+    kind: Literal["core", "wsi"]
+    slides: list[str]
+    grade: float
+    """Sets the hazard, and shows in informative tissue."""
+    decoy_grade: float
+    """Shows in all other tissue."""
+
+
+class RegionTruth(Document):
+    seed: int
+    textures: dict[int, str]
+    """By their value in the maps: 1 is informative, 2 is decoy and 3 is novel."""
+    patients: dict[str, GradedPatient]
+
+
+def write_outcomes(
+    out: Path, name: str, effect: float = 1.0, event_share: float = 0.6, seed: int | None = None
+) -> Path:
+    """Write the samplesheet `name`.csv for the slides in `out`, with newly drawn outcomes.
+
+    `effect` scales how strongly grade drives the hazard: at 0 they are unrelated. Each cohort is
+    followed until `event_share` of it has had an event. `seed` defaults to that of the slides.
+    """
+    truth = RegionTruth.read(out / TRUTH)
+    path = out / f"{name.removesuffix('.csv')}.csv"
+    with atomically(path) as draft, draft.open("w", newline="", encoding="utf-8") as file:
+        sheet = csv.writer(file, lineterminator="\n")
+        sheet.writerow(_COLUMNS)
+        for cohort, members in groupby(truth.patients.items(), lambda item: item[1].cohort):
+            patients = dict(members)
+            risk = effect * LOG_HAZARD_PER_GRADE * np.array([p.grade for p in patients.values()])
+            rng = generator(truth.seed if seed is None else seed, "outcomes", cohort)
+            follow_ups = zip(patients.items(), *follow(risk, event_share, rng), strict=True)
+            for (patient_id, patient), months, died in follow_ups:
+                shared = patient.kind, cohort, f"{months:.5g}", int(died)
+                sheet.writerows((s, patient_id, slide_file(s), *shared) for s in patient.slides)
+    return path
+
+
+def follow(risk: Floats, event_share: float, rng: np.random.Generator) -> tuple[Floats, Flags]:
+    """Months of follow-up and whether they ended in death, given each patient's log hazard."""
+    chance = rng.exponential(size=len(risk))
+    death = _TYPICAL_MONTHS * (chance / np.exp(risk)) ** (1 / _WEIBULL_SHAPE)
+    stay = rng.uniform(_SHORTEST_FOLLOW_UP, 1, len(risk))
+    study_months = np.quantile(death / stay, event_share)
+    return np.minimum(death, stay * study_months), death / stay <= study_months
+
+
+def slide_file(slide_id: str) -> str:
+    return f"slides/{slide_id}.svs"
+
+
+# DOVER's benchmark: nuclei show a patient's grade in some tissue, and mislead in the rest.
+#
+# Only the texture of the stroma tells which tissue is which.
 
 __all__ = ["Region", "RegionTruth", "simulate_regions", "write_outcomes"]
 

@@ -1,14 +1,19 @@
-"""List the slides under a folder, each once, and account for every other file."""
+"""The files that make up a slide, the slides under a folder, and their fingerprints."""
 
+import hashlib
 import os
 import re
+import struct
+import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from openslide import OpenSlide
+from pydicom import dcmread
+from pydicom.errors import BytesLengthException, InvalidDicomError
 
-from histoprog.slides.dicom import describe
+from histoprog.formats.masks import Disc
 from histoprog.slides.formats import (
     DICOM_SUFFIXES,
     HAMAMATSU_INDEX_SUFFIXES,
@@ -17,8 +22,68 @@ from histoprog.slides.formats import (
     SLIDE_SUFFIXES,
     TIFF_SUFFIXES,
 )
-from histoprog.slides.parts import files_in_index
-from histoprog.slides.pictures import PICTURE_FORMATS
+from histoprog.slides.reader import PICTURE_FORMATS
+
+# Which DICOM files make up one slide.
+
+_PREAMBLE, _MAGIC = 128, b"DICM"
+_SLIDE_IMAGE = "1.2.840.10008.5.1.4.1.1.77.1.6"
+_MALFORMED = (
+    *(InvalidDicomError, BytesLengthException, struct.error),
+    *(EOFError, ValueError, NotImplementedError),
+)
+
+
+def is_dicom(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(_PREAMBLE + len(_MAGIC))[_PREAMBLE:] == _MAGIC
+
+
+def describe(path: Path) -> tuple[str, bool] | None:
+    """A slide file's series, and whether it is a level rather than a label or an overview."""
+    if not path.is_file() or not is_dicom(path):
+        return None
+    try:
+        # pydicom warns of every departure from the standard, and scanners make many.
+        with warnings.catch_warnings(action="ignore"):
+            tags = ["SOPClassUID", "SeriesInstanceUID", "ImageType"]
+            header = dcmread(path, stop_before_pixels=True, specific_tags=tags)
+            kind, series, image_type = (header.get(tag, "") for tag in tags)
+    except _MALFORMED:
+        return None
+    return (str(series), "VOLUME" in image_type) if kind == _SLIDE_IMAGE else None
+
+
+def series_levels(path: Path) -> list[Path]:
+    """The levels of this file's slide. As in OpenSlide, they are looked for beside it."""
+    if (own := describe(path)) is None:
+        return []
+    return [other for other in sorted(path.parent.iterdir()) if describe(other) == (own[0], True)]
+
+
+# The files that hold a slide's pixels.
+
+_INDEX_BYTES = 2**20
+
+
+def pixel_files(path: Path) -> list[Path]:
+    """For most formats, the file itself. Empty if the slide's other files are missing."""
+    if path.suffix.lower() == MIRAX_SUFFIX:
+        return sorted(path.with_suffix("").glob("*.[dD][aA][tT]"))
+    if path.suffix.lower() in HAMAMATSU_INDEX_SUFFIXES:
+        return files_in_index(path, "ImageFile")
+    return series_levels(path) or [path]
+
+
+def files_in_index(index: Path, key: str = "") -> list[Path]:
+    """The files beside a Hamamatsu index that it names, under keys that start with `key`."""
+    with index.open(encoding="utf-8", errors="replace") as file:
+        names = re.findall(rf"^{key}[^=\n]*=(.+)$", file.read(_INDEX_BYTES), re.MULTILINE)
+    wanted = {name.strip() for name in names}
+    return sorted(other for other in index.parent.iterdir() if other.name in wanted)
+
+
+# List the slides under a folder, each once, and account for every other file.
 
 _EXPORTED_BESIDE_A_SLIDE = re.compile(r"(?:(.*)[\W_])?(label|macro|thumb|thumbnail)", re.IGNORECASE)
 _TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
@@ -112,3 +177,31 @@ def _is_a_label(path: Path, slides: list[Path]) -> bool:
 
 def _raise(error: OSError) -> None:
     raise error
+
+
+# Know a slide again by its content, whatever it is now called.
+
+_CHUNKS, _CHUNK_BYTES = 64, 2**16
+
+
+def fingerprint(path: Path) -> str:
+    """A SHA-256, in hexadecimal, that reads at most 4 MiB of each of the slide's files."""
+    digests = sorted(_sample(file) for file in pixel_files(path) or [path])
+    return hashlib.sha256(b"".join(digests)).hexdigest()
+
+
+def core_fingerprint(of_scan: str, core: Disc | None) -> str:
+    """An array's cores differ by their places."""
+    return hashlib.sha256(f"{of_scan} {core.x} {core.y}".encode()).hexdigest() if core else of_scan
+
+
+def _sample(path: Path) -> bytes:
+    """Digest the file's size and evenly spaced chunks, which cover the whole of a small file."""
+    size = path.stat().st_size
+    digest = hashlib.sha256(size.to_bytes(8))
+    last = max(size, _CHUNKS * _CHUNK_BYTES) - _CHUNK_BYTES
+    with path.open("rb") as file:
+        for chunk in range(_CHUNKS):
+            file.seek(chunk * last // (_CHUNKS - 1))
+            digest.update(file.read(_CHUNK_BYTES))
+    return digest.digest()

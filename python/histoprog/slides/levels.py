@@ -1,16 +1,56 @@
-"""Read any box at any size from whatever holds a pyramid's levels."""
+"""What a reader of any format gives: a pyramid's levels, from which any box is read."""
 
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache, partial
+from io import BytesIO
 from itertools import pairwise
 
 import cv2
 import numpy as np
+from PIL import Image, ImageCms
 
-from histoprog.artefacts.arrays import Pixels
-from histoprog.slides.errors import UnreadableSlideError
-from histoprog.slides.padding import true_sizes
+from histoprog.formats.arrays import Integers, Pixels
+from histoprog.slides.formats import TooLargeError, UnreadableSlideError
+
+# Some writers pad a pyramid's levels to whole tiles, so that their sizes belie their scale.
+
+_Size = tuple[int, int]
+_MOST_DOWNSAMPLE = 4096
+
+
+def true_sizes(levels: Sequence[tuple[_Size, _Size | None]]) -> dict[int, _Size]:
+    """From each level's stored size and that of its tiles. A level of doubtful scale has none."""
+    base = levels[0][0]
+    sizes, finer = {0: base}, 1
+    for index, (size, tile) in enumerate(levels[1:], 1):
+        fitting = _downsamples(base, size, tile, finer) if tile else []
+        if not fitting:
+            sizes[index], finer = size, max(finer, base[0] // max(size[0], 1))
+        elif len(fitting) == 1:
+            finer = fitting[0]
+            width, height = (max(1, round(side / finer)) for side in base)
+            sizes[index] = min(width, size[0]), min(height, size[1])
+    return sizes
+
+
+def _downsamples(base: _Size, size: _Size, tile: _Size, finer: int) -> list[int]:
+    """The likely whole factors, above `finer`, that give this size once it is padded."""
+    if size[0] % tile[0] or size[1] % tile[1]:
+        return []
+    sides = list(zip(base, size, tile, strict=True))
+    fitting = [
+        by
+        for by in range(finer + 1, _MOST_DOWNSAMPLE + 1)
+        if all(own - step < math.ceil(full / by) and full // by <= own for full, own, step in sides)
+    ]
+    exact = [by for by in fitting if all(abs(full / by - own) < 1 for full, own, _ in sides)]
+    halvings = [by for by in fitting if by.bit_count() == 1]
+    return [by for by in exact if by in halvings] or sorted({*exact, *halvings}) or fitting
+
+
+# Read any box at any size from whatever holds a pyramid's levels.
 
 Box = tuple[int, int, int, int]
 """x, y, width and height."""
@@ -144,3 +184,199 @@ def split_axis(start: int, length: int, shrunk: int) -> list[tuple[int, int, int
     cuts = [block * shrunk // blocks for block in range(blocks + 1)]
     edges = [(start + round(cut * length / shrunk), cut) for cut in cuts]
     return [(at, end - at, next_cut - cut) for (at, cut), (end, next_cut) in pairwise(edges)]
+
+
+# The largest images that are read. Each limit is checked before any pixel is.
+
+MAX_SIDE_PX = 1_000_000
+MAX_SIDE_MM = 250
+MAX_COARSEST_LEVEL_PIXELS = 40_000_000_000
+MAX_PIECE_PIXELS = 16_384**2
+"""Of what must be decoded in one go: a PNG, a JPEG, or a compressed strip of a TIFF."""
+MAX_TILE_PX = 8192
+
+_SAVE_AS_PYRAMID = "Save it as a tiled, pyramidal TIFF."
+
+
+def check_size(levels: Sequence[Level], mpp: float) -> None:
+    side = max(levels[0].width, levels[0].height)
+    if side > MAX_SIDE_PX:
+        raise TooLargeError(
+            f"The image is {side:,} pixels long, and the limit is {MAX_SIDE_PX:,}. Crop it."
+        )
+    if levels[-1].width * levels[-1].height > MAX_COARSEST_LEVEL_PIXELS:
+        raise TooLargeError(
+            f"The image has no level within the limit of {MAX_COARSEST_LEVEL_PIXELS:,} pixels. "
+            + _SAVE_AS_PYRAMID
+        )
+    if side * mpp / 1000 > MAX_SIDE_MM:
+        raise TooLargeError(
+            f"At {mpp:.4g} µm/px the image is {side * mpp / 1000:,.0f} mm long, and the limit is "
+            f'{MAX_SIDE_MM}. Give its true µm/px in the samplesheet\'s "mpp" column.'
+        )
+
+
+def check_piece(width: int, height: int) -> None:
+    if width * height > MAX_PIECE_PIXELS:
+        raise TooLargeError(
+            f"The image stores {width:,} × {height:,} pixels in one piece, and the limit is "
+            f"{MAX_PIECE_PIXELS:,}. {_SAVE_AS_PYRAMID}"
+        )
+
+
+# Bring stored colours to 8-bit sRGB.
+
+_CAMERA_DEPTHS = (8, 10, 12, 14, 16)
+_SOME_OF_EVERY_COLOUR = np.mgrid[:256:15, :256:15, :256:15].T.reshape(1, -1, 3).astype(np.uint8)
+
+
+@lru_cache(2)
+def srgb_converter(profile: bytes | None) -> Callable[[Pixels], Pixels] | None:
+    """Convert RGB from an ICC profile. None if there is nothing to change.
+
+    A table of all colours is several times faster than LittleCMS, and serves a scanner's slides.
+    """
+    transform = to_srgb(profile, "RGB")
+    if transform is None:
+        return None
+    probe = np.asarray(transform.apply(Image.fromarray(_SOME_OF_EVERY_COLOUR)), int)
+    if np.abs(probe - _SOME_OF_EVERY_COLOUR).max() <= 1:
+        return None
+    table = np.arange(2**24, dtype="<u4")
+    for part in table.reshape(256, -1):
+        colours = Image.frombytes("RGB", (len(part), 1), part.tobytes(), "raw", "RGBX")
+        part[:] = np.frombuffer(transform.apply(colours).tobytes("raw", "RGBX"), "<u4")
+    return partial(_look_up, table)
+
+
+def _look_up(table: Integers, pixels: Pixels) -> Pixels:
+    colours = cv2.cvtColor(pixels, cv2.COLOR_RGB2RGBA).view("<u4") & 0xFFFFFF
+    return np.asarray(cv2.cvtColor(table.take(colours).view(np.uint8), cv2.COLOR_RGBA2RGB))
+
+
+def to_srgb(profile: bytes | None, mode: str) -> ImageCms.ImageCmsTransform | None:
+    """As in a picture viewer, a profile that is damaged or for another mode counts as none."""
+    if not profile:
+        return None
+    try:
+        return ImageCms.buildTransform(
+            BytesIO(profile), ImageCms.createProfile("sRGB"), mode, "RGB"
+        )
+    except ImageCms.PyCMSError:
+        return None
+
+
+def flatten(image: Image.Image, glass: Colour, inks: ImageCms.ImageCmsTransform | None) -> Pixels:
+    """RGB, with glass wherever the image is transparent. `inks` converts CMYK."""
+    if image.mode == "CMYK" and inks:
+        return np.array(inks.apply(image))
+    if not image.has_transparency_data:
+        return np.array(image.convert("RGB"))
+    layer = image if image.mode == "RGBA" else image.convert("RGBA")
+    flat = Image.new("RGB", image.size, glass)
+    flat.paste(layer, mask=layer)
+    return np.array(flat)
+
+
+def camera_depth(brightest: int) -> int:
+    """Cameras save 10 to 14 bits in 16 without scaling them, and glass nearly fills their range."""
+    return next(depth for depth in _CAMERA_DEPTHS if brightest < 2**depth)
+
+
+def to_8_bits(samples: Integers, depth: int) -> Pixels:
+    if samples.dtype == np.uint8:
+        return np.asarray(samples, np.uint8)
+    return np.asarray(np.minimum(samples >> (depth - 8), 255), np.uint8)
+
+
+# What the reader of any format finds in a file.
+
+WHITE: Colour = 255, 255, 255
+# By EXIF orientation: whether to transpose the stored pixels, then mirror x, then mirror y.
+_TURNS = {
+    2: (False, True, False),
+    3: (False, True, True),
+    4: (False, False, True),
+    5: (True, False, False),
+    6: (True, True, False),
+    7: (True, True, True),
+    8: (True, False, True),
+}
+
+
+@dataclass(frozen=True)
+class Scan:
+    levels: list[Level]
+    """From finest to coarsest."""
+    spacing: tuple[float, float] | None
+    """The recorded µm/px across and down, plausible or not."""
+    profile: bytes | None
+    background: Colour = WHITE
+    origin: tuple[int, int] = (0, 0)
+    """Where the scanned area starts on the level-0 plane."""
+
+
+def upright(level: Level, orientation: int) -> Level:
+    """The level as a picture viewer shows it."""
+    if orientation not in _TURNS:
+        return level
+    transpose, mirror_x, mirror_y = _TURNS[orientation]
+    if transpose:
+        level = Level(level.height, level.width, partial(_read_transposed, level))
+    return Level(level.width, level.height, partial(_read_mirrored, level, mirror_x, mirror_y))
+
+
+def _read_transposed(level: Level, box: Box) -> Pixels:
+    x, y, width, height = box
+    return level.read((y, x, height, width)).swapaxes(0, 1)
+
+
+def _read_mirrored(level: Level, mirror_x: bool, mirror_y: bool, box: Box) -> Pixels:
+    x, y, width, height = box
+    left = level.width - x - width if mirror_x else x
+    top = level.height - y - height if mirror_y else y
+    pixels = level.read((left, top, width, height))
+    return np.ascontiguousarray(pixels[:: -1 if mirror_y else 1, :: -1 if mirror_x else 1])
+
+
+# Lay the separately scanned regions of one slide on one plane, one below another.
+
+# A scene starts on a multiple of this, and so on whole pixels of every level, after as wide a gap.
+STEP_PX = 1024
+
+
+@dataclass(frozen=True)
+class Scene:
+    size: Size
+    """In the level-0 pixels of the main image."""
+    open: Callable[[], list[Level]]
+
+
+def stack_scenes(main: list[Level], others: list[Scene]) -> list[Level]:
+    """The main image keeps its coordinates."""
+    scenes = [Scene((main[0].width, main[0].height), lambda: main), *others]
+    places, top = [], 0
+    for scene in scenes:
+        places.append((0, top, *scene.size))
+        top += STEP_PX * (-(-scene.size[1] // STEP_PX) + 1)
+    width, height = max(place[2] for place in places), places[-1][1] + places[-1][3]
+
+    # Each open scene holds a cache of tiles, and reading row by row meets one at a time.
+    @lru_cache(2)
+    def opened(index: int) -> Pyramid:
+        return Pyramid(scenes[index].open(), 1, WHITE)
+
+    def read(by: int, box: Box) -> Pixels:
+        pixels = np.full((box[3], box[2], 3), WHITE, np.uint8)
+        for index, (_, y, wide, tall) in enumerate(places):
+            part = overlap(box, (0, y // by, wide // by, tall // by))
+            if min(part[2:]) > 0:
+                scene, (left, upper, across, down) = opened(index), part
+                zoom = by * scene.width / wide
+                x, y, w, h = (round(zoom * at) for at in (left, upper - y // by, across, down))
+                own = x, y, max(w, 1), max(h, 1)
+                pixels[within(part, box)] = scene.read(own, (across, down))
+        return pixels
+
+    downsamples = sorted({round(main[0].width / level.width) for level in main})
+    return [Level(-(-width // by), -(-height // by), partial(read, by)) for by in downsamples]

@@ -1,61 +1,166 @@
-"""PNG and JPEG, which are decoded whole."""
+"""Pictures of a slide for people: what QC did, close views, and pieces for the viewer."""
 
-import struct
-from functools import partial
-from typing import BinaryIO
+import io
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
 
-import imagecodecs
-from PIL import ExifTags, Image, ImageCms, ImageFile
-from PIL.JpegImagePlugin import JpegImageFile
-from PIL.PngImagePlugin import PngImageFile
+import cv2
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
 
-from histoprog.artefacts.arrays import Pixels
-from histoprog.slides.colour import camera_depth, flatten, to_8_bits, to_srgb
-from histoprog.slides.errors import NotBrightfieldError, UnreadableSlideError
-from histoprog.slides.levels import Box, Level
-from histoprog.slides.limits import check_piece
-from histoprog.slides.scale import spacing_of
-from histoprog.slides.scan import WHITE, Scan, upright
+from histoprog.formats.arrays import Integers, Pixels
+from histoprog.formats.masks import ARTEFACTS, ON_GLASS, Ground, Mask
+from histoprog.formats.pictures import Caption, Crop, Zoom, scale_bar_length, to_jpeg, write_picture
+from histoprog.seeding import generator
+from histoprog.slides.levels import Colour
+from histoprog.slides.reader import Slide, UnreadableRegionError
+from histoprog.slides.tiles import Grid
+from histoprog.slides.tissue import NEAR_UM, glass_colour, near_tissue
 
-# Image.open would put its own, lower limit on size in the place of ours.
-PICTURE_FORMATS: dict[bytes, type[ImageFile.ImageFile]] = {
-    b"\x89PN": PngImageFile,
-    b"\xff\xd8\xff": JpegImageFile,
+# A few close views of a slide's clean tissue and of each artefact, for a reviewer of QC.
+
+EXAMPLE_UM = 250
+EXAMPLE_PX = 156
+_COUNTS = {Ground.TISSUE: 3} | {each: 2 for each in ARTEFACTS if each != Ground.UNREADABLE}
+
+
+def cut_examples(key: str, slide: Slide, mask: Mask) -> Iterator[Crop]:
+    """At random, from well inside each kind of ground."""
+    rng, side = generator(0, "examples", key), round(EXAMPLE_UM / slide.mpp)
+    for ground, count in _COUNTS.items():
+        flags = (mask.labels == ground).astype(np.uint8)
+        if not flags.any():
+            continue
+        depth = cv2.distanceTransform(np.pad(flags, 1), cv2.DIST_C, 3)[1:-1, 1:-1]
+        inside = np.flatnonzero(depth >= min(depth.max(), EXAMPLE_UM / 2 / mask.mpp))
+        for place in rng.choice(inside, min(count, len(inside)), replace=False):
+            y, x = (
+                round(v * mask.mpp / slide.mpp - side / 2) for v in divmod(place, flags.shape[1])
+            )
+            with suppress(UnreadableRegionError):
+                pixels = slide.read((max(x, 0), max(y, 0), side, side), (EXAMPLE_PX,) * 2)
+                yield Crop(Caption(key=key, row=0, ground=ground.reason), to_jpeg(pixels))
+
+
+# A picture of what QC did to a slide.
+
+LONG_SIDE_PX = 1140
+MIN_WIDTH_PX = 760
+FOOTER_PX = 60
+TINT_OPACITY = 0.6
+KEPT = (0, 90, 50)
+INK = (30, 30, 30)
+TINTS = {
+    Ground.BLUR: (240, 228, 66),
+    Ground.PEN: (0, 114, 255),
+    Ground.FOLD: (255, 130, 0),
+    Ground.EDGE: (0, 220, 220),
+    Ground.UNREADABLE: (70, 70, 70),
+    Ground.OUTSIDE: (205, 205, 205),
 }
-"""By a file's first three bytes."""
-
-_COLOUR_MODES = ("RGB", "RGBA", "P", "CMYK")
-_MALFORMED = (OSError, SyntaxError, ValueError, EOFError, struct.error, imagecodecs.PngError)
 
 
-def read_picture(file: BinaryIO, kind: type[ImageFile.ImageFile]) -> Scan:
-    try:
-        stored = kind(file)
-        check_piece(*stored.size)
-        if stored.mode not in _COLOUR_MODES:
-            raise NotBrightfieldError("it has one grey channel")
-        image = _decode(file, stored)
-        orientation = stored.getexif().get(ExifTags.Base.Orientation, 1)
-    except _MALFORMED as error:
-        if isinstance(error, OSError) and error.errno:
-            raise
-        raise UnreadableSlideError("The picture is damaged or cut short. Copy it again.") from error
-    profile = stored.info.get("icc_profile")
-    level = Level(*image.size, partial(_crop, image, to_srgb(profile, "CMYK")))
-    spacing = spacing_of(stored.info.get("dpi", (0, 0)), "inch")
-    return Scan([upright(level, orientation)], spacing, profile)
+def draw_overlay(overview: Pixels, mask: Mask, grid: Grid | None) -> Pixels:
+    """Tint the artefacts, outline each tile by its fate, and add a legend and a scale bar."""
+    header = mask.header
+    zoom = LONG_SIDE_PX / max(header.slide_width, header.slide_height)
+    size = (max(1, round(header.slide_width * zoom)), max(1, round(header.slide_height * zoom)))
+    # The tint of ink would spell out a label.
+    labels = mask.labels * near_tissue(mask.labels, mask.mpp)
+    picture = Image.fromarray(_tint(overview, labels, size))
+    if grid is not None:
+        pen = ImageDraw.Draw(picture)
+        for reason, corners in grid.lost.items():
+            _outline(pen, corners, grid.side, zoom, TINTS[Ground[reason.upper()]], bold=True)
+        _outline(pen, grid.coords, grid.side, zoom, KEPT, bold=False)
+
+    page = Image.new("RGB", (max(size[0], MIN_WIDTH_PX), size[1] + FOOTER_PX), "white")
+    page.paste(picture, ((page.width - size[0]) // 2, 0))
+    draw = ImageDraw.Draw(page)
+    _draw_legend(draw, size[1] + 17, grid, Ground.OUTSIDE in mask.labels)
+    _draw_scale_bar(draw, size[1] + 43, header.slide_mpp / zoom)
+    note = f"Blank beyond {NEAR_UM / 1000:g} mm from tissue, to hide any label"
+    draw.text((page.width - 10, size[1] + 43), note, INK, ImageFont.load_default(15), "rm")
+    return np.array(page)
 
 
-def _decode(file: BinaryIO, stored: ImageFile.ImageFile) -> Image.Image:
-    if stored.tile and stored.tile[0].args == "RGB;16B":
-        # Pillow keeps the high byte, which is nearly black in a 12-bit picture.
-        file.seek(0)
-        samples = imagecodecs.png_decode(file.read())
-        return Image.fromarray(to_8_bits(samples, camera_depth(int(samples[..., :3].max()))))
-    stored.load()
-    return stored
+def add_examples(overlay: Pixels, examples: list[Crop]) -> Pixels:
+    """Below the overlay, each under the name of what QC took it for."""
+    (height, width), step, font = overlay.shape[:2], EXAMPLE_PX + 5, ImageFont.load_default(15)
+    across = (width - 10) // step
+    page = Image.new("RGB", (width, height + (step + 22) * -(-len(examples) // across)), "white")
+    page.paste(Image.fromarray(overlay))
+    draw = ImageDraw.Draw(page)
+    for number, crop in enumerate(examples):
+        x, y = 10 + step * (number % across), height + (step + 22) * (number // across)
+        kind = "kept" if crop.caption.ground == Ground.TISSUE.reason else crop.caption.ground
+        draw.text((x, y + 3), f"{kind}, {EXAMPLE_UM / 1000:g} mm", INK, font)
+        page.paste(Image.open(io.BytesIO(crop.jpeg)), (x, y + 22))
+    return np.array(page)
 
 
-def _crop(image: Image.Image, inks: ImageCms.ImageCmsTransform | None, box: Box) -> Pixels:
-    x, y, width, height = box
-    return flatten(image.crop((x, y, x + width, y + height)), WHITE, inks)
+def _tint(overview: Pixels, labels: Pixels, size: tuple[int, int]) -> Pixels:
+    picture = np.array(Image.fromarray(overview).resize(size, Image.Resampling.BICUBIC))
+    shown = cv2.resize(labels, size, interpolation=cv2.INTER_NEAREST_EXACT)
+    for ground, colour in TINTS.items():
+        where = np.isin(shown, (ground, ON_GLASS.get(ground, ground)))
+        picture[where] = (1 - TINT_OPACITY) * picture[where] + TINT_OPACITY * np.array(colour)
+    return picture
+
+
+def _outline(
+    draw: ImageDraw.ImageDraw, corners: Integers, side: int, zoom: float, colour: Colour, bold: bool
+) -> None:
+    """A bold outline lies inside its tile, where those of the neighbours do not cover it."""
+    margin = int(bold and side * zoom > 12)
+    width = (2 if side * zoom > 60 else 1) + margin
+    boxes = (np.hstack([corners, corners + side]) * zoom).round()
+    for box in (boxes + margin * np.array([1, 1, -1, -1])).tolist():
+        draw.rectangle(box, outline=colour, width=width)
+
+
+def _draw_legend(draw: ImageDraw.ImageDraw, y: int, grid: Grid | None, annotated: bool) -> None:
+    font = ImageFont.load_default(15)
+    entries = [(each.reason, tint, tint) for each, tint in TINTS.items() if each in ARTEFACTS]
+    if annotated:
+        entries.append(("not annotated", TINTS[Ground.OUTSIDE], TINTS[Ground.OUTSIDE]))
+    if grid is not None:
+        entries.insert(0, (f"kept tiles ({len(grid.coords):,})", (255, 255, 255), KEPT))
+    x = 10.0
+    for text, fill, outline in entries:
+        draw.rectangle((x, y - 7, x + 14, y + 7), fill, outline, width=2)
+        draw.text((x + 20, y), text, INK, font, anchor="lm")
+        x += 40 + font.getlength(text)
+
+
+def _draw_scale_bar(draw: ImageDraw.ImageDraw, y: int, mpp: float) -> None:
+    length_um = scale_bar_length(250 * mpp)
+    end = 10 + length_um / mpp
+    draw.rectangle((10, y - 2, end, y + 2), INK)
+    # Always in mm, because the font that Pillow carries has no µ.
+    draw.text((end + 8, y), f"{length_um / 1000:g} mm", INK, ImageFont.load_default(15), "lm")
+
+
+# Cut the tissue of a slide into pictures that a page can load as it zooms in.
+
+_PIECE_PX = 512
+
+
+def cut_pieces(slide: Slide, mask: Mask, overview: Pixels, mpp: float, out: Path) -> Zoom:
+    glass = glass_colour(overview)
+    side, pieces = round(_PIECE_PX * max(mpp / slide.mpp, 1)), []
+    near, scale = near_tissue(mask.labels, mask.mpp), slide.mpp / mask.mpp
+    places = np.argwhere((near & (mask.labels != Ground.GLASS))[::4, ::4]) * 4 / scale
+    centres = (np.arange(_PIECE_PX) + 0.5) / _PIECE_PX
+    for row, column in np.unique((places // side).astype(int), axis=0).tolist():
+        with suppress(UnreadableRegionError):
+            pixels = slide.read((column * side, row * side, side, side), (_PIECE_PX,) * 2)
+            down, across = (
+                ((start + centres) * side * scale).astype(int).clip(max=end - 1)
+                for start, end in zip((row, column), near.shape, strict=True)
+            )
+            pixels[~near[np.ix_(down, across)]] = glass
+            write_picture(out / f"{column}_{row}.jpg", pixels, quality=80)
+            pieces.append((column, row))
+    return Zoom(slide=mask.header, piece_side=side, pieces=pieces)

@@ -5,29 +5,129 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+import cv2
 import numpy as np
 from shapely import Geometry
 from shapely.affinity import translate
 
-from histoprog.annotations.reading import AnnotationError, read_annotations
-from histoprog.annotations.selection import check_on_slide, restrict
-from histoprog.artefacts.arrays import Pixels
-from histoprog.artefacts.mask import (
+from histoprog.formats.arrays import Flags, Pixels
+from histoprog.formats.masks import (
     ARTEFACTS,
+    ON_GLASS,
     Disc,
     Ground,
     Mask,
     MaskHeader,
     QcSettings,
+    SlideStatus,
     corner_of,
 )
-from histoprog.artefacts.status import SlideStatus
-from histoprog.slides.blanking import blank, near_tissue
-from histoprog.slides.blur import survey_focus
-from histoprog.slides.brightfield import check_brightfield
-from histoprog.slides.masking import OVERVIEW_MPP, classify_ground
-from histoprog.slides.overview import Frame, read_overview
-from histoprog.slides.reader import Slide, UnreadableSlideError, UnsuitableSlideError, open_slide
+from histoprog.slides.annotations import AnnotationError, check_on_slide, read_annotations, restrict
+from histoprog.slides.artefacts import (
+    find_black_ink,
+    find_edges,
+    find_folds,
+    find_green_or_blue_ink,
+    find_red_ink,
+    find_smears,
+    survey_focus,
+)
+from histoprog.slides.formats import NotBrightfieldError
+from histoprog.slides.reader import (
+    Frame,
+    Slide,
+    UnreadableSlideError,
+    UnsuitableSlideError,
+    open_slide,
+    read_overview,
+)
+from histoprog.slides.tissue import (
+    FAT_CELL_UM,
+    Density,
+    blank,
+    bridge,
+    distance_to,
+    find_label,
+    find_tissue,
+    grow,
+    near_tissue,
+)
+
+# Tell fluorescence that was saved as RGB from a brightfield scan, however dark.
+
+# In grey levels.
+NO_LIGHT, BLACK, DIM, LIGHT, TINT = 12, 60, 100, 150, 5
+
+
+def check_brightfield(overview: Pixels) -> None:
+    red, green, blue = (overview[..., channel] for channel in range(3))
+    darkest = np.minimum(np.minimum(red, green), blue)
+    # Pure white is the filling of unscanned and corrupt areas.
+    scanned = darkest < 255
+
+    def share(flags: Flags) -> float:
+        return float(flags[scanned].mean()) if scanned.any() else 0
+
+    black = share(np.maximum(np.maximum(red, green), blue) < BLACK)
+    light = share(red.astype(np.uint16) + green + blue >= 3 * LIGHT)
+    # Stain dims every colour but seldom blocks one, and black ink or padding leaves some glass.
+    on_black = (black > 0.2 or share(darkest < NO_LIGHT) > 0.5) and light <= 0.2 * (1 - black)
+    # A field may hold no background. Dark H&E always lacks green the most.
+    glowing = light < 0.02 and share((darkest < DIM) & (green - darkest > TINT)) > 0.4
+    if on_black or glowing:
+        raise NotBrightfieldError("it glows on a dark background, as fluorescence does")
+
+
+# Label each pixel of an overview as glass, tissue or an artefact.
+
+# About one cell a pixel: colours are those of tissues, not of single nuclei or red cells.
+OVERVIEW_MPP = 8.0
+MARGIN_UM = 24
+
+
+def classify_ground(rgb: Pixels, mpp: float) -> Pixels:
+    """Give the Ground of each pixel of an RGB picture at `mpp` µm/px. Blur is not judged here."""
+    if mpp > 0.9 * OVERVIEW_MPP:
+        return _classify(Density.of(rgb, mpp))
+    height, width = rgb.shape[:2]
+    size = [max(1, round(side * mpp / OVERVIEW_MPP)) for side in (width, height)]
+    overview = np.asarray(cv2.resize(rgb, size, interpolation=cv2.INTER_AREA), np.uint8)
+    labels = _classify(Density.of(overview, OVERVIEW_MPP))
+    return np.asarray(cv2.resize(labels, (width, height), interpolation=cv2.INTER_NEAREST_EXACT))
+
+
+def _classify(density: Density) -> Pixels:
+    labels = np.zeros(density.green.shape, np.uint8)
+    dark = find_black_ink(density)
+    # Later rows win: whatever is dark enough is first seen as black ink.
+    for ground, mark in (
+        (Ground.PEN, dark),
+        (Ground.EDGE, find_edges(dark, density.mpp)),
+        (Ground.PEN, find_green_or_blue_ink(density) | find_red_ink(density)),
+    ):
+        labels[grow(mark, MARGIN_UM, density.mpp)] = ground
+    clear = labels == Ground.GLASS
+    tissue = find_tissue(density, clear)
+    labels[find_smears(density, tissue, labels == Ground.PEN)] = Ground.PEN
+    label = find_label(density, tissue & (labels == Ground.GLASS), labels != Ground.GLASS)
+    labels[label] = Ground.PEN_ON_GLASS
+    clear = labels == Ground.GLASS
+    tissue &= clear
+    labels[tissue] = Ground.TISSUE
+    labels[find_folds(density, tissue)] = Ground.FOLD
+
+    if clear.all():
+        return labels
+
+    # What a mark hides is taken to be whatever lies nearest to it, small gaps in tissue aside.
+    glass = label | (clear & ~bridge(tissue, FAT_CELL_UM / 2, density.mpp))
+    over_glass = distance_to(glass) < distance_to(tissue)
+    for on_tissue, on_glass in ON_GLASS.items():
+        labels[over_glass & (labels == on_tissue)] = on_glass
+    return labels
+
+
+# Decide whether a slide can be used, and which parts of it.
 
 
 @dataclass(frozen=True)

@@ -1,24 +1,286 @@
-"""One interface to a slide's pixels."""
+"""One interface to a slide's pixels, whatever its format."""
 
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+import errno
+import os
+import struct
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import pairwise, product
+from math import sqrt
 from pathlib import Path
-from typing import Protocol
+from typing import BinaryIO, NamedTuple, Protocol, Self
+from xml.etree.ElementTree import ParseError
 
-from histoprog.artefacts.arrays import Pixels
-from histoprog.artefacts.mask import Disc, Icc, MaskHeader, QcSettings
-from histoprog.slides.colour import srgb_converter
-from histoprog.slides.core import CoreSlide
-from histoprog.slides.errors import (
+import cv2
+import imagecodecs
+import numpy as np
+import openslide
+from openslide import OpenSlide
+from PIL import ExifTags, Image, ImageCms, ImageFile
+from PIL.ImageCms import PyCMSError
+from PIL.JpegImagePlugin import JpegImageFile
+from PIL.PngImagePlugin import PngImageFile
+from tifffile import TiffFile
+
+from histoprog.formats.arrays import Flags, Pixels
+from histoprog.formats.masks import Disc, Icc, MaskHeader, QcSettings
+from histoprog.slides.formats import (
+    MIRAX_SUFFIX,
     NoScaleError,
+    NotBrightfieldError,
     UnreadableRegionError,
     UnreadableSlideError,
     UnsuitableSlideError,
+    recorded_mpp,
+    spacing_of,
 )
-from histoprog.slides.levels import Pyramid
-from histoprog.slides.limits import check_size
-from histoprog.slides.opening import open_scan
-from histoprog.slides.scale import recorded_mpp
+from histoprog.slides.levels import (
+    WHITE,
+    Box,
+    Colour,
+    Level,
+    Pyramid,
+    Scan,
+    Size,
+    camera_depth,
+    check_piece,
+    check_size,
+    flatten,
+    srgb_converter,
+    to_8_bits,
+    to_srgb,
+    upright,
+    without_padding,
+)
+from histoprog.slides.stored_tiles import (
+    MALFORMED,
+    PLAIN_TIFF_VENDORS,
+    check_tiff,
+    read_directly,
+    read_grids,
+)
+from histoprog.slides.tiff import read_tiff, suits_openslide
+
+# OpenSlide: the reader for every scanner's format, and the reference for the fast path.
+
+_SYSTEM_FAULTS = (errno.EIO, errno.EACCES, errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ESTALE)
+_MEMORY_FAULTS = ("insufficient memory", "out of memory", "not enough memory")
+_MAY_BE_PADDED = ("aperio", "dicom", "generic-tiff")
+_NOT_RGB_DICOM = ("SamplesPerPixel", "BitsAllocated")
+
+
+class GeneralReader:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._storage_is_sound = False
+        try:
+            self._slide = self._open()
+        except openslide.OpenSlideError as error:
+            self._raise_if_system_fault(error)
+            if any(tag in str(error) for tag in _NOT_RGB_DICOM):
+                raise NotBrightfieldError("its pixels are not three samples of 8 bits") from error
+            raise UnreadableSlideError(
+                "The file is damaged, cut short, or in no format that histoprog reads. "
+                "Copy it again with any files that belong to it, or convert it to a tiled TIFF."
+            ) from error
+        # Vendors' own names need not be text, and those that are not cannot be looked up.
+        every = self._slide.properties
+        self._properties = {name: every[name] for name in every if name.startswith("openslide.")}
+        colour = self._properties.get("openslide.background-color", "FFFFFF")
+        red, green, blue = bytes.fromhex(colour)
+        self._background: Colour = red, green, blue
+        self._downsamples = self._slide.level_downsamples
+
+    def scan(self) -> Scan:
+        levels = [
+            Level(width, height, partial(self._read, index), self._tile(index))
+            for index, (width, height) in enumerate(self._slide.level_dimensions)
+        ]
+        across, down = (self._properties.get(f"openslide.mpp-{axis}") for axis in "xy")
+        spacing = (float(across), float(down or across)) if across else None
+        x, y = (int(self._properties.get(f"openslide.bounds-{axis}", 0)) for axis in "xy")
+        return Scan(levels, spacing, self._profile(), self._background, (x, y))
+
+    def close(self) -> None:
+        self._slide.close()
+
+    def _tile(self, level: int) -> Size | None:
+        """For other vendors, OpenSlide knows each level's true extent."""
+        if self._properties["openslide.vendor"] not in _MAY_BE_PADDED:
+            return None
+        width, height = (
+            int(self._properties.get(f"openslide.level[{level}].tile-{side}", 0))
+            for side in ("width", "height")
+        )
+        return (width, height) if width and height else None
+
+    def _profile(self) -> bytes | None:
+        try:
+            profile = self._slide.color_profile
+        except PyCMSError:
+            return None
+        return profile.tobytes() if profile else None
+
+    def _open(self) -> openslide.OpenSlide:
+        return openslide.OpenSlide(os.fsencode(self._path))
+
+    def _read(self, level: int, box: Box) -> Pixels:
+        # OpenSlide takes the origin in level-0 pixels, so this is as near the grid as it gets.
+        x, y = (round(at * self._downsamples[level]) for at in box[:2])
+        try:
+            region = self._slide.read_region((x, y), level, box[2:])
+        except openslide.OpenSlideError as error:
+            self._reopen()
+            self._raise_if_system_fault(error)
+            raise UnreadableRegionError("Part of the image is corrupt.") from error
+        return flatten(region, self._background, None)
+
+    def _reopen(self) -> None:
+        """After one bad tile, OpenSlide fails every call on the same handle."""
+        try:
+            fresh = self._open()
+        except openslide.OpenSlideError as error:
+            raise OSError(f"{self._path} opened before, but no longer does.") from error
+        self._slide.close()
+        self._slide = fresh
+
+    def _raise_if_system_fault(self, error: openslide.OpenSlideError) -> None:
+        """OpenSlide has one kind of error for a bad slide, a bad disk and a lack of memory."""
+        message = str(error).replace(str(self._path), "").lower()
+        if any(fault in message for fault in _MEMORY_FAULTS):
+            raise MemoryError(str(error)) from error
+        for code in _SYSTEM_FAULTS:
+            if os.strerror(code).lower() in message:
+                raise OSError(code, os.strerror(code), str(self._path)) from error
+        if not self._storage_is_sound:
+            # It often drops the cause altogether. Reading the file once brings that back.
+            with self._path.open("rb") as file:
+                while file.read(2**20):
+                    pass
+            self._storage_is_sound = True
+
+
+# PNG and JPEG, which are decoded whole.
+
+# Image.open would put its own, lower limit on size in the place of ours.
+PICTURE_FORMATS: dict[bytes, type[ImageFile.ImageFile]] = {
+    b"\x89PN": PngImageFile,
+    b"\xff\xd8\xff": JpegImageFile,
+}
+"""By a file's first three bytes."""
+
+_COLOUR_MODES = ("RGB", "RGBA", "P", "CMYK")
+_MALFORMED = (OSError, SyntaxError, ValueError, EOFError, struct.error, imagecodecs.PngError)
+
+
+def _open_picture(file: BinaryIO, kind: type[ImageFile.ImageFile]) -> Scan:
+    try:
+        stored = kind(file)
+        check_piece(*stored.size)
+        if stored.mode not in _COLOUR_MODES:
+            raise NotBrightfieldError("it has one grey channel")
+        image = _decode(file, stored)
+        orientation = stored.getexif().get(ExifTags.Base.Orientation, 1)
+    except _MALFORMED as error:
+        if isinstance(error, OSError) and error.errno:
+            raise
+        raise UnreadableSlideError("The picture is damaged or cut short. Copy it again.") from error
+    profile = stored.info.get("icc_profile")
+    level = Level(*image.size, partial(_crop, image, to_srgb(profile, "CMYK")))
+    spacing = spacing_of(stored.info.get("dpi", (0, 0)), "inch")
+    return Scan([upright(level, orientation)], spacing, profile)
+
+
+def _decode(file: BinaryIO, stored: ImageFile.ImageFile) -> Image.Image:
+    if stored.tile and stored.tile[0].args == "RGB;16B":
+        # Pillow keeps the high byte, which is nearly black in a 12-bit picture.
+        file.seek(0)
+        samples = imagecodecs.png_decode(file.read())
+        return Image.fromarray(to_8_bits(samples, camera_depth(int(samples[..., :3].max()))))
+    stored.load()
+    return stored
+
+
+def _crop(image: Image.Image, inks: ImageCms.ImageCmsTransform | None, box: Box) -> Pixels:
+    x, y, width, height = box
+    return flatten(image.crop((x, y, x + width, y + height)), WHITE, inks)
+
+
+# Choose a file's reader by what the file holds.
+
+
+def open_scan(path: Path, direct: bool, resources: ExitStack) -> Scan:
+    """The scan can be read until `resources` closes."""
+    file = resources.enter_context(path.open("rb"))
+    start = file.read(3)
+    file.seek(0)
+    # An .mrxs file is itself a JPEG: a photograph of the whole slide.
+    if path.suffix.lower() == MIRAX_SUFFIX:
+        _check_mirax_folder(path)
+    elif start in PICTURE_FORMATS:
+        return _open_picture(file, PICTURE_FORMATS[start])
+
+    vendor = OpenSlide.detect_format(os.fsencode(path))
+    # NDPI only resembles TIFF.
+    is_tiff = start[:2] in (b"II", b"MM") and vendor != "hamamatsu"
+    tiff = _open_tiff(file, resources) if is_tiff else None
+    if tiff is not None and vendor in (None, "generic-tiff"):
+        try:
+            if vendor is None or not suits_openslide(tiff):
+                return read_tiff(tiff)
+        except (*MALFORMED, ParseError) as error:
+            raise UnreadableSlideError(
+                "The TIFF is damaged or cut short. Copy it again."
+            ) from error
+
+    scan = resources.enter_context(closing(GeneralReader(path))).scan()
+    levels = scan.levels
+    if tiff is not None and vendor in PLAIN_TIFF_VENDORS:
+        grids = read_grids(tiff)
+        levels = read_directly(file, grids, levels, vendor) if direct else levels
+    return replace(scan, levels=without_padding(levels))
+
+
+def _open_tiff(file: BinaryIO, resources: ExitStack) -> TiffFile | None:
+    tiff = None
+    # OpenSlide may yet make sense of what tifffile cannot.
+    with suppress(*MALFORMED):
+        tiff = resources.enter_context(TiffFile(file, is_ndpi=False, _multifile=False))
+        check_tiff(tiff)
+    return tiff
+
+
+def _check_mirax_folder(path: Path) -> None:
+    if not (path.with_suffix("") / "Slidedat.ini").is_file():
+        raise UnreadableSlideError(
+            f'An MRXS slide keeps its pixels in a folder of the same name, and "{path.stem}" is '
+            "missing or has no Slidedat.ini. Copy that folder next to the .mrxs file."
+        )
+
+
+# One core of an array's scan, as a slide of its own.
+
+
+class CoreSlide:
+    """All is glass outside the disc, so that no tile shows a neighbour, who is another patient."""
+
+    def __init__(self, scan: Pyramid, disc: Disc) -> None:
+        self.mpp, self.width, self.height = scan.mpp, 2 * disc.reach, 2 * disc.reach
+        self.origin = scan.origin[0] - disc.corner[0], scan.origin[1] - disc.corner[1]
+        self._scan, self._disc = scan, disc
+
+    def read(self, box: Box, size: Size) -> Pixels:
+        (x, y, width, height), (left, top), reach = box, self._disc.corner, self._disc.reach
+        pixels = self._scan.read((left + x, top + y, width, height), size)
+        across = x - reach + (np.arange(size[0]) + 0.5) * width / size[0]
+        down = y - reach + (np.arange(size[1]) + 0.5) * height / size[1]
+        pixels[across**2 > reach**2 - down[:, None] ** 2] = self._disc.glass
+        return pixels
+
+
+# One interface to a slide's pixels.
 
 __all__ = [
     "NoScaleError",
@@ -75,3 +337,108 @@ def open_slide(
 def reopen(path: Path, seen: MaskHeader) -> AbstractContextManager[Slide]:
     """Open a specimen as QC did."""
     return open_slide(path, seen.slide_mpp, icc=seen.settings.icc, core=seen.core)
+
+
+# Read a whole slide at low resolution, around any parts that are corrupt.
+
+MAX_PIXELS = 12_000_000
+BLOCK_PX = 128
+# The finest scale that QC reads at.
+DETAIL_MPP = 2.0
+# A failed read is slow, so wide damage is outlined more coarsely than a single bad tile.
+MAX_WINDOWS_TO_SPLIT = 512
+
+
+class Window(NamedTuple):
+    """A rectangle of overview pixels."""
+
+    top: int
+    bottom: int
+    left: int
+    right: int
+
+    @property
+    def pixels(self) -> tuple[slice, slice]:
+        return np.s_[self.top : self.bottom, self.left : self.right]
+
+    def quarters(self) -> list["Window"]:
+        rows = sorted({self.top, (self.top + self.bottom) // 2, self.bottom})
+        columns = sorted({self.left, (self.left + self.right) // 2, self.right})
+        return list(_between(rows, columns))
+
+
+@dataclass(frozen=True)
+class Frame:
+    """A coarse raster that spans a slide's level-0 plane."""
+
+    slide: Slide
+    shape: tuple[int, int]
+
+    @classmethod
+    def over(cls, slide: Slide, mpp: float) -> Self:
+        step = max(1, mpp / slide.mpp, sqrt(slide.width * slide.height / MAX_PIXELS))
+        return cls(slide, (max(1, round(slide.height / step)), max(1, round(slide.width / step))))
+
+    @property
+    def mpp(self) -> float:
+        return self.slide.mpp * self.slide.width / self.shape[1]
+
+    def window(self, box: tuple[int, int, int, int]) -> Window:
+        """The pixels that show a level-0 box."""
+        x, y, width, height = box
+        top, bottom = (round(at * self.shape[0] / self.slide.height) for at in (y, y + height))
+        left, right = (round(at * self.shape[1] / self.slide.width) for at in (x, x + width))
+        return Window(top, bottom, left, right)
+
+    def read(self, window: Window, mpp: float) -> Pixels:
+        """Read the window from detail of about `mpp`, at one pixel for each of its own."""
+        y, y_end = (round(at * self.slide.height / self.shape[0]) for at in window[:2])
+        x, x_end = (round(at * self.slide.width / self.shape[1]) for at in window[2:])
+        width, height = window.right - window.left, window.bottom - window.top
+        zoom = max(1, round(self.mpp / max(mpp, self.slide.mpp)))
+        pixels = self.slide.read((x, y, x_end - x, y_end - y), (zoom * width, zoom * height))
+        return np.asarray(cv2.resize(pixels, (width, height), interpolation=cv2.INTER_AREA))
+
+
+def read_overview(frame: Frame) -> tuple[Pixels, Flags]:
+    """Return the picture, white where it is corrupt, and where that is."""
+    picture = np.full((*frame.shape, 3), 255, np.uint8)
+
+    def paste(window: Window, mpp: float) -> None:
+        picture[window.pixels] = frame.read(window, mpp)
+
+    rows, columns = ([*range(0, side, BLOCK_PX), side] for side in frame.shape)
+    failed = _failures(partial(paste, mpp=frame.mpp), _between(rows, columns))
+    # One bad tile of a coarse level hides millimetres that a finer level may still hold.
+    return picture, locate_damage(partial(paste, mpp=DETAIL_MPP), failed, frame.shape)
+
+
+def locate_damage(
+    read: Callable[[Window], object], windows: list[Window], shape: tuple[int, int]
+) -> Flags:
+    """Read every window, quartering those that fail, and flag what could never be read."""
+    failed = _failures(read, windows)
+    while len(failed) <= MAX_WINDOWS_TO_SPLIT:
+        quarters = [quarter for window in failed for quarter in window.quarters()]
+        if quarters == failed:
+            break
+        failed = _failures(read, quarters)
+    damaged = np.zeros(shape, bool)
+    for window in failed:
+        damaged[window.pixels] = True
+    return damaged
+
+
+def _failures(read: Callable[[Window], object], windows: Iterable[Window]) -> list[Window]:
+    failed = []
+    for window in windows:
+        try:
+            read(window)
+        except UnreadableRegionError:
+            failed.append(window)
+    return failed
+
+
+def _between(rows: list[int], columns: list[int]) -> Iterator[Window]:
+    for down, across in product(pairwise(rows), pairwise(columns)):
+        yield Window(*down, *across)

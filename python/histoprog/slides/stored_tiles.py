@@ -1,15 +1,188 @@
 """The fast path: decode each tile that a TIFF stores once, and cut boxes out of those."""
 
+import math
+import re
+import struct
 from collections import OrderedDict
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import product
 from typing import BinaryIO
 
+import imagecodecs
 import numpy as np
+from tifffile import COMPRESSION, PHOTOMETRIC, PLANARCONFIG, TiffFile, TiffPage
 
-from histoprog.artefacts.arrays import Pixels
-from histoprog.slides.levels import Box, Level, overlap, within
-from histoprog.slides.tiff_grids import Grid
+from histoprog.formats.arrays import Integers, Pixels
+from histoprog.slides.formats import UnreadableRegionError, UnreadableSlideError
+from histoprog.slides.levels import MAX_TILE_PX, Box, Level, overlap, within
+
+# Refuse a damaged TIFF before OpenSlide sees it.
+
+MALFORMED = (ValueError, TypeError, ArithmeticError, LookupError, RuntimeError, struct.error)
+"""tifffile hands on malformed tags as it finds them, and then fails in any of these ways."""
+
+
+def check_tiff(tiff: TiffFile) -> None:
+    for page in tiff.pages:
+        check_tile_size(page.aspage())
+
+
+def check_tile_size(page: TiffPage) -> None:
+    """OpenSlide allocates whatever these tags ask for, and aborts the process if it cannot."""
+    sides = [page.tags.valueof(name) for name in ("TileWidth", "TileLength")]
+    if sides == [None, None]:
+        return
+    if not all(isinstance(side, int) and 0 < side <= MAX_TILE_PX for side in sides):
+        raise UnreadableSlideError(
+            f"The file is damaged: the size of its tiles is not between 1 and {MAX_TILE_PX:,} "
+            "pixels. Copy it again."
+        )
+    tiles = math.ceil(page.imagewidth / sides[0]) * math.ceil(page.imagelength / sides[1])
+    if len(page.dataoffsets) < tiles:
+        raise UnreadableSlideError(
+            "The file is damaged or cut short: it lists too few tiles for its size. Copy it again."
+        )
+
+
+def check_whole(page: TiffPage) -> None:
+    spans = zip(page.dataoffsets, page.databytecounts, strict=False)
+    end = max((offset + length for offset, length in spans if length), default=0)
+    if end > page.parent.filehandle.size:
+        raise UnreadableSlideError("The file is cut short. Copy it again.")
+
+
+# Decode one stored tile, or decline to when OpenSlide might not give the same pixels.
+
+Decoder = Callable[[bytes], Pixels | None]
+
+_LARGEST_TILE_PX = 4096
+_JPEG_COLOURS: dict[int, str] = {PHOTOMETRIC.RGB: "RGB", PHOTOMETRIC.YCBCR: "YCbCr"}
+_BASELINE_FRAME, _RESTART_INTERVAL = b"\xff\xc0\x00\x11\x08", b"\xff\xdd\x00\x04"
+_START_OF_SCAN, _END_OF_IMAGE = b"\xff\xda", b"\xff\xd9"
+_WIPED = bytes(64)
+# A first table of AC codes whose shortest code, all zero bits, is not "end of block".
+_ZEROS_MEAN_DETAIL = re.compile(rb"\xff\xc4..\x10.{16}[^\x00]", re.DOTALL)
+_FILLER_GREY = 128
+
+
+def decoder_for(page: TiffPage) -> Decoder | None:
+    interleaved = page.samplesperpixel == 3 and page.planarconfig == PLANARCONFIG.CONTIG
+    height, width = page.tilelength, page.tilewidth
+    if not interleaved or page.dtype != np.uint8 or max(height, width) > _LARGEST_TILE_PX:
+        return None
+    if page.compression == COMPRESSION.JPEG and page.photometric in _JPEG_COLOURS:
+        # Aperio's RGB streams look like YCbCr to libjpeg: only the TIFF tag tells them apart.
+        colours = _JPEG_COLOURS[page.photometric]
+        return partial(_decode_jpeg, height, width, page.jpegtables, colours)
+    if page.compression == COMPRESSION.APERIO_JP2000_RGB:
+        return partial(_decode_jpeg_2000, height, width)
+    return None
+
+
+def _decode_jpeg(
+    height: int, width: int, tables: bytes | None, colours: str, stream: bytes
+) -> Pixels | None:
+    """libjpeg only warns of most damage and imagecodecs hides warnings, so look for its traces."""
+    header = stream[: stream.find(_START_OF_SCAN)]
+    frame = _BASELINE_FRAME + height.to_bytes(2) + width.to_bytes(2)
+    # Damage between restart markers can leave no trace.
+    if frame not in header or _RESTART_INTERVAL in header:
+        return None
+    wiped = stream.find(_WIPED, len(header), _end_of_image(stream)) >= 0
+    if wiped and _ZEROS_MEAN_DETAIL.search(header + (tables or b"")):
+        # No picture encodes to this, though OpenSlide would often return it as a false pattern.
+        raise UnreadableRegionError("Part of the image is overwritten with zeros.")
+    if wiped or _END_OF_IMAGE not in stream[-8:]:
+        return None
+
+    # When the data run out, libjpeg makes up the current block and leaves all later ones grey.
+    # A spare row gives even the last block a later one, but would bleed into subsampled colour.
+    luma_sampling = header[header.index(frame) + len(frame) + 2 :][:1]
+    spare_rows = 1 if luma_sampling in (b"\x11", b"\x21") else 0
+    taller = _BASELINE_FRAME + (height + spare_rows).to_bytes(2) + width.to_bytes(2)
+    pixels = np.empty((height + spare_rows, width, 3), np.uint8)
+    try:
+        imagecodecs.jpeg8_decode(
+            stream.replace(frame, taller, 1),
+            tables=tables,
+            colorspace=colours,
+            outcolorspace="RGB",
+            out=pixels,
+        )
+    except (imagecodecs.Jpeg8Error, ValueError):
+        return None
+    last_block = pixels[-1, :4] if spare_rows else pixels[-1, -4:]
+    return None if (last_block == _FILLER_GREY).all() else pixels[:height]
+
+
+def _end_of_image(stream: bytes) -> int:
+    """Zeros after this place are padding."""
+    marker = stream.rfind(_END_OF_IMAGE)
+    return marker if marker >= 0 else len(stream)
+
+
+def _decode_jpeg_2000(height: int, width: int, stream: bytes) -> Pixels | None:
+    pixels = np.empty((height, width, 3), np.uint8)
+    try:
+        imagecodecs.jpeg2k_decode(stream, out=pixels)
+    except (imagecodecs.Jpeg2kError, NotImplementedError, ValueError):
+        return None
+    return pixels
+
+
+# Where a TIFF keeps its tiles.
+
+PLAIN_TIFF_VENDORS = ("aperio", "generic-tiff")
+"""Formats whose levels are bare grids. Others overlap, offset or pad their tiles."""
+
+
+@dataclass(frozen=True, eq=False)
+class Grid:
+    """One tiled image. Offsets and lengths are in bytes, with a row for each row of tiles."""
+
+    width: int
+    height: int
+    tile_width: int
+    tile_height: int
+    offsets: Integers
+    lengths: Integers
+    decode: Decoder
+
+
+def read_grids(tiff: TiffFile) -> list[Grid]:
+    """The images of a TIFF that can be decoded directly. Refuses a file that has lost its end."""
+    try:
+        pages = [page.aspage() for page in tiff.pages]
+        for page in pages:
+            check_whole(page)
+        return _grids([page for page in pages if page.is_tiled])
+    except MALFORMED:
+        # OpenSlide may yet make sense of the file.
+        return []
+
+
+def _grids(pages: list[TiffPage]) -> list[Grid]:
+    # Images of one size are channels or focal planes, and OpenSlide picks among them.
+    sizes = [page.shape[:2] for page in pages]
+    unique = [page for page in pages if sizes.count(page.shape[:2]) == 1]
+    return [grid for page in unique if (grid := _grid(page))]
+
+
+def _grid(page: TiffPage) -> Grid | None:
+    rows = math.ceil(page.imagelength / page.tilelength)
+    columns = math.ceil(page.imagewidth / page.tilewidth)
+    decode = decoder_for(page)
+    if decode is None or not len(page.dataoffsets) == len(page.databytecounts) == rows * columns:
+        return None
+    offsets, lengths = np.reshape([page.dataoffsets, page.databytecounts], (2, rows, columns))
+    return Grid(
+        page.imagewidth, page.imagelength, page.tilewidth, page.tilelength, offsets, lengths, decode
+    )
+
+
+# The fast path: decode each tile that a TIFF stores once, and cut boxes out of those.
 
 # One row of stored tiles across 90,000 px.
 _CACHE_BYTES = 64 * 2**20

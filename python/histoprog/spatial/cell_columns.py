@@ -1,9 +1,20 @@
-"""Which columns of a cell table hold what, as QuPath, inForm and plain tables name them."""
+"""The columns and rows of a cell table, as QuPath, inForm and others write them."""
 
+import csv
 import re
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain, islice
+from operator import itemgetter
+from pathlib import Path, PureWindowsPath
+from typing import TextIO
 
-from histoprog.cohort.grid import GridError
+from histoprog.cohort.grid import ROWS_TO_THE_HEADER, GridError, filled
+from histoprog.formats.cells import EVERY
+from histoprog.slides.annotations import is_ignored
+from histoprog.spatial.cells import OTHER
+
+# Which columns of a cell table hold what, as QuPath, inForm and plain tables name them.
 
 FIELD = "annotationid"
 """inForm's name for a field of a whole-slide scan."""
@@ -104,3 +115,197 @@ def _in_microns(position: re.Match[str], keys: list[str], x: str, y: str) -> boo
             'Add " px" or " µm" to the end of both names.'
         )
     return microns
+
+
+# A few columns of a text table that may be too large to hold.
+
+_DELIMITERS = "\t,;|"
+_LONGEST_LINE = 1_000_000
+
+Row = tuple[int, tuple[str, ...]]
+"""Its number from 1; then x, y and the labels."""
+
+
+@dataclass(frozen=True)
+class Layout:
+    delimiter: str
+    header: int
+    columns: Columns
+
+
+def open_text(path: Path) -> TextIO:
+    """A byte that is not UTF-8 does no harm in a unit or in a column that is not used."""
+    return path.open(encoding="utf-8-sig", errors="replace")
+
+
+def find_layout(file: TextIO) -> Layout:
+    """Leaves the file at the row below the header."""
+    for number in range(1, ROWS_TO_THE_HEADER + 1):
+        line = file.readline(_LONGEST_LINE)
+        if "\0" in line:
+            raise GridError(' is not UTF-8 text. Unpack it, or save it as "CSV UTF-8".')
+        for delimiter in _DELIMITERS:
+            for _, names in filled([[cell.strip(' "') for cell in _split(line, delimiter)]]):
+                if is_header(names):
+                    return Layout(delimiter, number, find_columns(names))
+    raise GridError(
+        ' has no columns of positions: "Centroid X µm" and "Centroid Y µm" from QuPath, '
+        '"Cell X Position" and "Cell Y Position" from inForm, or "x" and "y" in pixels. '
+        "Export the cells again with them."
+    )
+
+
+def read_rows(file: TextIO, layout: Layout) -> Iterator[Row]:
+    """Every row's cells are counted, which pandas omits when it reads only some columns."""
+    delimiter, columns = layout.delimiter, layout.columns
+    places = [columns.x, columns.y, *columns.labels]
+    pick, used, width = itemgetter(*places), max(places) + 1, len(columns.names)
+    usual = 0
+    for number, line in enumerate(file, start=layout.header + 1):
+        if '"' in line:
+            cells = _quoted(line, file, delimiter, number)
+            count = len(cells)
+        else:
+            cells, count = line.split(delimiter, used), line.count(delimiter) + 1
+        if count != width:
+            if not line.replace(delimiter, "").strip() or (count == 1 and line[0] == "#"):
+                continue
+            beyond = _split(line, delimiter)[width:] if count > width else []
+            # A separator at the end of every row moves nothing.
+            if any(map(str.strip, beyond)) or (beyond and usual == width):
+                raise GridError(
+                    f", row {number}: has {count} cells, but the header has {width}. "
+                    f"Put quotation marks around any cell that holds {delimiter!r}."
+                )
+            if count < usual and not line.endswith("\n"):
+                raise GridError(f" is cut short in row {number}. Export or copy it again.")
+            cells += [""] * (used - count)
+        usual = usual or count
+        yield number, pick(cells)
+
+
+def _split(line: str, delimiter: str) -> list[str]:
+    try:
+        return next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+    except csv.Error:
+        return []
+
+
+def _quoted(line: str, file: TextIO, delimiter: str, number: int) -> list[str]:
+    lines = chain([line], islice(file, ROWS_TO_THE_HEADER))
+    cells = next(csv.reader(lines, delimiter=delimiter, skipinitialspace=True))
+    # A stray mark quotes the rows below it, which shows as a cell with their separators.
+    if any("\n" in cell and cell.count(delimiter) >= max(len(cells) - 1, 1) for cell in cells):
+        raise GridError(f", row {number}: a quotation mark is not closed. Remove it.")
+    return cells
+
+
+# What a row of a cell table says besides its position: its phenotype, and its image.
+
+Labels = Mapping[int, str]
+"""A row's text, by the place of its column."""
+
+_MISSING = {"", "#n/a", "n/a", "na", "nan", "null"}
+_NEGATIVE = {*_MISSING, OTHER, EVERY, "others", "none", "unclassified", "negative", "neg"}
+_POSITIVE = {"positive", "pos", "+"}
+_GRADES = {"Negative", "Positive", "1+", "2+", "3+"}
+_CELLS = {"cell", "detection"}
+_REGIONS = {"annotation", "tma core", "tile", "root", "root object", "image"}
+_EXTENSION = re.compile(
+    r"(_component_data)?([.,]ome)?[.,](tiff?|qptiff|btf|im3|czi|vsi|svs|ndpi|scn|mrxs|png|jpe?g)"
+    r"( - .*)?$"
+)
+
+
+def phenotype_of(labels: Labels, columns: Columns) -> str | None:
+    """None for a row that is no cell."""
+    if not _is_cell({key: labels[place].casefold() for key, place in columns.kinds.items()}):
+        return None
+    if columns.phenotype is None:
+        parts = [_positive(labels[place], marker) for place, marker in columns.schemes.items()]
+    else:
+        parts = [part.strip() for part in labels[columns.phenotype].split(":")]
+    if any(part == "Ignore*" or part.startswith("Subcellular") for part in parts):
+        return None
+    if columns.from_scanned and any(map(is_ignored, parts)):
+        return None
+    if all(part.casefold() in _NEGATIVE for part in parts):
+        return OTHER
+    # QuPath writes the parts of a class in the order in which its classifiers ran.
+    phenotype = ": ".join(sorted(set(parts) - {""}, key=lambda part: (part in _GRADES, part)))
+    if "\ufffd" in phenotype:
+        raise GridError(f' has the phenotype "{phenotype}", not in UTF-8. Save it as "CSV UTF-8".')
+    return phenotype
+
+
+def _is_cell(kinds: dict[str, str]) -> bool:
+    """Before QuPath named the types, only annotations and cores had a count of detections."""
+    kind = kinds.get("objecttype")
+    if not kind:
+        return kinds.get("numdetections", "") in _MISSING
+    if kind not in _CELLS | _REGIONS:
+        raise GridError(
+            f' has the object type "{kind}", which is not one of QuPath\'s. '
+            'Write "Cell" if those rows are cells, or else remove them.'
+        )
+    return kind in _CELLS
+
+
+def _positive(value: str, marker: str) -> str:
+    if value.casefold() in _NEGATIVE or (value.endswith("-") and "+" not in value):
+        return ""
+    return f"{marker}+" if value.casefold() in _POSITIVE else value
+
+
+def of_one_image(
+    rows: Sequence[Labels], columns: Columns, image: str | None, shared: bool
+) -> list[bool]:
+    """Which rows belong to `image`. Only a `shared` table has to name it."""
+    kept, named = [True] * len(rows), False
+
+    def names(place: int) -> list[str]:
+        return sorted({row[place] for row, keep in zip(rows, kept, strict=True) if keep})
+
+    for place in columns.images.values():
+        if image and len(found := _named(names(place), image)) == 1:
+            kept = [keep and row[place] in found for row, keep in zip(rows, kept, strict=True)]
+            named = True
+    if shared and not named:
+        why = (
+            f'none of its rows names "{image}"'
+            if image
+            else 'no "if_image" tells their cells apart'
+        )
+        raise GridError(f" is given for several sections, but {why}. Give each its own table.")
+    for key, place in columns.images.items():
+        # The fields of one scan share the stage's coordinates.
+        if len(several := names(place)) > 1 and not (
+            key == FIELD and columns.inform and columns.microns
+        ):
+            listed = ", ".join(f'"{name}"' for name in several[:3]) + ", …" * (len(several) > 3)
+            which = f'no single one is "{image}"' if image else "no image says which to take"
+            raise GridError(
+                f' holds the cells of {len(several)} images (column "{columns.names[place]}": '
+                f"{listed}), and {which}. Export one image's cells, or give the image under the "
+                "name that it has in the table."
+            )
+    return kept
+
+
+def fields_of(rows: Sequence[Labels], columns: Columns) -> set[str]:
+    """The names of inForm's fields. Without a column of their own, each is a sample."""
+    places = [columns.images[key] for key in (FIELD, "samplename") if key in columns.images]
+    named = (
+        {row[place] for row in rows if row[place].casefold() not in _MISSING} for place in places
+    )
+    return next(filter(None, named), set())
+
+
+def _named(names: list[str], image: str) -> list[str]:
+    """QuPath adds " - resolution #1" to a name, and inForm's x.im3 is x_component_data.tif."""
+    exact = [name for name in names if name == PureWindowsPath(image).name]
+    return exact or [name for name in names if _stem(name) == _stem(image)]
+
+
+def _stem(name: str) -> str:
+    return _EXTENSION.sub("", PureWindowsPath(name).name.casefold())

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
-from histoprog.artefacts.arrays import Flags, Floats
-from histoprog.cohort.numbers import marks_of, parse_number
 from histoprog.cohort.table import TableError, read_table
+from histoprog.cohort.values import marks_of, parse_number
+from histoprog.formats.arrays import Flags, Floats
 
 FEWEST_LANDMARKS = 3
 _MOST_LANDMARKS = 2000

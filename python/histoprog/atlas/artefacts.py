@@ -1,0 +1,57 @@
+"""Drop the tiles of artefact clusters. The centroids stay, or ink would join real clusters."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from histoprog.atlas.composition import MOST_FAR_TILES, locate
+from histoprog.formats.arrays import Flags, Integers
+from histoprog.formats.atlas import Atlas
+from histoprog.formats.embeddings import BLOCK_ROWS, Block, Embeddings
+from histoprog.formats.regions import Patches
+
+
+@dataclass(frozen=True)
+class ArtefactTiles:
+    """Of one specimen."""
+
+    tiles: Embeddings
+    spoilt: Flags
+
+    def clean(self, coords: Integers, side: int) -> Flags:
+        """Whether the middle of each tile of another grid lies outside all artefact tiles."""
+        if not self.spoilt.any() or not len(coords):
+            return np.ones(len(coords), bool)
+        half = (self.tiles.header.side or 0) / 2
+        middles = KDTree(self.tiles.coords()[self.spoilt] + half)
+        return np.asarray(middles.query(coords + side / 2, p=np.inf)[0] > half)
+
+    def patches(self, patches: Patches, side: int) -> Patches:
+        kept = self.clean(patches.coords, side)
+        arrays = {name: getattr(patches, name)[kept] for name in ("features", "pixels", "coords")}
+        return replace(patches, **arrays)
+
+
+def artefact_tiles(atlas: Atlas, artefacts: list[int], tiles: Embeddings) -> ArtefactTiles:
+    """In another stain the nearest cluster means little, so such a slide is left to be flagged."""
+    located = (locate(atlas.centre, atlas.axes, atlas.centroids, b) for b in tiles.blocks())
+    clusters, distances = map(np.concatenate, zip(*located, strict=True))
+    far = distances > atlas.header.reach
+    unsure = far & (far.mean() > MOST_FAR_TILES)
+    return ArtefactTiles(tiles, np.isin(clusters, artefacts) & ~unsure)
+
+
+def copy_kept(tiles: Embeddings, kept: Flags, out: Path) -> None:
+    """Write nothing if no tile is left."""
+    coords = tiles.coords() if tiles.placed else None
+
+    def blocks() -> Iterator[Block]:
+        for number, block in enumerate(tiles.blocks()):
+            rows = np.flatnonzero(kept[number * BLOCK_ROWS :][: len(block)])
+            yield block[rows], None if coords is None else coords[number * BLOCK_ROWS + rows]
+
+    if kept.any():
+        Embeddings.write(out, tiles.header, blocks(), tiles.source_rows()[kept])

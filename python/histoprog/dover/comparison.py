@@ -1,0 +1,158 @@
+"""What sets the relevant regions apart, in patients whom their network never saw."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from scipy.stats import false_discovery_control, mannwhitneyu
+
+from histoprog.atlas.composition import hard_counts
+from histoprog.atlas.layout import two_dimensions
+from histoprog.cohort.units import Survival, with_truth
+from histoprog.formats.atlas import Atlas
+from histoprog.formats.cohort import FINAL, Specimen, trains
+from histoprog.formats.files import write_records, write_table
+from histoprog.formats.regions import (
+    FeatureTest,
+    FeatureValues,
+    HotAndCold,
+    Labeller,
+    MappedSlide,
+    PhenotypeShare,
+    RegionFit,
+)
+from histoprog.formats.study import Analysis
+from histoprog.formats.summaries import TileSummaries, View
+from histoprog.models.arms import ARMS
+from histoprog.models.description import describe, pooled, top_rows, units_in
+from histoprog.models.summaries import viewpoint
+from histoprog.models.tuning import standardise
+from histoprog.nuclei.features import FEATURES
+from histoprog.seeding import generator
+
+# What sets the relevant regions apart, in patients whom their network never saw.
+
+_FEATURES_SHOWN = 3
+_FEWEST_PER_OUTCOME = 3
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    job: Analysis
+    summaries: TileSummaries
+    regions: dict[str, RegionFit]
+    atlas: Atlas | None
+
+    def view(self, arm: str) -> View:
+        """Each specimen's summary from the network of the fold that held it out."""
+        found: View = {}
+        for fold, fit in self.regions.items():
+            if seen := viewpoint(ARMS[arm], self.atlas, fit):
+                view = self.summaries[seen.name]
+                own = (s.key for s in self.job.specimens if s.fold == fold and not trains(s, fold))
+                found |= {key: view[key] for key in own if key in view}
+        return found
+
+
+def compare_regions(held_out: HeldOut, umap_tiles: int) -> tuple[HotAndCold, list[FeatureTest]]:
+    labeller = held_out.regions[FINAL].labeller
+    views = {tiles: held_out.view(f"nuclei-{tiles}") for tiles in ("hot", "cold", "all")}
+    if labeller is None or not views["hot"]:
+        return HotAndCold(), []
+    results = [
+        result
+        for cohort in sorted({specimen.cohort for specimen in held_out.job.specimens})
+        for tiles, view in views.items()
+        for result in _by_outcome(held_out.job, cohort, tiles, view, labeller)
+    ]
+    x, y, hot = _layout(held_out.job, umap_tiles, views["hot"], views["cold"])
+    found = HotAndCold(
+        shown=[result for result in results if isinstance(result, FeatureValues)],
+        umap_x=x,
+        umap_y=y,
+        umap_hot=hot,
+        phenotypes=list(_phenotypes(held_out)),
+    )
+    return found, [result for result in results if isinstance(result, FeatureTest)]
+
+
+def _by_outcome(
+    job: Analysis, cohort: str, tiles: str, view: View, labeller: Labeller
+) -> Iterator[FeatureTest | FeatureValues]:
+    """Test each patient's mean, since a patient's tiles are not independent."""
+    members = (specimen for specimen in job.specimens if specimen.cohort == cohort)
+    units, outcome = with_truth("survival", units_in(view, "survival", members), job.outcomes)
+    assert isinstance(outcome, Survival)
+    survived = outcome.time >= labeller.split_time
+    died = outcome.event & ~survived
+    if min(died.sum(), survived.sum()) < _FEWEST_PER_OUTCOME:
+        return
+    x = describe(ARMS[f"nuclei-{tiles}"], pooled(view, units), job.settings)
+    p = np.nan_to_num(mannwhitneyu(x[died], x[survived], method="asymptotic").pvalue, nan=1)
+    # The features shown were chosen by outcome, so q allows for all that could have been.
+    q = false_discovery_control(p)
+    for column, feature in enumerate(FEATURES):
+        yield FeatureTest(
+            cohort=cohort,
+            tiles=tiles,
+            feature=feature,
+            median_early_event=np.median(x[died, column]),
+            median_survived=np.median(x[survived, column]),
+            n_early_event=died.sum(),
+            n_survived=survived.sum(),
+            p=p[column],
+            fdr_q=q[column],
+        )
+    for feature in labeller.features[:_FEATURES_SHOWN]:
+        column = FEATURES.index(feature)
+        yield FeatureValues(
+            cohort=cohort,
+            tiles=tiles,
+            feature=feature,
+            early_event=x[died, column].tolist(),
+            survived=x[survived, column].tolist(),
+            fdr_q=q[column],
+        )
+
+
+def _layout(
+    job: Analysis, most: int, hot: View, cold: View
+) -> tuple[list[float], list[float], list[bool]]:
+    sides = [pooled(view, units_in(view, "survival", job.specimens)) for view in (hot, cold)]
+    rows = [np.concatenate([top_rows(summary) for summary in side]) for side in sides]
+    is_hot = np.repeat([True, False], [len(side) for side in rows])
+    kept = generator(job.settings.seed, "contrast").permutation(len(is_hot))[:most]
+    x, y = two_dimensions(standardise(np.concatenate(rows))[0][kept], job.settings.seed)
+    return x, y, is_hot[kept][: len(x)].tolist()
+
+
+def _phenotypes(held_out: HeldOut) -> Iterator[PhenotypeShare]:
+    hot, every = held_out.view("clusters-hot"), held_out.view("clusters")
+    if hot:
+        counts = (np.sum([hard_counts(v[key].total) for key in hot], axis=0) for v in (every, hot))
+        for cluster, (tiles, relevant) in enumerate(zip(*counts, strict=True)):
+            yield PhenotypeShare(cluster=cluster, tiles=int(tiles), relevant_tiles=int(relevant))
+
+
+# The CSV files about relevant regions.
+
+_COLUMNS = ["slide_id", "patient_id", "cohort", "fold", "tiles", "unfamiliar_tiles"]
+_COLUMNS += ["relevant_tiles", "no_relevant_tile"]
+
+
+def write_tables(
+    out: Path,
+    specimens: list[Specimen],
+    slides: list[MappedSlide],
+    tests: list[FeatureTest],
+    phenotypes: list[PhenotypeShare],
+) -> None:
+    counts = {s.key: dict(s) | {"no_relevant_tile": not s.relevant_tiles} for s in slides}
+    rows = (
+        dict(specimen) | counts[specimen.key] for specimen in specimens if specimen.key in counts
+    )
+    write_table(out / "slides.csv", _COLUMNS, rows)
+    write_records(out / "features.csv", FeatureTest, tests)
+    if phenotypes:
+        write_records(out / "phenotypes.csv", PhenotypeShare, phenotypes)

@@ -1,0 +1,179 @@
+"""The numbers that a study reports."""
+
+from typing import Literal, Self
+
+from histoprog.formats.cohort import Task
+from histoprog.formats.files import Document, Record
+from histoprog.formats.predictions import Split, Unscored
+
+SIGNIFICANT = 0.05
+HEADLINE_METRIC: dict[Task, str] = {"survival": "c_index", "subtype": "auc"}
+NOT_ESTIMABLE = "not estimable"
+WITHIN_LABEL = "c_index_within_label"
+"""With `=` and a label after it, the C-index among that label's patients."""
+
+
+class Metric(Record):
+    cohort: str
+    split: Split
+    task: Task
+    arm: str
+    metric: str
+    value: float
+    sd: float | None = None
+    ci_low: float | None = None
+    ci_high: float | None = None
+    n: int
+    note: str = ""
+    """Why the value is NaN."""
+
+
+class SubgroupMetric(Metric):
+    subgroup: str
+
+
+class Calibration(Record):
+    """Patients of like predicted survival, beside their Kaplan–Meier estimate."""
+
+    cohort: str
+    arm: str
+    horizon: float
+    n: int
+    predicted: float
+    observed: float
+    ci_low: float
+    ci_high: float
+
+
+class Miscalibration(Calibration):
+    """The widest gap of an arm whose calibration has failed."""
+
+    p: float
+    """Allows for the number of times and groups."""
+    of_everyone: bool
+
+
+class Adjusted(Record):
+    """One term of a Cox model of the covariates and the held-out image score."""
+
+    cohort: str
+    term: str
+    n: int
+    events: int
+    ratio: float | None = None
+    ci_low: float | None = None
+    ci_high: float | None = None
+    wald_p: float | None = None
+    proportional_hazards_p: float | None = None
+    unadjusted_ratio: float | None = None
+    """Of the image score, in the same patients."""
+    note: str = ""
+
+
+class Comparison(Record):
+    cohort: str
+    task: Task
+    metric: str
+    arm: str
+    reference: str
+    difference: float
+    ci_low: float | None
+    ci_high: float | None
+    p: float
+    p_holm: float
+    n: int
+
+    def reversed(self) -> Self:
+        low, high = (None if limit is None else -limit for limit in (self.ci_high, self.ci_low))
+        swapped = {"arm": self.reference, "reference": self.arm, "difference": -self.difference}
+        return self.model_copy(update=swapped | {"ci_low": low, "ci_high": high})
+
+
+class Control(Record):
+    """A cross-validated check on whether an arm has only learned the specimens' sizes."""
+
+    task: Task
+    control: Literal["tile_count_alone", "equal_tile_counts"]
+    arm: str
+    metric: str
+    value: float
+    n: int
+    tiles: int | None = None
+
+
+class Refits(Document):
+    """What refitting one arm on altered data showed."""
+
+    task: Task
+    arm: str
+    observed: dict[str, float] = {}
+    null: dict[str, list[float]] = {}
+    p: dict[str, float] = {}
+    controls: list[Control] = []
+
+
+class KaplanMeier(Record):
+    cohort: str
+    arm: str
+    subgroup: str = ""
+    risk_group: str
+    time: list[float]
+    survival: list[float]
+    ci_low: list[float]
+    ci_high: list[float]
+    at_risk: list[int]
+    events: list[int]
+    censored: list[int]
+
+
+class Roc(Record):
+    cohort: str
+    arm: str
+    label: str
+    fold: str
+    false_positive_rate: list[float]
+    true_positive_rate: list[float]
+
+
+class Evaluation(Document):
+    metrics: list[Metric] = []
+    subgroups: list[SubgroupMetric] = []
+    calibration: list[Calibration] = []
+    miscalibrated: list[Miscalibration] = []
+    adjusted: list[Adjusted] = []
+    comparisons: list[Comparison] = []
+    refits: list[Refits] = []
+    kaplan_meier: list[KaplanMeier] = []
+    roc: list[Roc] = []
+    unscored: list[Unscored] = []
+    far: list[str] = []
+    notes: list[str] = []
+
+
+class Effect(Record):
+    """One cluster's hazard or odds ratio, per standard deviation of its CLR value.
+
+    The ratio is within sites and strata, and adjusted for the covariates. The crude one is not.
+    """
+
+    task: Task
+    label: str | None
+    cluster: int
+    ratio: float | None = None
+    ci_low: float | None = None
+    ci_high: float | None = None
+    wald_p: float | None = None
+    fdr_q: float | None = None
+    crude_ratio: float | None = None
+    crude_ci_low: float | None = None
+    crude_ci_high: float | None = None
+    penalised_ratio: float
+    penalised_ci_low: float
+    penalised_ci_high: float
+    name: str = ""
+    note: str = ""
+    """Why there is no ratio."""
+
+
+class Effects(Document):
+    rows: list[Effect]

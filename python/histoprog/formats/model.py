@@ -1,0 +1,224 @@
+"""The frozen model. It holds no patient's ID, outcome or path."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+from pydantic import Field, JsonValue
+
+from histoprog.formats import version_1
+from histoprog.formats.arrays import Floats
+from histoprog.formats.cohort import ClusterReview, Task
+from histoprog.formats.embeddings import Origin
+from histoprog.formats.files import Document, Record
+from histoprog.formats.settings import ModelSettings, Seeded
+
+# The settings of the attention networks, and what a trained one says about itself.
+
+Architecture = Literal["clam", "transmil", "dsmil"]
+
+
+class MilSettings(Seeded):
+    mil_epochs: int = Field(
+        30, ge=1, description="Most passes of an attention network over its training bags"
+    )
+    mil_width: int = Field(
+        512,
+        ge=8,
+        le=4096,
+        multiple_of=8,
+        description="Numbers that describe a tile inside an attention network; a multiple of 8",
+    )
+    mil_tiles: int = Field(
+        4096, ge=1, description="Most tiles of a bag in one training step, drawn at random"
+    )
+
+
+class MilHeader(Record):
+    """It is shared with the weights, so it holds no patient's ID or outcome."""
+
+    architecture: Architecture
+    settings: MilSettings
+    input_width: int
+    classes: list[str]
+    """Empty for survival."""
+    epoch: int
+    """The one whose weights were kept."""
+    validation_loss: float
+
+
+# A row of the table of arms. A frozen arm keeps its own, and is scored by no other.
+
+Network = Literal["adversarial", "plain"]
+Grid = Literal["nuclei", "embeddings"]
+Choice = Literal["all", "hot", "cold", "random"]
+PSEUDO_COUNT = 0.05
+
+
+@dataclass(frozen=True)
+class Arm:
+    summary: str
+    tiles: Choice
+    described_by: Literal["clusters", "embeddings", "nuclei", "distance"] | None
+    cox: Literal["ridge", "lasso"] = "ridge"
+    logistic: Literal["ridge", "lasso"] | None = None
+    network: Network | None = None
+    covariates: bool = False
+    attention: Architecture | None = None
+    """A network that takes the place of both regressions."""
+    rival: str | None = None
+    """The simpler arm that this one has to beat, and that therefore always runs beside it."""
+    pseudo_count: float = PSEUDO_COUNT
+    """Added to each cluster's soft count of tiles, before its logarithm."""
+
+    @property
+    def tasks(self) -> tuple[Task, ...]:
+        return ("survival", "subtype") if self.logistic or self.attention else ("survival",)
+
+    @property
+    def grid(self) -> Grid | None:
+        if self.described_by is None:
+            return None
+        return "nuclei" if self.described_by == "nuclei" else "embeddings"
+
+    @property
+    def needs_atlas(self) -> bool:
+        return self.described_by in ("clusters", "distance")
+
+    @property
+    def reads_slides(self) -> bool:
+        return bool(self.network) or self.grid == "nuclei"
+
+    @property
+    def cheap_to_refit(self) -> bool:
+        return not (self.network or self.attention) and self.cox == "ridge"
+
+    def view(self, atlas: str | None, network: str | None) -> str:
+        """Name its summaries by all that made them, given the digests of its atlas and network."""
+        learned = [atlas if self.needs_atlas else None, network if self.network else None]
+        return "-".join(filter(None, [self.described_by, self.tiles, *learned]))
+
+
+# The frozen model. It holds no patient's ID, outcome or path.
+
+Kind = Literal["number", "category"]
+Columns = dict[Task, list[str]]
+"""The user's names of the columns that hold each task's outcome."""
+
+
+class Linear(Record):
+    """Each output is `intercept + weights · (x - centre) / scale`."""
+
+    centre: list[float]
+    scale: list[float]
+    weights: list[list[float]]
+    intercepts: list[float]
+    penalty: float
+
+    def __call__(self, x: Floats) -> Floats:
+        standard = (x - np.array(self.centre)) / np.array(self.scale)
+        # Not a matrix product, whose rounding would depend on who else is being scored.
+        outputs = [(standard * weights).sum(axis=1) for weights in np.array(self.weights)]
+        return np.asarray(np.column_stack(outputs) + np.array(self.intercepts))
+
+
+class SurvivalModel(Record):
+    log_hazard: Linear
+
+
+class SubtypeModel(Record):
+    classes: list[str]
+    log_odds: Linear
+    """Of each class against the rest; with two classes, of the second alone."""
+
+
+class Coding(Record):
+    """How a covariate becomes columns: itself, or an indicator for each level but the first."""
+
+    name: str
+    levels: list[str] = []
+    means: list[float]
+    """Of the columns among training patients. They stand in for a missing value."""
+
+
+class Outlook(Record):
+    """What a score means: survival is `exp(-hazard(time) * exp(slope * (score - median)))`."""
+
+    percentiles: list[float]
+    """The 1st to the 99th, of the training patients' scores."""
+    slope: float
+    limit: float
+    """The training follow-up supports no later time."""
+    cumulative_hazard: list[float]
+    """At equal steps from 0 to `limit`."""
+
+    @property
+    def median(self) -> float:
+        """Above it, risk is high."""
+        return self.percentiles[49]
+
+    def percentile(self, score: float) -> int:
+        below, reached = (np.searchsorted(self.percentiles, score, s) for s in ("left", "right"))
+        return max(1, round(float(below + reached) / 2))
+
+    def survival(self, scores: Floats, time: float) -> Floats:
+        """NaN beyond the limit."""
+        steps = np.linspace(0, self.limit, len(self.cumulative_hazard))
+        hazard = np.interp(time, steps, self.cumulative_hazard, right=np.nan)
+        return np.asarray(
+            np.exp(-hazard * np.exp(np.minimum(self.slope * (scores - self.median), 600)))
+        )
+
+
+class FrozenArm(Document):
+    format_version: int = 2
+    arm: str
+    row: Arm
+    origin: Origin | None
+    atlas: str | None = None
+    network: str | None = None
+    """The digests of the model's atlas and region network, where the arm uses them."""
+    clusters: list[int] = []
+    """Those of the atlas whose log-ratios are the last of a model's inputs."""
+    settings: ModelSettings
+    survival: SurvivalModel | None = None
+    subtype: SubtypeModel | None = None
+    attention: dict[Task, MilHeader] = {}
+    """In place of those two. The weights lie beside this file, as `<arm>.<task>.safetensors`."""
+    covariates: dict[Task, list[Coding]] = {}
+    """The first of a model's inputs."""
+    outlook: Outlook | None = None
+    unfitted: dict[Task, str] = {}
+    """Why a task has no model."""
+    notes: list[str] = []
+
+    @classmethod
+    def _upgraded(cls, stored: dict[str, Any]) -> dict[str, Any]:
+        return stored | {"row": version_1.row_of(stored["arm"])}
+
+
+class ModelCard(Document):
+    """`model.json`: what a new cohort has to match, and how its slides are to be measured."""
+
+    format_version: int = 2
+    version: str
+    parameters: dict[str, JsonValue]
+    tasks: list[Task]
+    columns: Columns
+    """Those that it learned from. Version 1 did not record them."""
+    covariates: dict[str, Kind]
+    time_unit: str | None
+    horizons: list[float]
+    """Rounded to two digits, unless the user chose them."""
+    annotated: bool
+    """Whether most slides that it learned from were cut down to annotated regions."""
+    review: ClusterReview = ClusterReview()
+    """Of the model's atlas. Its artefact tiles are dropped before any arm sees a slide."""
+    origin: Origin | None = None
+    fewest_tiles: int = 1
+    fingerprints: list[str] = []
+    """Hashes of the training slides' content, which tell a slide that is not new."""
+
+    @classmethod
+    def _upgraded(cls, stored: dict[str, Any]) -> dict[str, Any]:
+        return {k: v for k, v in stored.items() if k != "median_follow_up"} | {"columns": {}}

@@ -1,0 +1,129 @@
+"""What a frozen model says of the patients shown to it, and of their tiles."""
+
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from histoprog.formats.arrays import Floats, Integers
+from histoprog.formats.cohort import Task
+from histoprog.formats.embeddings import Embeddings, UnpairedTilesError
+from histoprog.formats.files import Document, Record, create_hdf5, open_hdf5
+from histoprog.formats.masks import SlideStatus
+from histoprog.formats.model import Columns, Outlook
+
+# What one fold's frozen model says of the patients shown to it.
+
+Split = Literal["held_out", "train"]
+FAR = "far from the atlas"
+"""The flag of a score that rests on such a slide."""
+
+
+class Prediction(Record):
+    cohort: str
+    split: Split
+    task: Task
+    arm: str
+    fold: str
+    patient_id: str
+    slide_id: str | None = None
+    score: float | None = None
+    risk_group: Literal["low", "high"] | None = None
+    probabilities: dict[str, float] = {}
+
+
+class Unscored(Record):
+    cohort: str
+    task: Task
+    arm: str
+    patient_id: str
+    slide_id: str | None
+    reason: str
+
+
+class Predictions(Document):
+    fold: str
+    rows: list[Prediction]
+    unfitted: dict[str, dict[Task, str]]
+    """By arm, why a task has no model."""
+    unscored: list[Unscored] = []
+    outlooks: dict[str, Outlook] = {}
+    """By arm."""
+    far: list[str] = []
+    """The keys of the held-out specimens that lie far from the fold's atlas."""
+    notes: list[str] = []
+
+
+# The weight that each attention network gave to each of a specimen's tiles.
+
+
+class _Header(Document):
+    fold: str
+    names: list[str]
+    """Of the arrays, as `<arm>/<task>`."""
+    corner: tuple[int, int] = (0, 0)
+    """As for embeddings."""
+
+
+def write_attention(path: Path, fold: str, tiles: Embeddings, weights: dict[str, Floats]) -> None:
+    header = _Header(fold=fold, names=list(weights), corner=tiles.header.corner)
+    with create_hdf5(path, header) as file:
+        for name, values in weights.items():
+            if len(values) != tiles.tiles:
+                raise UnpairedTilesError(
+                    f"{name} gave {len(values)} weights for {tiles.tiles} tiles of {tiles.path}."
+                )
+            file[name] = values
+        file["rows"] = tiles.source_rows()
+        if tiles.placed:
+            file["coords"] = tiles.coords() + header.corner
+
+
+def read_attention(path: Path) -> dict[str, Floats]:
+    with open_hdf5(path) as file:
+        return {name: file[name][:] for name in _Header.from_hdf5(file).names}
+
+
+def read_attention_coords(path: Path) -> Integers:
+    with open_hdf5(path) as file:
+        return np.asarray(file["coords"][:] - _Header.from_hdf5(file).corner)
+
+
+# What `histoprog predict` says of one patient.
+
+
+class Driver(Record):
+    cluster: int
+    name: str | None
+    share: float
+    """Of the tiles."""
+    above_usual: bool
+    effect: float
+    """On the log hazard, or on the log odds of the likeliest subtype."""
+
+
+class Result(Record):
+    arm: str
+    task: Task
+    slide_id: str | None
+    score: float | None
+    percentile: int | None = None
+    """Among the training patients."""
+    risk_group: str | None = None
+    survival: dict[str, float | None] = {}
+    """By time; None beyond the training follow-up."""
+    probabilities: dict[str, float] = {}
+    drivers: list[Driver] = []
+    flag: str | None = None
+
+
+class PatientReport(Document):
+    format_version: int = 2
+    slides: dict[str, SlideStatus]
+    time_unit: str | None
+    learned_from: Columns = {}
+    declined: list[str] = []
+    """The reasons for giving no result."""
+    warnings: list[str] = []
+    results: list[Result] = []
+    maps: list[str] = []

@@ -1,0 +1,89 @@
+"""Summaries of each specimen's tiles: all that the linear arms need of a slide."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from histoprog.formats.arrays import Floats
+from histoprog.formats.embeddings import Origin
+from histoprog.formats.files import Document, create_hdf5, open_hdf5
+
+
+@dataclass(frozen=True)
+class TileSummary:
+    """One view of a specimen: a row of numbers for each tile, and perhaps a ranking of them."""
+
+    origin: Origin
+    tiles: int
+    passed: int
+    """The tiles above the ranking's threshold; without a ranking, all."""
+    total: Floats
+    """The sum of their rows."""
+    best_scores: Floats
+    """Of the first few tiles of the ranking, padded with NaN."""
+    best_rows: Floats
+
+
+def pool(summaries: Sequence[TileSummary]) -> TileSummary:
+    """Treat the tiles of several slides as those of one."""
+    scores = np.concatenate([summary.best_scores for summary in summaries])
+    best = np.argsort(-scores, kind="stable")[: len(summaries[0].best_scores)]
+    return TileSummary(
+        origin=summaries[0].origin,
+        tiles=sum(summary.tiles for summary in summaries),
+        passed=sum(summary.passed for summary in summaries),
+        total=np.sum([summary.total for summary in summaries], axis=0),
+        best_scores=scores[best],
+        best_rows=np.concatenate([summary.best_rows for summary in summaries])[best],
+    )
+
+
+View = dict[str, TileSummary]
+"""By specimen key. A specimen with no tile in the view is absent."""
+_ARRAYS = [field.name for field in fields(TileSummary) if field.name != "origin"]
+
+
+class _Header(Document):
+    keys: dict[str, list[str]]
+    origins: dict[str, Origin]
+    """By view, as are the keys."""
+
+
+def write_summaries(path: Path, views: dict[str, View]) -> None:
+    views = {name: view for name, view in views.items() if view}
+    header = _Header(
+        keys={name: list(view) for name, view in views.items()},
+        origins={name: next(iter(view.values())).origin for name, view in views.items()},
+    )
+    with create_hdf5(path, header) as file:
+        for name, view in views.items():
+            for array in _ARRAYS:
+                file[f"{name}/{array}"] = np.array([getattr(p, array) for p in view.values()])
+
+
+@dataclass(frozen=True)
+class TileSummaries:
+    """Every batch's file in a folder. A view is read when it is asked for."""
+
+    folder: Path
+
+    @cached_property
+    def _headers(self) -> dict[Path, _Header]:
+        headers = {}
+        for path in self.folder.glob("*.h5"):
+            with open_hdf5(path) as file:
+                headers[path] = _Header.from_hdf5(file)
+        return headers
+
+    def __getitem__(self, name: str) -> View:
+        view = {}
+        for path, header in self._headers.items():
+            if name in header.keys:
+                with open_hdf5(path) as file:
+                    columns = [file[name][array][:] for array in _ARRAYS]
+                for key, tiles, passed, *rest in zip(header.keys[name], *columns, strict=True):
+                    view[key] = TileSummary(header.origins[name], int(tiles), int(passed), *rest)
+        return view

@@ -1,0 +1,78 @@
+"""From a model's scores to chances of survival, in figures that each pool several patients.
+
+Whoever has the training slides can work out their scores. Breslow's hazard jumps by the sum of
+those still at risk, and plain percentiles are the scores themselves, so both would name patients.
+"""
+
+import numpy as np
+from scipy.stats.mstats import hdquantiles
+
+from histoprog.cohort.units import Survival, last_supported, rounded_down
+from histoprog.formats.arrays import Floats, Integers
+from histoprog.formats.model import Outlook
+
+_STEPS = 100
+_FEWEST_POOLED = 5
+_SCORE_STEPS_PER_SD = 100
+
+
+def fit_outlook(
+    scores: Floats, outcome: Survival, horizon: float | None, slope: float = 1
+) -> Outlook:
+    """`slope` times a score is a log hazard."""
+    last = last_supported(outcome.time)
+    limit = last if last == horizon else rounded_down(last)
+    percentiles = _quantiles(scores, np.arange(1, 100) / 100)
+    hazard = np.exp(slope * (scores - percentiles[49]))
+    return Outlook(
+        percentiles=percentiles.tolist(),
+        slope=slope,
+        limit=limit,
+        cumulative_hazard=_cumulative_hazard(hazard, outcome, limit).tolist(),
+    )
+
+
+def median_score(scores: Floats) -> float:
+    """That of the outlook which these scores would give."""
+    return float(_quantiles(scores, np.array([0.5]))[0])
+
+
+def _quantiles(scores: Floats, shares: Floats) -> Floats:
+    """Harrell and Davis's, rounded so that they cannot be solved for the scores."""
+    if not np.ptp(scores):
+        return np.full(len(shares), scores[0])
+    step = rounded_down(float(scores.std()) / _SCORE_STEPS_PER_SD)
+    # Upwards, so that the many who share a score at the median stay at low risk.
+    steps = np.ceil(np.asarray(hdquantiles(scores, shares)) / step)
+    return np.asarray(np.maximum.accumulate(steps) * step)
+
+
+def _cumulative_hazard(hazard: Floats, outcome: Survival, limit: float) -> Floats:
+    """Of a piecewise exponential model: each piece's events over its time at risk, to 2 digits."""
+    times = np.linspace(0, limit, _STEPS + 1)
+    deaths = np.sort(outcome.time[outcome.event])
+    passed = np.append(0, np.searchsorted(deaths, times[1:], side="right"))
+    knots = _knots(passed)
+    events = np.diff(passed[knots])
+    knots[-1] = _end_of_deaths(deaths[passed[knots[-2]] : passed[-1]], times, knots[-2])
+    at_risk = np.diff(hazard @ np.minimum(outcome.time[:, None], times[knots]))
+    rises = events * np.diff(times[knots]) / np.maximum(at_risk, 1e-300)
+    rounded = [0, *(float(f"{rise:.2g}") for rise in rises)]
+    return np.asarray(np.interp(range(_STEPS + 1), knots, np.cumsum(rounded)))
+
+
+def _end_of_deaths(deaths: Floats, times: Floats, start: int) -> int:
+    """The step at which the last piece ends, so that its deaths are not spread over a plateau."""
+    if len(deaths) < _FEWEST_POOLED:
+        return _STEPS
+    end = max(int(np.searchsorted(times, 2 * deaths.mean() - times[start])), start + 1)
+    return end if end < (start + _STEPS) / 2 else _STEPS
+
+
+def _knots(passed: Integers) -> list[int]:
+    """The steps at which pieces meet, given how many events have passed by each step."""
+    pooled, knots = max(_FEWEST_POOLED, np.sqrt(passed[-1])), [0]
+    for step in range(1, _STEPS):
+        if min(passed[step] - passed[knots[-1]], passed[-1] - passed[step]) >= pooled:
+            knots.append(step)
+    return [*knots, _STEPS]

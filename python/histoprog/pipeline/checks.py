@@ -1,0 +1,211 @@
+"""Set the clinical columns and the pathologist's tables against the parameters."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path, PurePath
+
+from histoprog.cohort.clinical import ClinicalReader, read_subgroups
+from histoprog.cohort.grid import some
+from histoprog.cohort.reviews import (
+    CLUSTER_ANCHORS,
+    QC_ANCHORS,
+    read_cluster_review,
+    read_decisions,
+)
+from histoprog.cohort.rows import SheetRow
+from histoprog.cohort.table import Table, TableError, column_name, read_table
+from histoprog.encoders.table import hub_name
+from histoprog.formats.atlas import Atlas
+from histoprog.formats.cohort import (
+    ClinicalValues,
+    ClusterReview,
+    Decision,
+    Outcomes,
+    key_of,
+)
+from histoprog.formats.model import Kind
+from histoprog.pipeline.given import Given
+
+# What the study knows of its patients beside their outcomes.
+
+_MOST_LEVELS = 60
+
+
+@dataclass(frozen=True)
+class Clinical:
+    covariates: ClinicalValues
+    sites: dict[str, str]
+    strata: dict[str, str]
+    subgroups: dict[str, list[str]]
+
+    @property
+    def kinds(self) -> dict[str, Kind]:
+        return {
+            name: "category" if any(isinstance(v, str) for v in values.values()) else "number"
+            for name, values in self.covariates.items()
+        }
+
+    def covariates_of(self, patients: set[str]) -> ClinicalValues:
+        return {
+            name: {patient: value for patient, value in values.items() if patient in patients}
+            for name, values in self.covariates.items()
+        }
+
+
+def read_clinical(reader: ClinicalReader, given: Given) -> Clinical:
+    """Mistakes are added to the reader's."""
+    parameters, card = given.parameters, given.card
+    kinds = card.covariates if card else {}
+    asked = map(column_name, parameters.covariates.split(",")) if given.uses_covariates else ()
+    labels = column_name(parameters.label_column or "label")
+    names = ["label" if name == labels else name for name in asked]
+    names, asked_by = (names and list(kinds), "The --model") if card else (names, "--covariates")
+    covariates = {name: reader.read(name, asked_by, kinds.get(name)) for name in names}
+    for name, values in covariates.items():
+        levels = {value for value in values.values() if isinstance(value, str)}
+        if not values and reader.has(name) and not (card or reader.problems):
+            reader.problems.append(f'--covariates has "{name}", which is empty for everyone.')
+        elif len(levels) > _MOST_LEVELS and not card:
+            reader.problems.append(
+                f'--covariates has "{name}", which is text with {len(levels)} different values. '
+                f"Merge them into at most {_MOST_LEVELS}, or write them as numbers."
+            )
+    by_site = parameters.fold_by == "site"
+    sites = reader.groups("site", "--fold_by site") if by_site or reader.has("site") else {}
+    strata = [reader.groups(name, "--strata") for name in parameters.strata.split(",") if name]
+    return Clinical(
+        covariates=covariates,
+        sites=sites,
+        strata={p: " / ".join(each.get(p, "") for each in strata) for own in strata for p in own},
+        subgroups=read_subgroups(parameters.subgroups, reader),
+    )
+
+
+# Whether the tables can serve the parameters.
+
+_WIDEST_IN_A_CORE_UM = 200
+
+
+def mismatches(given: Given, rows: list[SheetRow], outcomes: Outcomes) -> Iterator[str]:
+    parameters, labels = given.parameters, sorted(set(outcomes.subtype.values()))
+    if parameters.positive_label not in (None, *labels) and not given.card:
+        yield (
+            f'--positive_label is {parameters.positive_label}, but "label" holds '
+            f"{some(labels) or 'nothing'}. Give one of the labels."
+        )
+    if parameters.covariates and not (outcomes.tasks or given.card or parameters.until):
+        yield '--covariates needs outcomes. Add "time" and "event", or "label".'
+    slides = [row for row in rows if not row.features]
+    wanted = set(filter(None, parameters.show_slides.split(",")))
+    if absent := sorted(wanted - {row.slide_id for row in rows if row.slide}):
+        yield f'--show_slides has {some(absent)}, which is the "slide_id" of no row with a "slide".'
+    if parameters.annotation_classes and not any(row.annotation for row in rows):
+        yield '--annotation_classes is given, but no row has an "annotation". Add them.'
+    if parameters.markers and not any(row.if_image and not row.cells for row in rows):
+        yield '--markers finds the cells of rows with an "if_image" and no "cells". There are none.'
+    if slides and given.origin and not given.origin.parameters:
+        yield (
+            f'{slides[0].where}: "slide" is given, but the model or atlas was made from another '
+            f'tool\'s embeddings ({given.origin}). Embed the slides with it, and give "features".'
+        )
+    if parameters.pretrain and len(slides) < len(rows):
+        yield '--pretrain embeds every slide anew, so no row may have "features". Empty them.'
+    fetched = parameters.pretrain or parameters.weights or hub_name(parameters.encoder)
+    if slides and not fetched and parameters.until != "qc":
+        yield f"The encoder is {parameters.encoder}, which has no download. Give it --weights DIR."
+    yield from _region_problems(given, rows, outcomes)
+
+
+def _region_problems(given: Given, rows: list[SheetRow], outcomes: Outcomes) -> Iterator[str]:
+    parameters = given.parameters
+    names = [name for name, arm in given.arms.items() if arm.reads_slides]
+    if not names:
+        return
+    if not outcomes.survival and not given.card:
+        yield f'--arms has {names[0]}, which needs "time" and "event". Add them, or drop the arm.'
+    if imported := [row for row in rows if row.features]:
+        yield (
+            f'{imported[0].where}: "features" is given, but {names[0]} reads the slides '
+            'themselves. Give only "slide" in every row, or drop the arm.'
+        )
+    if not parameters.markers and (bare := [r for r in rows if r.if_image and not r.cells]):
+        yield (
+            f'{bare[0].where}: "if_image" is given, but not its cells. Give their table in '
+            '"cells", or thresholds that find them, as in --markers CD8=12,PanCK=5.'
+        )
+    embedded = [name for name in names if given.arms[name].grid == "embeddings"]
+    cores = any(row.kind == "core" for row in rows)
+    if embedded and cores and parameters.tile_um > _WIDEST_IN_A_CORE_UM and not given.card:
+        yield (
+            f"Tiles of {parameters.tile_um:.0f} µm are too few in a core for {embedded[0]} to "
+            "tell hot from cold. Pass a smaller --tile_mpp, such as 0.5."
+        )
+
+
+def warnings(given: Given, rows: list[SheetRow], outcomes: Outcomes) -> Iterator[str]:
+    whole = [row.slide_id for row in rows if not (row.annotation or row.features)]
+    if given.card and given.card.annotated and whole:
+        yield f"The model learned from annotations, but these slides have none: {some(whole)}."
+    if given.runaway_levels and given.uses_covariates:
+        yield (
+            f"The model's hazard ratio for {some(sorted(given.runaway_levels))} is near 0 or "
+            "infinity, so the scores of such patients mean nothing. Train the model again."
+        )
+    regions = any(arm.network for arm in given.arms.values())
+    if not regions and any(row.has_section for row in rows):
+        yield "The sections are only registered. To compare their cells, add nuclei-hot to --arms."
+    if outcomes.subtype and not any("subtype" in arm.tasks for arm in given.arms.values()):
+        yield "The labels are not used, since no arm in --arms predicts subtype."
+    for task in outcomes.tasks:
+        if given.card and task not in given.card.tasks:
+            yield f"The model was not trained for {task}, so those outcomes are not used."
+    lacking = {
+        "survival": {str(row.patient_id) for row in rows} - set(outcomes.survival),
+        "subtype": {row.slide_id for row in rows} - set(outcomes.subtype),
+    }
+    who = {"survival": "Patients without a time and an event", "subtype": "Slides without a label"}
+    for task in outcomes.tasks:
+        if lacking[task]:
+            yield (
+                f"{who[task]} ({len(lacking[task])}) are scored, but neither trained on nor "
+                f"evaluated: {some(sorted(lacking[task]))}."
+            )
+
+
+# The pathologist's two tables, checked against the study.
+
+
+@dataclass
+class Reviews:
+    decisions: dict[str, Decision] = field(default_factory=dict)
+    """By specimen key."""
+    clusters: ClusterReview = field(default_factory=ClusterReview)
+    problems: list[str] = field(default_factory=list)
+
+
+def read_reviews(given: Given, folder: Path | None, slides: set[str]) -> Reviews:
+    """`folder` holds each table under the name of its parameter."""
+    found, parameters = Reviews(clusters=given.review), given.parameters
+
+    def table(name: str, anchors: tuple[str, ...]) -> Table | None:
+        written = getattr(parameters, name)
+        try:
+            if written and folder and (folder / name).is_file():
+                return read_table(folder / name, PurePath(written).name, anchors)
+            found.problems += (
+                [f"--{name} is {written}, but there is no such file."] if written else []
+            )
+        except TableError as error:
+            found.problems.append(str(error))
+        return None
+
+    if decided := table("qc_review", QC_ANCHORS):
+        decisions = read_decisions(decided, slides, found.problems)
+        found.decisions = {key_of(slide): decisions[slide] for slide in sorted(decisions)}
+    if named := table("cluster_review", CLUSTER_ANCHORS):
+        found.clusters = read_cluster_review(named, found.problems)
+        if given.card:
+            found.problems.append("A --model keeps its own review. Leave out --cluster_review.")
+        elif folder and given.has_atlas and not found.problems:
+            found.problems += Atlas.read(folder / "atlas.h5").misfits(found.clusters)
+    return found

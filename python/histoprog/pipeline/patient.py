@@ -1,0 +1,302 @@
+"""One patient as a study of their own: their files, and what their scores mean."""
+
+import csv
+import shutil
+from collections.abc import Iterator
+from itertools import zip_longest
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+from pydantic import JsonValue
+
+from histoprog.atlas.composition import hard_counts, soft_counts
+from histoprog.cohort.rows import FEATURE_SUFFIXES, is_missing
+from histoprog.cohort.table import column_name
+from histoprog.errors import HistoprogError
+from histoprog.formats.evaluation import NOT_ESTIMABLE
+from histoprog.formats.masks import TileCounts
+from histoprog.formats.model import FrozenArm, ModelCard
+from histoprog.formats.predictions import (
+    FAR,
+    Driver,
+    PatientReport,
+    Prediction,
+    Predictions,
+    Result,
+)
+from histoprog.formats.qc_summary import QcSummary
+from histoprog.formats.summaries import TileSummaries
+from histoprog.models.description import describe, pooled, units_in
+from histoprog.pipeline.given import read_given
+from histoprog.pipeline.runner import Runner
+from histoprog.pipeline.study import Study, read_study
+
+# One patient's files and covariates, as the study of a cohort of one.
+
+
+_MAPS = {
+    "map-clusters/cluster_maps": "clusters",
+    "map-regions/maps": "relevance",
+    "score-mil/heatmaps": "attention",
+}
+
+
+def predict_patient(
+    model: Path,
+    files: list[Path],
+    annotations: list[Path],
+    mpp: float | None,
+    covariates: list[str],
+    parameters: dict[str, JsonValue],
+    threads: int = 1,
+    maps: Path | None = None,
+) -> PatientReport:
+    """Run the stages that `--model` runs. With `maps`, draw the slides into that folder."""
+    with TemporaryDirectory() as name:
+        scratch = Path(name)
+        study = patient_study(model, files, annotations, mpp, covariates, parameters, scratch)
+        runner, card = Runner(lambda _: study, scratch, threads=threads), study.given.card
+        assert card
+        measured = runner.qc_summary()
+        if reasons := list(unusable(study, card, measured)):
+            return declined(study, measured, reasons)
+        dropped = map(TileCounts.read, runner.outputs("apply-review/artefacts.json"))
+        artefacts = sum(sum(each.tiles.values()) for each in dropped)
+        if reasons := list(unusable(study, card, measured, artefacts)):
+            return declined(study, measured, reasons)
+        scored = runner.outputs("score-mil/predictions.json", "regression/predictions.json")
+        summaries = TileSummaries(runner.gather("summarise-tiles/summary.h5"))
+        report = explain(study, model, measured, list(map(Predictions.read, scored)), summaries)
+        drawn = [] if report.declined or maps is None else list(_copy_maps(runner, maps))
+        return report.model_copy(update={"maps": drawn})
+
+
+def _copy_maps(runner: Runner, out: Path) -> Iterator[str]:
+    out.mkdir(parents=True, exist_ok=True)
+    for source, kind in _MAPS.items():
+        for path in (
+            path for folder in runner.outputs(source) for path in sorted(folder.iterdir())
+        ):
+            name = f"{runner.study.file_names[path.stem][:200]}.{kind}{path.suffix}"
+            shutil.copyfile(path, out / name)
+            yield name
+
+
+def patient_study(
+    model: Path,
+    files: list[Path],
+    annotations: list[Path],
+    mpp: float | None,
+    covariates: list[str],
+    parameters: dict[str, JsonValue],
+    scratch: Path,
+) -> Study:
+    given = read_given({"model": str(model)}, model)
+    if given.problems or not (card := given.card):
+        raise HistoprogError("\n".join(given.problems))
+    if annotations and len(annotations) != len(files):
+        raise HistoprogError("give one --annotation for each slide, in the same order.")
+    values = _covariates(card, covariates)
+    usable = [name for name, arm in given.arms.items() if covariates or not arm.covariates]
+    wanted = " ".join(f"--covariate {name}=VALUE" for name in card.covariates)
+    if not usable:
+        raise HistoprogError(f"every arm of the model needs covariates. Pass {wanted}.")
+    with (scratch / "patient.csv").open("w", encoding="utf-8", newline="") as sheet:
+        writer = csv.DictWriter(
+            sheet, ["patient_id", "slide", "features", "annotation", "mpp", *values]
+        )
+        writer.writeheader()
+        for file, annotation in zip_longest(files, map(Path.absolute, annotations)):
+            column = "features" if file.name.lower().endswith(FEATURE_SUFFIXES) else "slide"
+            row = {"patient_id": "patient", column: file.absolute(), "annotation": annotation}
+            writer.writerow(row | {"mpp": mpp} | values)
+    asked: dict[str, JsonValue] = parameters | {
+        "model": str(model),
+        "arms": ",".join(usable),
+        "batch_slides": len(files),
+    }
+    study = read_study(asked | {"input": "the patient"}, scratch / "patient.csv", None, model)
+    # Nothing is evaluated, so a training slide may be scored, with a warning.
+    study.may_score_training_slides = True
+    if study.problems:
+        raise HistoprogError("\n".join(study.problems))
+    if skipped := [name for name in given.arms if name not in usable]:
+        study.notes.append(f"To apply {' and '.join(skipped)} too, pass {wanted}.")
+    elif lacking := [name for name, value in values.items() if is_missing(name, value)]:
+        study.notes.append(f"Training means stand in for the missing {', '.join(lacking)}.")
+    return study
+
+
+def _covariates(card: ModelCard, given: list[str]) -> dict[str, str]:
+    values = dict.fromkeys(card.covariates, "")
+    for pair in given:
+        name, equals, value = pair.partition("=")
+        if not equals or column_name(name) not in values:
+            known = ", ".join(values) or "none"
+            raise HistoprogError(
+                f"--covariate is {pair}. Write NAME=VALUE; the model's covariates are {known}."
+            )
+        values[column_name(name)] = value.strip()
+    return values
+
+
+# What one patient's scores mean, or why there are none.
+
+_DRIVERS = 5
+
+
+def unusable(
+    study: Study, card: ModelCard, qc_summary: QcSummary, artefacts: int = 0
+) -> Iterator[str]:
+    """The reasons to decline that are known before anything is scored."""
+    tiles = qc_summary.tiles_of([specimen.key for specimen in study.specimens]) - artefacts
+    if not qc_summary.fingerprints:
+        yield from _left_out(study, qc_summary)
+    elif qc_summary.problems:
+        yield from qc_summary.problems
+    elif tiles < card.fewest_tiles:
+        yield (
+            f"There is too little tissue: {tiles} of the {card.fewest_tiles} tiles needed, which "
+            "is half of what the smallest training specimens had."
+            + (f" Another {artefacts} are artefacts." if artefacts else "")
+        )
+
+
+def declined(study: Study, qc_summary: QcSummary, reasons: list[str]) -> PatientReport:
+    slides = {s.slide_id: qc_summary.statuses[s.key] for s in study.specimens}
+    return PatientReport(slides=slides, time_unit=study.time_unit, declined=reasons)
+
+
+def explain(
+    study: Study,
+    model: Path,
+    qc_summary: QcSummary,
+    scored: list[Predictions],
+    summaries: TileSummaries,
+) -> PatientReport:
+    card, arms = ModelCard.read(model / "model.json"), study.parameters.arm_names
+    rows = sorted(
+        (row for each in scored for row in each.rows),
+        key=lambda row: (row.task != "survival", arms.index(row.arm)),
+    )
+    far = [s.slide_id for s in study.specimens if any(s.key in each.far for each in scored)]
+    refused = sorted({f"{u.arm} gives no score: {u.reason}." for e in scored for u in e.unscored})
+    if not rows:
+        return declined(study, qc_summary, refused)
+    trained_on = set(card.fingerprints)
+    warnings = [
+        f"The model was trained on {s.slide_id}, so its score is optimistic."
+        for s in study.specimens
+        if trained_on.intersection(qc_summary.fingerprints.get(s.key, ()))
+    ]
+    if far:
+        warnings.append(
+            f"Most tiles of {', '.join(far)} lie far from the atlas: the tissue, stain or scale "
+            "is unlike any that the model was trained on, so the flagged scores may be wrong."
+        )
+    frozen = {name: FrozenArm.read(model / "arms" / f"{name}.json") for name in arms}
+    return declined(study, qc_summary, []).model_copy(
+        update={
+            "warnings": [*warnings, *_left_out(study, qc_summary), *refused, *study.notes],
+            "results": [_result(study, frozen[row.arm], row, summaries, far) for row in rows],
+            "learned_from": card.columns,
+        }
+    )
+
+
+def _left_out(study: Study, qc_summary: QcSummary) -> Iterator[str]:
+    for specimen in study.specimens:
+        if specimen.key in qc_summary.unusable:
+            reason = qc_summary.statuses[specimen.key].reason.removesuffix(".")
+            yield f"{specimen.slide_id} cannot be used: {reason}."
+
+
+def _result(
+    study: Study, frozen: FrozenArm, row: Prediction, summaries: TileSummaries, far: list[str]
+) -> Result:
+    said = row.model_dump(include=set(Result.model_fields))
+    if row.task == "survival" and frozen.outlook and row.score is not None:
+        chances = {t: frozen.outlook.survival(np.array(row.score), t) for t in study.horizons}
+        said["percentile"] = frozen.outlook.percentile(row.score)
+        said["survival"] = {f"{t:g}": None if np.isnan(p) else float(p) for t, p in chances.items()}
+    drivers = _drivers(study, frozen, row, summaries) if frozen.row.needs_atlas else []
+    flagged = row.slide_id in far if row.slide_id else bool(far)
+    return Result(**said, drivers=drivers, flag=FAR if flagged else None)
+
+
+def _drivers(
+    study: Study, frozen: FrozenArm, row: Prediction, summaries: TileSummaries
+) -> list[Driver]:
+    """A linear score is a sum over clusters, each against the average training patient."""
+    arm = frozen.row
+    view = summaries[arm.view(frozen.atlas, frozen.network)]
+    units = [u for u in units_in(view, row.task, study.specimens) if u.slide_id == row.slide_id]
+    (summary,) = pooled(view, units)
+    (x,) = describe(arm, [summary], frozen.settings, frozen.clusters)
+    if row.task == "survival" and frozen.survival:
+        linear = frozen.survival.log_hazard
+        weights = np.array(linear.weights[0])
+    else:
+        assert frozen.subtype
+        linear, classes = frozen.subtype.log_odds, frozen.subtype.classes
+        each = np.array(linear.weights)
+        each = np.vstack([-each, each]) if len(classes) == 2 else each
+        weights = each[np.argmax([row.probabilities[label] for label in classes])]
+    standard = (x - linear.centre[-len(x) :]) / linear.scale[-len(x) :]
+    effects = standard * weights[-len(x) :]
+    counts = soft_counts(summary.total) if frozen.settings.soft else hard_counts(summary.total)
+    strongest = np.argsort(-np.abs(effects), kind="stable")[:_DRIVERS]
+    return [
+        Driver(
+            cluster=cluster,
+            name=study.reviews.clusters.names.get(cluster),
+            share=counts[cluster] / max(counts.sum(), 1),
+            above_usual=standard[column] > 0,
+            effect=effects[column],
+        )
+        for column, cluster in zip(strongest, np.take(frozen.clusters, strongest), strict=True)
+        if effects[column]
+    ]
+
+
+# One patient's results, for a terminal.
+
+
+def lines(report: PatientReport) -> Iterator[str]:
+    for result in report.results:
+        yield _survival(result, report.time_unit) if result.task == "survival" else _subtype(result)
+        if result.flag:
+            yield f"    Flag: {result.flag}"
+        for driver in result.drivers:
+            name = f", {driver.name}" if driver.name else ""
+            yield (
+                f"    {driver.effect:+.2f} from {'more' if driver.above_usual else 'less'} than "
+                f"usual of cluster {driver.cluster}{name} ({driver.share:.0%} of the tiles)"
+            )
+    for task, columns in report.learned_from.items():
+        yield f"The model learned {task} from these columns: {', '.join(columns)}."
+    yield from (f"Warning: {warning}" for warning in report.warnings)
+    for slide, status in report.slides.items():
+        if status.dropped_tiles.keys() & {"padding", "outlying"}:
+            yield f"Warning: in {slide}, {status.reason}."
+    yield "For research, not for diagnosis."
+
+
+def _survival(result: Result, unit: str | None) -> str:
+    chances = ", ".join(
+        f"{NOT_ESTIMABLE if chance is None else f'{chance:.0%}'} at {time} {unit or ''}".strip()
+        for time, chance in result.survival.items()
+    )
+    if not unit:
+        chances += " (times are in the training table's unit, which the model does not record)"
+    return (
+        f"Survival by {result.arm}: {result.risk_group} risk, score {result.score:.3f}, "
+        f"percentile {result.percentile}.\n    Chance of survival: {chances}"
+    )
+
+
+def _subtype(result: Result) -> str:
+    ranked = sorted(result.probabilities.items(), key=lambda pair: -pair[1])
+    chances = ", ".join(f"{label} {chance:.0%}" for label, chance in ranked)
+    return f"Subtype of {result.slide_id} by {result.arm}: {chances}."

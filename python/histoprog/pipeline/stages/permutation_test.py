@@ -1,0 +1,66 @@
+"""Test one arm on one endpoint, by fitting every fold again on shuffled outcomes."""
+
+from itertools import product
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from histoprog.formats.atlas import read_atlases
+from histoprog.formats.cohort import FINAL, Task
+from histoprog.formats.settings import EvaluationSettings
+from histoprog.formats.study import Analysis
+from histoprog.formats.summaries import TileSummaries
+from histoprog.models.arms import ARMS
+from histoprog.pipeline.stage import STUDY, Atlases, Job, Stage, Summaries, Tasks
+from histoprog.progress import progress
+
+if TYPE_CHECKING:
+    from histoprog.pipeline.study import Study
+
+
+class PermutationTestJob(Job, Analysis):
+    task: Task
+    arm: str
+    shared_atlas: bool
+    """Whether every fold uses the final atlas."""
+    artefacts: list[int] = []
+    """Of that atlas, if it is shared."""
+
+    @property
+    def tag(self) -> str:
+        return f"{self.arm} {self.task}"
+
+
+def plan(study: "Study") -> Tasks:
+    development, shared = study.development, study.given.has_atlas
+    if not (study.has_models and study.learns and any(s.fold != FINAL for s in development)):
+        return
+    outcomes = study.outcomes.of(development, stratified=True)
+    for task, (arm, row) in product(outcomes.tasks, study.given.arms.items()):
+        if task in row.tasks and row.cheap_to_refit:
+            job = PermutationTestJob(
+                **study.cohort(development),
+                outcomes=outcomes,
+                settings=study.parameters.only(EvaluationSettings),
+                covariates=study.covariates_of(development) if row.covariates else {},
+                task=task,
+                arm=arm,
+                shared_atlas=shared,
+                artefacts=study.reviews.clusters.artefacts if shared else [],
+            )
+            yield STUDY, job
+
+
+def run(job: PermutationTestJob, atlases: Atlases, summaries: Summaries, out: Path) -> None:
+    from histoprog.evaluation.refitting import refit
+    from histoprog.models.summaries import viewpoint
+
+    described, learned = TileSummaries(summaries), read_atlases(atlases)
+    folds = sorted({specimen.fold for specimen in job.specimens})
+    own = {fold: learned.get(FINAL if job.shared_atlas else fold) for fold in folds}
+    seen = {fold: viewpoint(ARMS[job.arm], atlas, None) for fold, atlas in own.items()}
+    views = {fold: described[each.name] for fold, each in seen.items() if each}
+    rounds = progress(range(job.settings.permutations), "Shuffling")
+    refit(job, job.arm, job.task, views, rounds, job.artefacts).write(out / "permutations.json")
+
+
+STAGE = Stage(plan, run, outputs=("permutations.json",))

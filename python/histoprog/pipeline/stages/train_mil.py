@@ -1,0 +1,43 @@
+"""Train and freeze an attention arm on one fold's training patients."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from histoprog.formats.embeddings import embeddings_of
+from histoprog.formats.model import MilSettings
+from histoprog.formats.study import Training
+from histoprog.pipeline.stage import KEPT_FEATURES, FromEvery, Job, Stage, Tasks
+from histoprog.progress import working
+
+if TYPE_CHECKING:
+    from histoprog.pipeline.study import Study
+
+
+class TrainMilJob(Job, Training):
+    arm: str
+    mil: MilSettings
+    device: str
+
+    @property
+    def tag(self) -> str:
+        return self.arm
+
+
+def plan(study: "Study") -> Tasks:
+    mil, device = study.parameters.only(MilSettings), study.parameters.device
+    for fold in study.folds if study.has_models else ():
+        for arm in study.given.attention_arms:
+            yield fold.id, TrainMilJob(**study.training(fold), arm=arm, mil=mil, device=device)
+
+
+def run(job: TrainMilJob, features: Annotated[Path, FromEvery(KEPT_FEATURES)], out: Path) -> None:
+    from histoprog.devices import choose_device
+    from histoprog.models.attention import train_arm
+
+    files, arms = embeddings_of(job.admitted, features), out / "model/arms"
+    with working(f"Training {job.arm}"):
+        frozen = train_arm(job.arm, job, job.mil, files, choose_device(job.device), arms)
+    frozen.write(arms / f"{job.arm}.json")
+
+
+STAGE = Stage(plan, run, outputs=("model",), frozen="")

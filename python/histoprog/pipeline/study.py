@@ -1,0 +1,339 @@
+"""Check everything that the user gave, before any slide is read."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from pydantic import JsonValue
+
+from histoprog.cohort.clinical import ClinicalReader
+from histoprog.cohort.endpoints import outcome_columns
+from histoprog.cohort.folds import TRAIN, assign_folds
+from histoprog.cohort.rows import FILES, SheetRow, is_missing
+from histoprog.cohort.sheet import read_sheet
+from histoprog.cohort.sources import ColumnSettings, Source, read_tables
+from histoprog.cohort.table import Table
+from histoprog.cohort.units import convert_times, default_horizons, unknown_unit
+from histoprog.formats.cohort import (
+    DEVELOPMENT,
+    FINAL,
+    ClinicalValues,
+    Outcomes,
+    Specimen,
+    Task,
+    file_name_of,
+    key_of,
+    trains,
+)
+from histoprog.formats.files import Record
+from histoprog.formats.model import Columns
+from histoprog.formats.qc_summary import QcSummary
+from histoprog.formats.settings import EvaluationSettings, ModelSettings
+from histoprog.formats.tma import Array
+from histoprog.pipeline.batches import Batch, batches_of
+from histoprog.pipeline.checks import (
+    Clinical,
+    Reviews,
+    mismatches,
+    read_clinical,
+    read_reviews,
+    warnings,
+)
+from histoprog.pipeline.given import Given, read_given
+from histoprog.pipeline.parameters import Parameters
+
+_FEWEST_TO_CROSS_VALIDATE = 10
+
+
+_FEWEST_PATIENTS_WITH_CORES = 20
+
+
+class Mention(Record):
+    """A file named in the sheet. Only Nextflow can tell whether it exists."""
+
+    where: str
+    path: str
+
+
+@dataclass(frozen=True)
+class Fold:
+    id: str
+    name: str
+    """As the user knows it, which may be no safe name for a task."""
+    training: list[Specimen]
+
+
+@dataclass
+class Study:
+    """All that a stage may need to know to plan its tasks."""
+
+    given: Given
+    problems: list[str]
+    notes: list[str] = field(default_factory=list)
+    mentions: list[Mention] = field(default_factory=list)
+    rows: dict[str, SheetRow] = field(default_factory=dict)
+    specimens: list[Specimen] = field(default_factory=list)
+    outcomes: Outcomes = field(default_factory=Outcomes)
+    clinical: Clinical = field(default_factory=lambda: Clinical({}, {}, {}, {}))
+    lists: dict[str, list[str]] = field(default_factory=dict)
+    reviews: Reviews = field(default_factory=Reviews)
+    time_unit: str | None = None
+    unknown_unit: str | None = None
+    columns: Columns = field(default_factory=dict)
+    uncut: list[SheetRow] = field(default_factory=list)
+    """The whole arrays whose cores are still to be found."""
+    qc_summary: QcSummary | None = None
+    """Known once the early stages have run."""
+    may_score_training_slides: bool = False
+
+    @property
+    def parameters(self) -> Parameters:
+        return self.given.parameters
+
+    @property
+    def development(self) -> list[Specimen]:
+        return [specimen for specimen in self.specimens if specimen.cohort == DEVELOPMENT]
+
+    @property
+    def tasks(self) -> list[Task]:
+        return self.given.card.tasks if self.given.card else self.outcomes.tasks
+
+    @property
+    def horizons(self) -> list[float]:
+        if self.unknown_unit:
+            return []
+        if self.given.card and not self.parameters.horizons:
+            return self.given.card.horizons
+        development = self.outcomes.of(self.development)
+        return self.parameters.chosen_horizons or default_horizons(development)
+
+    # What the study needs.
+
+    @property
+    def learns(self) -> bool:
+        return self.given.card is None
+
+    @property
+    def has_models(self) -> bool:
+        return self.parameters.until is None and bool(self.tasks)
+
+    @property
+    def has_embeddings(self) -> bool:
+        used = any(arm.grid == "embeddings" for arm in self.given.arms.values())
+        reviewed = self.reviews.clusters.atlas is not None
+        return self.parameters.until != "qc" and (not self.has_models or used or reviewed)
+
+    @property
+    def has_atlas(self) -> bool:
+        wanted = self.has_embeddings and self.parameters.until != "features"
+        return wanted and (self.learns or self.given.has_atlas)
+
+    @property
+    def has_regions(self) -> bool:
+        return self.has_models and any(arm.network for arm in self.given.arms.values())
+
+    # How the work is shared out.
+
+    @cached_property
+    def batches(self) -> list[Batch]:
+        return list(batches_of(self.specimens, self.rows, self.parameters.batch_slides))
+
+    @property
+    def slide_batches(self) -> list[Batch]:
+        """Those that have slides, and no features from elsewhere."""
+        return [batch for batch in self.batches if batch.holds == "slide"]
+
+    @property
+    def folds(self) -> list[Fold]:
+        """The final model is one more fold. One with no usable slide to learn from is dropped."""
+        held_out = sorted({s.fold for s in self.specimens} - {FINAL}) if self.has_models else []
+        folds = [
+            Fold(identifier, name, [s for s in self.specimens if trains(s, name)])
+            for identifier, name in [
+                *((f"fold{number}", name) for number, name in enumerate(held_out, 1)),
+                (FINAL, FINAL),
+            ]
+        ]
+        return [fold for fold in folds if self.admitted_keys(fold.training or self.specimens)]
+
+    @property
+    def array_files(self) -> dict[str, list[str]]:
+        return {
+            key_of(row.slide_id): list(filter(None, [row.slide, row.tma_map, row.tma_cores]))
+            for row in self.uncut
+        }
+
+    @property
+    def file_names(self) -> dict[str, str]:
+        names = [each.slide_id for each in self.uncut or self.specimens]
+        return {key_of(name): file_name_of(name) for name in names}
+
+    # Who takes part in what.
+
+    def admitted_keys(self, specimens: list[Specimen]) -> list[str]:
+        unusable = set(self.qc_summary.unusable if self.qc_summary else ())
+        return [specimen.key for specimen in specimens if specimen.key not in unusable]
+
+    def cohort(self, specimens: list[Specimen]) -> dict[str, Any]:
+        """The fields of a `Cohort`. Whom QC leaves out elsewhere does not change them."""
+        left_out = {s.key for s in specimens}.difference(self.admitted_keys(specimens))
+        return {"specimens": specimens, "left_out": sorted(left_out)}
+
+    def training(self, fold: Fold) -> dict[str, Any]:
+        """The fields of a `Training`, less those that only a regression uses."""
+        return self.cohort(fold.training) | {
+            "outcomes": self.outcomes.of(fold.training),
+            "tasks": self.tasks,
+            "settings": self.parameters.only(ModelSettings),
+        }
+
+    @property
+    def design(self) -> dict[str, Any]:
+        """The fields of a `Design`."""
+        return self.cohort(self.specimens) | {
+            "outcomes": self.outcomes,
+            "settings": self.parameters.only(EvaluationSettings),
+            "covariates": self.clinical.covariates,
+            "sites": self.clinical.sites,
+            "arms": self.parameters.arm_names,
+            "arm_rows": self.given.arms,
+            "subgroups": self.clinical.subgroups,
+            "horizons": self.horizons,
+        }
+
+    def covariates_of(self, specimens: list[Specimen]) -> ClinicalValues:
+        return self.clinical.covariates_of({specimen.patient_id for specimen in specimens})
+
+    @cached_property
+    def teachers(self) -> dict[str, str]:
+        """The kind of each specimen that regions are learned from, by key.
+
+        They are the cores and the annotated slides, unless too few patients have one.
+        """
+        rows = {key: row for key, row in self.rows.items() if row.cohort == DEVELOPMENT}
+        kinds = {
+            key: "annotated" if row.annotation and row.kind == "wsi" else row.kind
+            for key, row in rows.items()
+        }
+        chosen = {key: kind for key, kind in kinds.items() if kind != "wsi"}
+        enough = len({rows[key].patient_id for key in chosen}) >= _FEWEST_PATIENTS_WITH_CORES
+        return chosen if enough else kinds
+
+    @cached_property
+    def shown(self) -> list[str]:
+        """The viewer's slides: unless named, the first batches', which a new slide leaves alone."""
+        if named := self.parameters.show_slides:
+            return list(map(key_of, named.split(",")))
+        keys, most = list[str](), self.parameters.show_count
+        for batch in self.batches:
+            keys += list(batch.rows)[:most] if batch.has_slides and len(keys) < most else []
+        return keys
+
+
+def read_study(
+    asked: dict[str, JsonValue],
+    sheet_path: Path | None,
+    clinical_path: Path | None,
+    frozen: Path | None = None,
+    arrays: Iterable[Array] = (),
+) -> Study:
+    """`frozen` holds the files of `--model` or `--atlas`, and the review tables."""
+    given = read_given(asked, frozen)
+    study, parameters = Study(given, list(given.problems)), given.parameters
+    if sheet_path is None:
+        study.problems.append("--input is missing. Give the samplesheet; --help lists the rest.")
+    tables = read_tables(
+        Source(sheet_path, parameters.input),
+        Source(clinical_path, parameters.clinical),
+        parameters.only(ColumnSettings),
+    )
+    study.problems += tables.problems
+    if tables.sheet is None:
+        return study
+    cut = {array.key: array for array in arrays}
+    sheet = read_sheet(
+        tables, lambda slide_id: cut.get(key_of(slide_id)), learning=parameters.model is None
+    )
+    study.mentions, study.lists, study.uncut = _mentions(tables.sheet), sheet.lists, sheet.uncut
+    if sheet.uncut:
+        study.problems += sheet.problems
+        return study
+    study.time_unit, unit_problems = convert_times(sheet.rows, given.card)
+    reader = ClinicalReader(tables.both, sheet.rows)
+    study.clinical = read_clinical(reader, given)
+    study.problems += sheet.problems + unit_problems + list(dict.fromkeys(reader.problems))
+    study.columns = outcome_columns(tables, sheet.outcomes.tasks)
+    if given.card and "survival" in given.card.tasks and sheet.outcomes.survival:
+        study.unknown_unit = unknown_unit(given.card, study.time_unit)
+    if study.unknown_unit and parameters.horizon:
+        study.unknown_unit += " Until then, follow-up is not ended at the model's --horizon."
+        # It is in the model's unit, so it cannot end this cohort's follow-up.
+        given.parameters = parameters = parameters.model_copy(update={"horizon": None})
+    outcomes = sheet.outcomes.model_copy(update={"strata": study.clinical.strata})
+    study.outcomes = outcomes.until(parameters.horizon) if parameters.horizon else outcomes
+    study.rows = {key_of(row.slide_id): row for row in sheet.rows}
+    study.specimens = [
+        Specimen(
+            key=key, slide_id=row.slide_id, patient_id=str(row.patient_id), cohort=str(row.cohort)
+        )
+        for key, row in study.rows.items()
+    ]
+    study.notes += [*sheet.notes, *warnings(given, sheet.rows, study.outcomes)]
+    folds = _folds(study)
+    study.specimens = [
+        s.model_copy(update={"fold": folds.get(s.patient_id, FINAL)}) for s in study.specimens
+    ]
+    if not study.problems:
+        study.reviews = read_reviews(given, frozen, {row.slide_id for row in sheet.rows})
+        study.problems += [*mismatches(given, sheet.rows, study.outcomes), *study.reviews.problems]
+    return study
+
+
+def _mentions(table: Table) -> list[Mention]:
+    """Taken from the lines, so that a row with another mistake still has its file looked for."""
+    mentions = []
+    for line in table.lines:
+        named = {
+            c: path for c, path in line.cells.items() if c in FILES and not is_missing(c, path)
+        }
+        mentions += [
+            Mention(where=f'{line.where}: "{column}"', path=path) for column, path in named.items()
+        ]
+    return mentions
+
+
+def _folds(study: Study) -> dict[str, str]:
+    development = study.development
+    outcomes, parameters = study.outcomes.of(development), study.parameters
+    if not parameters.folds or not outcomes.tasks:
+        return {}
+    rows = [study.rows[specimen.key] for specimen in development]
+    if any(row.fold == TRAIN for row in rows):
+        return {}
+    if given := {str(row.patient_id): row.fold for row in rows if row.fold}:
+        study.problems += [
+            f'{row.where}: "fold" is empty. Give every development patient a fold, or none.'
+            for row in rows
+            if not row.fold
+        ]
+        if not 2 <= len(set(given.values())) <= 20:
+            study.problems.append('The "fold" column must name 2 to 20 folds. Correct or empty it.')
+        if parameters.fold_by == "site":
+            study.problems.append('--fold_by is site, but there is a "fold" column. Use one.')
+        return given
+    patients = len({specimen.patient_id for specimen in development})
+    if patients < _FEWEST_TO_CROSS_VALIDATE:
+        study.notes.append(f"Too few development patients to cross-validate: {patients}.")
+        return {}
+    sites = study.clinical.sites if parameters.fold_by == "site" else {}
+    if parameters.fold_by == "site" and not study.problems:
+        known = len({sites.get(specimen.patient_id) for specimen in development})
+        if known < 2:
+            study.problems.append(
+                "--fold_by is site, but that needs two development sites or more."
+            )
+        elif known < parameters.folds:
+            study.notes.append(f"There are only {known} sites, and so {known} folds.")
+    return assign_folds(development, outcomes, parameters.folds, parameters.seed, sites)

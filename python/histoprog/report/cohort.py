@@ -1,0 +1,170 @@
+"""Where the cohort's slides and patients went, and a paper's first table."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from histoprog.cohort.units import Survival, still_followed, units_of, with_truth
+from histoprog.formats.cohort import Specimen
+from histoprog.report.findings import Findings
+from histoprog.report.wording import count
+
+# Where the cohort's slides and patients went.
+
+Table = list[tuple[str, list[int]]]
+
+
+def cohort_flow(findings: Findings) -> Table:
+    """One row for each step, with a count for each cohort."""
+    outcomes, statuses = findings.job.outcomes, findings.qc_summary.statuses
+    unusable, kept = (
+        set(findings.qc_summary.unusable),
+        {specimen.key for specimen in findings.usable},
+    )
+
+    def slides(test: Callable[[Specimen], bool]) -> list[int]:
+        chosen = [s.cohort for s in findings.job.specimens if test(s)]
+        return [chosen.count(cohort) for cohort in findings.cohorts]
+
+    def patients(test: Callable[[Specimen], bool]) -> list[int]:
+        chosen = {s.patient_id: s.cohort for s in findings.job.specimens if test(s)}
+        return [list(chosen.values()).count(cohort) for cohort in findings.cohorts]
+
+    def usable(specimen: Specimen) -> bool:
+        return specimen.key in kept
+
+    def tiles(counts: dict[str, int]) -> list[int]:
+        return [
+            sum(counts.get(s.key, 0) for s in findings.usable if s.cohort == cohort)
+            for cohort in findings.cohorts
+        ]
+
+    nuclei, spoilt = findings.qc_summary.nuclei_tiles, findings.artefact_tiles
+    clean = {key: status.tiles for key, status in statuses.items()}
+    shows_clean = not nuclei or findings.qc_summary.origin is not None
+    rows = [
+        ("Patients given", patients(lambda _: True)),
+        ("Slides given", slides(lambda _: True)),
+        ("– unreadable", slides(lambda s: statuses[s.key].status == "unreadable")),
+        ("– excluded", slides(lambda s: statuses[s.key].status == "excluded")),
+        (
+            "– without a tile",
+            slides(lambda s: statuses[s.key].status == "ok" and s.key in unusable),
+        ),
+        *(
+            [("– all artefact", slides(lambda s: s.key in findings.only_artefacts))]
+            if spoilt
+            else []
+        ),
+        ("Slides used", slides(usable)),
+        *([("Tiles embedded" if nuclei else "Tiles", tiles(clean))] if shows_clean else []),
+        *([("– in artefact clusters", tiles(spoilt))] if spoilt else []),
+        *([("Tiles of 128 µm with nuclei", tiles(nuclei))] if nuclei else []),
+        ("Patients with a used slide", patients(usable)),
+    ]
+    if outcomes.survival:
+        died = {patient for patient, follow_up in outcomes.survival.items() if follow_up.event}
+        rows += [
+            (
+                "– with follow-up",
+                patients(lambda s: usable(s) and s.patient_id in outcomes.survival),
+            ),
+            ("– with an event", patients(lambda s: usable(s) and s.patient_id in died)),
+        ]
+    labels = [(s.cohort, outcomes.subtype.get(s.slide_id)) for s in findings.usable]
+    return rows + [
+        (f"Slides of subtype {label}", [labels.count((c, label)) for c in findings.cohorts])
+        for label in sorted(set(outcomes.subtype.values()))
+    ]
+
+
+def kept_tiles(findings: Findings, key: str) -> str:
+    """Those of one slide, on each grid that the study uses."""
+    qc_summary = findings.qc_summary
+    clean = count(qc_summary.statuses[key].tiles, "tile")
+    if key not in qc_summary.nuclei_tiles:
+        return f"{clean} kept"
+    small = f"{count(qc_summary.nuclei_tiles[key], 'tile')} of 128 µm kept for their nuclei"
+    return small if key in qc_summary.unembedded else f"{small}, {clean} embedded"
+
+
+def dropped_tiles(findings: Findings) -> dict[str, int]:
+    totals: dict[str, int] = {}
+    for status in findings.qc_summary.statuses.values():
+        for reason, tiles in status.dropped_tiles.items():
+            totals[reason] = totals.get(reason, 0) + tiles
+    return dict(sorted(totals.items()))
+
+
+def most_damaged(findings: Findings) -> list[Specimen]:
+    """The slides that were left out come first, and then the others by their lost tissue."""
+    unusable = set(findings.qc_summary.unusable)
+
+    def damage(specimen: Specimen) -> tuple[bool, float]:
+        status = findings.qc_summary.statuses[specimen.key]
+        return specimen.key not in unusable, -sum(status.lost_shares.values())
+
+    return sorted(findings.job.specimens, key=damage)
+
+
+# A paper's first table: the patients of each cohort who have a used slide.
+
+
+def table_one(findings: Findings) -> list[dict[str, str]]:
+    """A row for each characteristic, with a column for each cohort."""
+    columns = {
+        f"{cohort} cohort": dict(
+            _describe(findings, [s for s in findings.usable if s.cohort == cohort])
+        )
+        for cohort in findings.cohorts
+    }
+    return [
+        {"Characteristic": name} | {cohort: cells[name] for cohort, cells in columns.items()}
+        for name in next(iter(columns.values()))
+    ]
+
+
+def _describe(findings: Findings, slides: list[Specimen]) -> Iterator[tuple[str, str]]:
+    job, patients = findings.job, sorted({slide.patient_id for slide in slides})
+    yield "Patients", f"{len(patients):,}"
+    yield "Slides", f"{len(slides):,}"
+    if job.sites:
+        yield "Sites", f"{len({job.sites[patient] for patient in patients}):,}"
+    for name, values in job.covariates.items():
+        own = [values[patient] for patient in patients if patient in values]
+        levels = sorted({value for value in values.values() if isinstance(value, str)})
+        yield from (
+            (f"{name}: {each}, n (%)", _share(own.count(each), len(patients))) for each in levels
+        )
+        if not levels:
+            yield f"{name}, median (IQR)", _quartiles(np.array(own, float).tolist())
+        if any(specimen.patient_id not in values for specimen in findings.usable):
+            yield f"{name}: missing, n (%)", _share(len(patients) - len(own), len(patients))
+    labels = Counter(job.outcomes.subtype.get(slide.slide_id) for slide in slides)
+    for label in sorted(set(job.outcomes.subtype.values())):
+        yield f"Subtype {label}, slides (%)", _share(labels[label], len(slides))
+    _, outcome = with_truth("survival", units_of("survival", slides), job.outcomes)
+    if job.outcomes.survival and isinstance(outcome, Survival):
+        yield "With follow-up, n (%)", _share(len(outcome.time), len(patients))
+        yield "Events, n (% of those)", _share(int(outcome.event.sum()), len(outcome.time))
+        unit = f", {job.time_unit}" if job.time_unit else ""
+        yield f"Median follow-up by reverse Kaplan–Meier{unit}", _follow_up(outcome)
+
+
+def _share(count: int, total: int) -> str:
+    return f"{count:,} ({100 * count / total:.0f})" if total else "–"
+
+
+def _quartiles(values: list[float]) -> str:
+    if not values:
+        return "–"
+    return "{:.4g} ({:.4g} to {:.4g})".format(*np.percentile(values, [50, 25, 75]))
+
+
+def _follow_up(outcome: Survival) -> str:
+    times = np.sort(outcome.time)
+    if not len(times):
+        return "–"
+    halved = times[still_followed(outcome, np.nextafter(times, np.inf)) <= 0.5]
+    return f"{halved[0]:.4g}" if len(halved) else "not reached"
