@@ -1,33 +1,25 @@
-include { PLANNING ; usage } from './subworkflows/planning'
+include { PLANNING ; REPLANNING ; usage } from './subworkflows/planning'
 include { SLIDES } from './subworkflows/slides'
-include { PHENOTYPES } from './subworkflows/phenotypes'
-include { DISCOVERY } from './subworkflows/discovery'
-include { DESCRIPTION } from './subworkflows/description'
-include { SECTIONS } from './subworkflows/sections'
-include { ATTENTION } from './subworkflows/attention'
+include { TISSUE } from './subworkflows/tissue'
 include { MODELS } from './subworkflows/models'
+include { DESCRIPTION } from './subworkflows/description'
 include { RESULTS ; beginRun } from './subworkflows/results'
 
+// Each part of the study may use whatever the earlier ones emit. Its `parts` go into the report,
+// and its `results` into the results folder.
 workflow {
     if (params.help) {
         log.info(usage())
     }
     else {
-        run = beginRun()
-        planned = PLANNING()
-        slides = SLIDES(planned.plan)
-        found = PHENOTYPES(slides.ready, slides.samples, slides.measured, slides.patches)
-        learned = DISCOVERY(slides.ready, found.clean, found.atlases, found.patches)
-        attended = ATTENTION(slides.ready, found.clean)
-        models = MODELS(slides.ready, slides.tallyFile, found.atlases, learned.regions, learned.profiles, attended.predictions)
-        described = DESCRIPTION(slides.ready, slides.pictures, slides.measured, slides.samples, found.atlases, learned.regions, learned.profiles, learned.mapped)
-        stained = SECTIONS(planned.plan, slides.ready, slides.masks, found.clean, learned.scores, learned.regions)
-        RESULTS(
-            run,
-            planned.plan,
-            slides.tally,
-            planned.parts.mix(slides.parts, found.parts, learned.parts, attended.parts, models.parts, described.parts, stained.parts),
-            planned.results.mix(slides.results, found.results, learned.results, attended.results, models.results, described.results, stained.results),
-        )
+        def run = beginRun()
+        def study = [:]
+        study.planning = PLANNING()             // check what the user gave, and plan the work on slides
+        study.slides = SLIDES(study)            // QC, tiles, embeddings, nuclei and stained sections
+        study.replanning = REPLANNING(study)    // plan the rest, for the slides that can be used
+        study.tissue = TISSUE(study)            // each fold's clusters and relevant regions
+        study.models = MODELS(study)            // fit each fold's arms, score, and evaluate
+        study.description = DESCRIPTION(study)  // tables and pictures of clusters, regions and cells
+        RESULTS(study, run)                     // the report, and the finished results folder
     }
 }

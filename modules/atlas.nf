@@ -11,11 +11,13 @@ process ATLAS {
     path samples, stageAs: 'samples/?.h5'
 
     output:
-    tuple val(fold), path('atlas.h5')
+    tuple val(fold), path('atlas.h5'), emit: atlas
+    path 'results/**', emit: results, optional: true
 
     script:
     """
-    histoprog atlas - --samples samples --threads ${task.cpus}
+    histoprog atlas - --threads ${task.cpus}
+    [ ${fold} != final ] || add-results atlas.h5 atlas/atlas.h5
     """
 
     stub:

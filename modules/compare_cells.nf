@@ -1,21 +1,25 @@
-// Compare the cells of hot and cold regions, patient by patient.
+// Count the cells of each tile, and compare those of hot and cold regions, patient by patient.
 process COMPARE_CELLS {
     input:
     stdin
-    path counted, stageAs: 'counted/?'
+    path cells, stageAs: 'cells/?'
+    path masks, stageAs: 'masks/?'
+    path nuclei, stageAs: 'nuclei/?'
+    path scores, stageAs: 'scores/?'
+    path regions, stageAs: 'regions/?'
 
     output:
     path 'cells.json', emit: comparison
-    path 'tables', emit: tables
+    path 'results/**', emit: results, optional: true
 
     script:
     """
-    histoprog compare-cells - --counted counted
+    histoprog compare-cells -
+    add-results tables cells
     """
 
     stub:
     """
-    mkdir tables
     touch cells.json
     """
 }

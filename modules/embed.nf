@@ -12,10 +12,12 @@ process EMBED {
     tuple val(batch), path('features'), emit: features
     tuple val(batch), path('statuses'), emit: statuses
     tuple val(batch), path('crops'), emit: crops
+    path 'results/**', emit: results, optional: true
 
     script:
     """
-    histoprog embed - --slides slides --tiles tiles --statuses tiled --weights weights --threads ${task.cpus}
+    histoprog embed - --threads ${task.cpus}
+    add-results features features
     """
 
     stub:

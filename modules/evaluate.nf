@@ -3,20 +3,20 @@ process EVALUATE {
     input:
     stdin
     path predictions, stageAs: 'predictions/?.json'
-    path refits, stageAs: 'refits/?.json'
+    path permutations, stageAs: 'permutations/?.json'
 
     output:
     path 'evaluation.json', emit: evaluation
-    path 'tables', emit: tables
+    path 'results/**', emit: results, optional: true
 
     script:
     """
-    histoprog evaluate - --predictions predictions --refits refits
+    histoprog evaluate -
+    add-results tables .
     """
 
     stub:
     """
-    mkdir tables
     touch evaluation.json
     """
 }

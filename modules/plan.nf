@@ -1,25 +1,21 @@
-// Check the tables and parameters, and write every other task's job.
+// Check the tables and parameters, and write the other tasks' jobs.
 process PLAN {
     label 'online'
 
     input:
-    stdin
-    path sheet, stageAs: 'sheet'
-    path clinical, stageAs: 'clinical'
-    path given, stageAs: 'given'
-    path arrays, stageAs: 'arrays/?'
+    tuple stdin, path('sheet'), path('clinical'), path('given'), path(arrays, stageAs: 'arrays/?'), path('qc_summary.json')
 
     output:
     path 'plan.json'
 
     script:
     """
-    histoprog plan - ${sheet ? '--sheet sheet' : ''} ${clinical ? '--clinical clinical' : ''} ${given ? '--given given' : ''}
+    histoprog plan -
     """
 
     stub:
     // The plan reads no slide, and the rest of a stub run needs it.
     """
-    histoprog plan - ${sheet ? '--sheet sheet' : ''} ${clinical ? '--clinical clinical' : ''} ${given ? '--given given' : ''}
+    histoprog plan -
     """
 }

@@ -7,22 +7,24 @@ process PRETRAIN {
 
     input:
     stdin
-    path harvests, stageAs: 'harvests/?'
+    path pixels, stageAs: 'pixels/?'
     path 'among_checkpoints'
 
     output:
     path 'weights', emit: weights
-    path 'loss.json', emit: curve
-    path 'loss.csv', emit: table
+    path 'loss.json', emit: loss
+    path 'results/**', emit: results, optional: true
 
     script:
     """
-    histoprog pretrain - --harvests harvests --checkpoints "\$(dirname "\$(readlink -f among_checkpoints)")" --threads ${task.cpus}
+    histoprog pretrain - --checkpoints "\$(dirname "\$(readlink -f among_checkpoints)")" --threads ${task.cpus}
+    add-results weights encoder
+    add-results loss.csv encoder/loss.csv
     """
 
     stub:
     """
     mkdir weights
-    touch loss.json loss.csv
+    touch loss.json
     """
 }

@@ -11,7 +11,7 @@ process QC {
 
     script:
     """
-    histoprog qc - --slides slides --threads ${task.cpus}
+    histoprog qc - --threads ${task.cpus}
     """
 
     stub:

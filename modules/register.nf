@@ -7,13 +7,15 @@ process REGISTER {
     tuple val(batch), stdin, path(slides, stageAs: 'slides/?/*'), path(sections, stageAs: 'sections/?/*'), path('masks')
 
     output:
-    tuple val(batch), path('cells'), emit: cells
-    path 'registration', emit: pictures
-    path 'sections.json', emit: outcomes
+    path 'cells', emit: cells
+    path 'registration', emit: registration
+    path 'sections.json', emit: sections
+    path 'results/**', emit: results, optional: true
 
     script:
     """
-    histoprog register - --slides slides --sections sections --masks masks
+    histoprog register -
+    add-results registration registration
     """
 
     stub:

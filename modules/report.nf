@@ -5,19 +5,19 @@ process REPORT {
     path parts, stageAs: 'parts/?/*'
 
     output:
-    path 'report.html', emit: page
-    path 'figures', emit: figures
-    path 'pages', emit: pages
     path 'summary.txt', emit: summary
+    path 'results/**', emit: results, optional: true
 
     script:
     """
-    histoprog report - --parts parts
+    histoprog report -
+    add-results report.html report.html
+    add-results figures figures
+    add-results pages .
     """
 
     stub:
     """
-    mkdir figures pages
-    touch report.html summary.txt
+    touch summary.txt
     """
 }

@@ -9,10 +9,12 @@ process TILE {
     tuple val(batch), path('tiles'), emit: tiles
     tuple val(batch), path('statuses'), emit: statuses
     path 'overlays', emit: overlays
+    path 'results/**', emit: results, optional: true
 
     script:
     """
-    histoprog tile - --masks masks
+    histoprog tile -
+    add-results overlays qc
     """
 
     stub:

@@ -1,41 +1,34 @@
-// Tables and pictures of the final clusters and of the relevant regions. No score depends on them.
+// Tables and pictures of the final clusters, the relevant regions and their cells. No score depends on them.
 
-include { CENSUS } from '../modules/census'
-include { ILLUSTRATE } from '../modules/illustrate'
-include { EXPORT } from '../modules/export'
-include { UMAP } from '../modules/umap'
-include { EFFECTS } from '../modules/effects'
-include { CONTRAST } from '../modules/contrast'
-include { cohortJob ; jobsOf ; batchesOf ; allOf ; finalFold } from './jobs'
-include { everyFile ; bySlide } from './outdir'
+include { DESCRIBE_CLUSTERS } from '../modules/describe_clusters'
+include { MAP_CLUSTERS } from '../modules/map_clusters'
+include { COMPARE_REGIONS } from '../modules/compare_regions'
+include { COMPARE_CELLS } from '../modules/compare_cells'
+include { jobOf ; jobsOf ; allOf } from './tasks'
 
 workflow DESCRIPTION {
     take:
-    plan
-    pictures // [batch, features, masks, crops]
-    measured // [batch, masks, nuclei, features]
-    samples
-    atlases
-    regions
-    profiles
-    mapped
+    study
 
     main:
-    atlas = finalFold(atlases)
+    plan = study.replanning.plan
+    measured = study.slides
+    tissue = study.tissue
 
-    CENSUS(cohortJob(plan, 'census'), atlas, profiles)
-    ILLUSTRATE(jobsOf(batchesOf(plan), 'illustrate').join(pictures), atlas)
-    EXPORT(jobsOf(batchesOf(plan), 'export').join(measured.map { batch, _masks, _nuclei, features -> [batch, features] }), atlas)
-    UMAP(cohortJob(plan, 'umap'), atlas, samples)
-    EFFECTS(cohortJob(plan, 'effects'), atlas, profiles)
-    CONTRAST(cohortJob(plan, 'contrast'), allOf(atlases), allOf(regions), profiles, mapped)
+    DESCRIBE_CLUSTERS(jobOf(plan, 'describe-clusters'), tissue.atlas, tissue.summaries, measured.samples)
+    MAP_CLUSTERS(jobsOf(plan, 'map-clusters', [measured.features, measured.masks, measured.crops]), tissue.atlas)
+    COMPARE_REGIONS(jobOf(plan, 'compare-regions'), allOf(tissue.atlases), allOf(tissue.regions), tissue.summaries, tissue.mapped)
+    COMPARE_CELLS(jobOf(plan, 'compare-cells'), measured.cells, allOf(measured.masks), allOf(tissue.nuclei), allOf(tissue.scores), allOf(tissue.regions))
 
     emit:
-    parts = CENSUS.out.census.mix(ILLUSTRATE.out.maps, ILLUSTRATE.out.gallery, ILLUSTRATE.out.assignments, UMAP.out, EFFECTS.out.effects, CONTRAST.out.contrast)
-    results = CENSUS.out.tables.map { folder -> everyFile(folder, 'atlas/') }.mix(
-        ILLUSTRATE.out.maps.combine(plan).map { folder, planned -> bySlide(folder, folder.list(), 'atlas/maps/', planned) },
-        EXPORT.out.combine(plan).map { folder, planned -> bySlide(folder, folder.list(), 'atlas/tiles/', planned) },
-        EFFECTS.out.table.map { table -> ['atlas/effects.csv': table] },
-        CONTRAST.out.tables.map { folder -> everyFile(folder, 'regions/') },
+    parts = DESCRIBE_CLUSTERS.out.clusters.mix(
+        DESCRIBE_CLUSTERS.out.effects,
+        DESCRIBE_CLUSTERS.out.umap,
+        MAP_CLUSTERS.out.maps,
+        MAP_CLUSTERS.out.gallery,
+        MAP_CLUSTERS.out.assignments,
+        COMPARE_REGIONS.out.comparison,
+        COMPARE_CELLS.out.comparison,
     )
+    results = DESCRIBE_CLUSTERS.out.results.mix(MAP_CLUSTERS.out.results, COMPARE_REGIONS.out.results, COMPARE_CELLS.out.results)
 }

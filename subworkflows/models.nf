@@ -1,35 +1,31 @@
-// Fit in each fold, apply the frozen models, and only then meet the held-out outcomes.
+// Fit in each fold, score with what was fitted, and only then meet the held-out outcomes.
 
-include { FIT } from '../modules/fit'
-include { FREEZE } from '../modules/freeze'
-include { SCORE } from '../modules/score'
-include { REFIT } from '../modules/refit'
+include { REGRESSION } from '../modules/regression'
+include { TRAIN_MIL } from '../modules/train_mil'
+include { SCORE_MIL } from '../modules/score_mil'
+include { PERMUTATION_TEST } from '../modules/permutation_test'
 include { EVALUATE } from '../modules/evaluate'
-include { cohortJob ; jobsOf ; foldsOf ; givenFor ; orNothing ; allOf ; finalFold } from './jobs'
-include { everyFile } from './outdir'
+include { jobOf ; jobsOf ; taggedJobsOf ; givenFor ; allOf } from './tasks'
 
 workflow MODELS {
     take:
-    plan
-    tally
-    atlases
-    regions
-    profiles
-    attended
+    study
 
     main:
-    folds = foldsOf(plan)
+    plan = study.replanning.plan
+    tissue = study.tissue
 
-    FIT(jobsOf(folds, 'fit').join(orNothing(atlases, folds, ['atlas'])).join(orNothing(regions, folds, ['regions'])), profiles)
-    FREEZE(cohortJob(plan, 'freeze'), tally)
-    SCORE(jobsOf(folds, 'score').join(FIT.out.mix(givenFor(plan, 'fit', ''))), profiles)
-    REFIT(plan.flatMap { planned -> planned.refits }, allOf(atlases), profiles)
-    EVALUATE(cohortJob(plan, 'evaluate'), SCORE.out.mix(attended).collect(), REFIT.out.toList())
+    frozen = plan.flatMap { written -> params.model ? written.folds.collect { fold -> [fold, written.inputs.given] } : [] }
+    REGRESSION(jobsOf(plan, 'regression', [tissue.atlases, tissue.regions, frozen]), tissue.summaries)
+    PERMUTATION_TEST(taggedJobsOf(plan, 'permutation-test'), allOf(tissue.atlases), tissue.summaries)
+
+    TRAIN_MIL(taggedJobsOf(plan, 'train-mil'), allOf(tissue.features))
+    networks = TRAIN_MIL.out.model.mix(givenFor(plan, 'train-mil', '')).groupTuple()
+    SCORE_MIL(jobsOf(plan, 'score-mil', [networks]), allOf(tissue.features), allOf(study.slides.masks))
+
+    EVALUATE(jobOf(plan, 'evaluate'), REGRESSION.out.predictions.mix(SCORE_MIL.out.predictions).toList(), PERMUTATION_TEST.out.toList())
 
     emit:
-    parts = EVALUATE.out.evaluation
-    results = EVALUATE.out.tables.map { folder -> everyFile(folder, '') }.mix(
-        finalFold(FIT.out).map { folder -> everyFile(folder, 'model/') },
-        FREEZE.out.map { card -> ['model/model.json': card] },
-    )
+    parts = EVALUATE.out.evaluation.mix(SCORE_MIL.out.attention, SCORE_MIL.out.heatmaps)
+    results = EVALUATE.out.results.mix(REGRESSION.out.results, TRAIN_MIL.out.results, SCORE_MIL.out.results)
 }

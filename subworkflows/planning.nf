@@ -1,54 +1,47 @@
-// Check all that the user gave, and stop with every mistake at once.
+// Check all that the user gave, stop with every mistake at once, and have Python plan the tasks.
 
-include { PLAN ; PLAN as REPLAN } from '../modules/plan'
-include { CORES } from '../modules/cores'
-include { filesOf ; misfits } from './arrays'
-include { dataFolder ; withCompanions } from './companions'
-include { environment } from './environment'
-include { EXAMPLE } from './example'
-include { readJson ; fileParameter ; beside ; snapshot ; stageable } from './files'
-include { givenFiles ; givenFolder ; localWeights } from './given'
-include { retireInterruptedTasks } from './interrupted'
-include { jobsOf ; sourcesOf } from './jobs'
-include { clashes } from './outdir'
+include { PLAN ; PLAN as PLAN_WITH_CORES ; PLAN as PLAN_AFTER_QC } from '../modules/plan'
+include { FIND_CORES } from '../modules/find_cores'
+include { readJson ; fileParameter ; beside ; snapshot ; dataFolder ; withCompanions ; givenFiles ; givenFolder ; localWeights } from './inputs'
+include { outdir ; clashes ; startPublishing } from './results'
+include { software ; sourceDigests } from './software'
+include { jobsOf } from './tasks'
+
+// The cohort of `-profile test`, which checks an installation without any data.
+process EXAMPLE {
+    input:
+    val simulator
+
+    output:
+    path 'cohort'
+
+    script:
+    """
+    histoprog simulate cohort --patients 24 --size-mm 1.6 --effect 1.5
+    """
+}
 
 def usage() {
-    def rows = readJson(projectDir.resolve('nextflow_schema.json'))['properties'].collect { name, entry ->
-        def choices = entry['enum'] ? " (${entry['enum'].join(', ')})" : ''
-        "  --${name.padRight(24)} ${entry.description}${choices}"
-    }
-    return "Usage: histoprog run --input samplesheet.csv --outdir results [-resume]\n\n${rows.join('\n')}"
-}
-
-// Planning is cached on these digests, and refuses an installed package that differs from them.
-def sourceDigests() {
-    def clone = projectDir.resolve('python/histoprog')
-    def root = clone.exists() ? clone : projectDir.parent
-    def digests = new TreeMap()
-    root.eachFileRecurse { path ->
-        if (path.extension in ['py', 'html', 'css']) {
-            digests[root.relativize(path).toString()] = java.security.MessageDigest.getInstance('SHA-256').digest(path.bytes).encodeHex().toString()
+    def groups = readJson(projectDir.resolve('nextflow_schema.json'))['$defs'].collect { _key, group ->
+        def rows = group['properties'].collect { name, entry ->
+            "  --${name.padRight(24)} ${entry.description}" + (entry['enum'] ? " (${entry['enum'].join(', ')})" : '')
         }
+        ([group.title] + rows).join('\n')
     }
-    return digests
+    return (['Usage: nextflow run . --input samplesheet.csv --outdir results [-resume]'] + groups).join('\n\n')
 }
 
-def request() {
-    def given = params.findAll { name, _value -> name != 'help' }
-    return groovy.json.JsonOutput.toJson([parameters: new TreeMap(given), source: sourceDigests()])
-}
-
-def stop(problems) {
-    def shown = problems.take(200).collect { problem -> "  - ${problem}" }
-    def rest = problems.size() > shown.size() ? ["  ... and ${problems.size() - shown.size()} more"] : []
-    error((['The run cannot start:'] + shown + rest).join('\n'))
+def stopFor(problems) {
+    if (problems) {
+        def shown = problems.take(200).collect { problem -> "  - ${problem}" }
+        def rest = problems.size() > shown.size() ? ["  ... and ${problems.size() - shown.size()} more"] : []
+        error((['The run cannot start:'] + shown + rest).join('\n'))
+    }
 }
 
 def table(name, value) {
-    def path = value && value != true ? fileParameter(value) : null
-    if (path && !path.isFile()) {
-        stop(["--${name} is ${value}, but there is no file at ${path.toUriString()}."])
-    }
+    def path = fileParameter(value)
+    stopFor(path == null || path.isFile() ? [] : ["--${name} is ${value}, but there is no file at ${path.toUriString()}."])
     return path
 }
 
@@ -64,67 +57,94 @@ def missingSources(mentions, sheet) {
         if (!path.isFile()) {
             return ["${mention.where} is ${mention.path}, but there is no file at ${path.toUriString()}. Paths are relative to the samplesheet."]
         }
-        folder && !folder.isDirectory()
+        folder != null && !folder.isDirectory()
             ? ["${mention.where} is ${mention.path}, but its folder of pixels, ${folder.toUriString()}/, is missing. Keep the two together."]
             : []
     }
 }
 
-def accept(plan, sheet, others) {
-    def problems = plan.problems + missingSources(plan.mentions, sheet) + missingWeights()
-    problems = problems ?: clashes(plan, [sheet] + others + plan.mentions.collect { mention -> beside(sheet, mention.path) })
-    if (problems) {
-        stop(problems)
-    }
-    plan.notes.each { note -> log.warn(note) }
-    (plan.arrays + plan.batches).each { batch ->
-        batch.files = withCompanions(batch.paths.collect { written -> beside(sheet, written) })
-        batch.sectionFiles = withCompanions(batch.sections.collect { written -> beside(sheet, written) })
-    }
-    return plan + [weights: localWeights().collect { path -> stageable(path) } ?: [[], []]]
+def staged(inputs) {
+    return [inputs.request, inputs.sheet, inputs.clinical, inputs.given, inputs.arrays, inputs.summary]
 }
 
-def fitted(arrays) {
-    def problems = arrays.collectMany { name, folder -> misfits(name, folder) }
-    if (problems) {
-        stop(problems)
+// The plan, with the files of its batches and the inputs that it was made from. Its task may be
+// cached, or in a container, so only here can it be told whether the user's files are there.
+def accept(written, inputs) {
+    def plan = readJson(written)
+    def sheet = inputs.original
+    stopFor(plan.problems + missingSources(plan.mentions, sheet) + missingWeights())
+    def used = [sheet, fileParameter(params.clinical)] - null + givenFiles().values() + plan.mentions.collect { mention -> beside(sheet, mention.path) }
+    stopFor(clashes(plan, used))
+    plan.notes.each { note -> log.warn(note) }
+    (plan.arrays + plan.batches).each { batch ->
+        batch.files = withCompanions(batch.paths.collect { path -> beside(sheet, path) })
+        batch.sectionFiles = withCompanions(batch.sections.collect { path -> beside(sheet, path) })
     }
-    return arrays.collect { _name, folder -> folder }
+    startPublishing(plan.file_names, written)
+    return plan + [inputs: inputs]
+}
+
+// The user needs an array's table and picture to mend its map. No earlier copy is touched, since it may have been corrected.
+def misfits(name, folder) {
+    def array = readJson(folder.resolve('array.json'))
+    def shown = ['cores.csv', 'overlay.jpg'].collect { file -> folder.resolve(file) }.findAll { source -> array.problems && source.exists() }.collect { source ->
+        def copy = outdir().resolve("stopped/${name}.${source.bytes.sha256().take(8)}.${source.name}")
+        copy.parent.mkdirs()
+        copy.exists() ? copy : source.copyTo(copy)
+    }
+    return (array.problems ? array.problems + array.notes : []) + (shown ? ["See ${shown*.toUriString().join(' and ')}."] : [])
+}
+
+def withArrays(plan, found) {
+    def arrays = new TreeMap(found.collectEntries { key, folder -> [plan.file_names[key], folder] })
+    stopFor(arrays.collectMany { name, folder -> misfits(name, folder) })
+    return plan.inputs + [arrays: arrays.values().toList()]
 }
 
 workflow PLANNING {
     main:
-    def software = environment()
-    if (software.problem) {
-        stop([software.problem])
-    }
+    def installed = software()
+    stopFor([installed.problem] - null)
     def input = table('input', params.input)
     def clinical = table('clinical', params.clinical)
-    def given = givenFolder()
-    def simulated = !input && workflow.profile.tokenize(',').contains('test')
-    def asked = request()
-    def outcomes = clinical ? snapshot(clinical.bytes, '.csv', '') : []
-    def others = [clinical] - null + givenFiles().values()
-    retireInterruptedTasks()
+    def source = sourceDigests()
+    def common = [
+        request: groovy.json.JsonOutput.toJson([parameters: new TreeMap(params.findAll { name, _value -> name != 'help' }), source: source]),
+        clinical: clinical ? snapshot(clinical.bytes, '.csv', '') : [],
+        given: givenFolder(),
+        arrays: [],
+        summary: [],
+    ]
 
-    sheets = simulated
-        ? EXAMPLE(sourceDigests().findAll { name, _digest -> name.startsWith('simulate/') }.toString()).map { folder -> [folder.resolve('samplesheet.csv')] }
-        : channel.value([input])
+    sheets = !input && workflow.profile.tokenize(',').contains('test')
+        ? EXAMPLE(source.findAll { name, _digest -> name.startsWith('simulate/') }.toString()).map { folder -> [original: folder.resolve('samplesheet.csv')] }
+        : channel.value([original: input])
     // Jobs hold the versions of their libraries, so other software must plan again.
-    salted = sheets.map { sheet -> sheet[0] ? snapshot(sheet[0].bytes, '.csv', software.identity.toString()) : [] }
-    PLAN(asked, salted, outcomes, given, [])
-    first = PLAN.out.combine(sheets).map { written, sheet -> accept(readJson(written), sheet, others) }
+    asked = sheets.map { sheet -> common + sheet + [sheet: sheet.original ? snapshot(sheet.original.bytes, '.csv', installed.identity.toString()) : []] }
+    first = PLAN(asked.map { inputs -> staged(inputs) }).combine(asked).map { written, inputs -> accept(written, inputs) }
 
     // Who is in the study is known only when every array has been fitted to its map.
-    whole = first.flatMap { planned -> planned.arrays }
-    CORES(jobsOf(whole, 'cores').join(sourcesOf(whole)))
-    arrays = CORES.out.combine(first).map { key, folder, planned -> [planned.file_names[key], folder] }
-    cut = arrays.toSortedList { one, other -> one[0] <=> other[0] }.map { found -> fitted(found) }.flatMap { folders -> folders ? [folders] : [] }
-    REPLAN(asked, salted, outcomes, given, cut)
-    second = REPLAN.out.combine(sheets).map { written, sheet -> accept(readJson(written), sheet, others) }
+    FIND_CORES(jobsOf(first, 'find-cores', [first.flatMap { written -> written.arrays.collect { array -> [array.id, array.files] } }]))
+    cut = FIND_CORES.out.array.collect(flat: false).map { found -> [found] }.combine(first).map { found, written -> withArrays(written, found) }
+    second = PLAN_WITH_CORES(cut.map { inputs -> staged(inputs) }).combine(cut).map { written, inputs -> accept(written, inputs) }
 
     emit:
-    plan = first.filter { planned -> !planned.arrays }.mix(second).map { planned -> planned + [given: given] }.first()
-    parts = CORES.out.map { _key, folder -> folder }
-    results = arrays.map { name, folder -> filesOf(name, folder) }
+    plan = first.filter { written -> !written.arrays }.mix(second).first()
+    parts = FIND_CORES.out.array.map { _key, folder -> folder }
+    results = FIND_CORES.out.results
+}
+
+// Only now is it known whom QC and the reviewer left out, and so which folds have anything to learn from.
+workflow REPLANNING {
+    take:
+    study
+
+    main:
+    asked = study.planning.plan.combine(study.slides.summary).map { written, summary -> written.inputs + [summary: summary] }
+    PLAN_AFTER_QC(asked.map { inputs -> staged(inputs) })
+
+    emit:
+    plan = PLAN_AFTER_QC.out.combine(asked).map { written, inputs -> readJson(written) + [inputs: inputs] }
+    parts = channel.empty()
+    results = channel.empty()
 }

@@ -1,24 +1,19 @@
 // From slides, or embeddings made elsewhere, to checked measurements of their tiles.
 
+include { FETCH_WEIGHTS } from '../modules/fetch_weights'
 include { QC } from '../modules/qc'
 include { TILE } from '../modules/tile'
-include { WEIGHTS } from '../modules/weights'
-include { HARVEST } from '../modules/harvest'
+include { SAMPLE_TILES } from '../modules/sample_tiles'
 include { PRETRAIN } from '../modules/pretrain'
 include { EMBED } from '../modules/embed'
 include { IMPORT_FEATURES } from '../modules/import_features'
-include { NUCLEI } from '../modules/nuclei'
-include { SAMPLE } from '../modules/sample'
-include { ZOOM } from '../modules/zoom'
-include { TALLY } from '../modules/tally'
-include { feasible } from './admission'
-include { readJson ; writeWhole } from './files'
-include { cohortJob ; jobsOf ; batchesOf ; sourcesOf ; orNothing ; allOf } from './jobs'
-include { bySlide ; everyFile } from './outdir'
-
-def pieces(folder, plan) {
-    return folder.listFiles().findAll { path -> path.isDirectory() }.collectEntries { path -> everyFile(path, "zoom/${plan.file_names[path.name]}.pieces/".toString()) }
-}
+include { SAMPLE_EMBEDDINGS } from '../modules/sample_embeddings'
+include { MEASURE_NUCLEI } from '../modules/measure_nuclei'
+include { PREPARE_VIEWER } from '../modules/prepare_viewer'
+include { REGISTER } from '../modules/register'
+include { SUMMARISE_QC } from '../modules/summarise_qc'
+include { localWeights ; stageable ; writeWhole } from './inputs'
+include { jobOf ; jobsOf ; latest ; allOf } from './tasks'
 
 def amongCheckpoints() {
     def marker = workflow.workDir.resolve('checkpoints/marker')
@@ -27,50 +22,44 @@ def amongCheckpoints() {
 
 workflow SLIDES {
     take:
-    plan
+    study
 
     main:
-    WEIGHTS(cohortJob(plan, 'weights'), plan.map { planned -> planned.weights })
+    plan = study.planning.plan
+    FETCH_WEIGHTS(jobOf(plan, 'fetch-weights'), plan.map { _plan -> localWeights().collect { path -> stageable(path) } ?: [[], []] })
 
     // No slide is read until the weights are at hand, so that their absence is the only error.
-    batches = batchesOf(WEIGHTS.out.count().combine(plan).map { _fetched, planned -> planned })
-    sources = sourcesOf(batches)
+    batches = FETCH_WEIGHTS.out.count().combine(plan).flatMap { _fetched, written -> written.batches }
+    slides = batches.map { batch -> [batch.id, batch.files] }
 
-    QC(jobsOf(batches, 'qc').join(sources))
-    TILE(jobsOf(batches, 'tile').join(QC.out))
-    tiled = sources.join(TILE.out.tiles).join(TILE.out.statuses)
-    masks = orNothing(QC.out, batches, ['qc'])
-    HARVEST(jobsOf(batches, 'harvest').join(tiled))
-    PRETRAIN(cohortJob(plan, 'pretrain'), allOf(HARVEST.out), cohortJob(plan, 'pretrain').map { _job -> amongCheckpoints() })
-    EMBED(jobsOf(batches, 'embed').join(tiled), WEIGHTS.out.mix(PRETRAIN.out.weights).first())
-    IMPORT_FEATURES(jobsOf(batches, 'import-features').join(sources).join(masks))
-    NUCLEI(jobsOf(batches, 'nuclei').join(sources).join(QC.out))
+    masks = QC(jobsOf(plan, 'qc', [slides]))
+    TILE(jobsOf(plan, 'tile', [masks]))
+    tiled = [slides, TILE.out.tiles, TILE.out.statuses]
 
-    ZOOM(jobsOf(batches, 'zoom').join(sources).join(QC.out))
-
+    SAMPLE_TILES(jobsOf(plan, 'sample-tiles', tiled))
+    PRETRAIN(jobOf(plan, 'pretrain'), SAMPLE_TILES.out.toList(), jobOf(plan, 'pretrain').map { _job -> amongCheckpoints() })
+    EMBED(jobsOf(plan, 'embed', tiled), FETCH_WEIGHTS.out.mix(PRETRAIN.out.weights).first())
+    IMPORT_FEATURES(jobsOf(plan, 'import-features', [slides, masks]))
     features = EMBED.out.features.mix(IMPORT_FEATURES.out.features)
-    SAMPLE(jobsOf(batches, 'sample').join(features))
+    samples = SAMPLE_EMBEDDINGS(jobsOf(plan, 'sample-embeddings', [features])).toList()
 
-    onlyTiled = batches.filter { batch -> ['embed', 'import-features'].disjoint(batch.jobs.keySet()) }.map { batch -> [batch.id] }
-    statuses = EMBED.out.statuses.mix(IMPORT_FEATURES.out.statuses, onlyTiled.join(TILE.out.statuses))
-    TALLY(cohortJob(plan, 'tally'), allOf(statuses), SAMPLE.out.toList(), NUCLEI.out.counts.toList())
-    counted = TALLY.out.tally.map { written -> readJson(written) }
+    MEASURE_NUCLEI(jobsOf(plan, 'measure-nuclei', [slides, masks]))
+    PREPARE_VIEWER(jobsOf(plan, 'prepare-viewer', [slides, masks]))
+    REGISTER(jobsOf(plan, 'register', [slides, batches.map { batch -> [batch.id, batch.sectionFiles] }, masks]))
+
+    statuses = latest(TILE.out.statuses, EMBED.out.statuses.mix(IMPORT_FEATURES.out.statuses))
+    SUMMARISE_QC(jobOf(plan, 'summarise-qc'), allOf(statuses), samples, MEASURE_NUCLEI.out.counts.toList())
 
     emit:
-    ready = plan.combine(counted).flatMap { planned, counts -> counts.problems ? [] : [feasible(planned, counts)] }
-    measured = masks.join(orNothing(NUCLEI.out.features, batches, ['nuclei'])).join(orNothing(features, batches, ['embed', 'import-features']))
+    slides
     masks
-    pictures = features.join(QC.out).join(EMBED.out.crops.mix(IMPORT_FEATURES.out.crops))
-    samples = SAMPLE.out.toList()
-    patches = orNothing(NUCLEI.out.patches, batches, ['nuclei'])
-    tally = counted
-    tallyFile = TALLY.out.tally
-    parts = TALLY.out.tally.mix(TILE.out.overlays, ZOOM.out, PRETRAIN.out.curve)
-    results = TALLY.out.table.map { table -> ['slides.csv': table] }.mix(
-        TILE.out.overlays.combine(plan).map { folder, planned -> bySlide(folder, folder.list(), 'qc/', planned) },
-        PRETRAIN.out.weights.combine(PRETRAIN.out.table).map { folder, losses -> everyFile(folder, 'encoder/') + ['encoder/loss.csv': losses] },
-        ZOOM.out.combine(plan).map { folder, planned -> pieces(folder, planned) },
-        EMBED.out.features.combine(plan).map { _batch, folder, planned -> bySlide(folder, folder.list(), 'features/', planned) },
-        IMPORT_FEATURES.out.placed.combine(plan).map { folder, placed, planned -> bySlide(folder, placed.readLines(), 'features/', planned) },
-    )
+    features
+    samples
+    crops = EMBED.out.crops.mix(IMPORT_FEATURES.out.crops)
+    nuclei = MEASURE_NUCLEI.out.nuclei
+    patches = MEASURE_NUCLEI.out.patches
+    cells = REGISTER.out.cells.toList()
+    summary = SUMMARISE_QC.out.summary
+    parts = SUMMARISE_QC.out.summary.mix(TILE.out.overlays, PRETRAIN.out.loss, PREPARE_VIEWER.out.zoom, REGISTER.out.registration, REGISTER.out.sections)
+    results = SUMMARISE_QC.out.results.mix(TILE.out.results, PRETRAIN.out.results, EMBED.out.results, IMPORT_FEATURES.out.results, PREPARE_VIEWER.out.results, REGISTER.out.results)
 }

@@ -1,6 +1,6 @@
 // The software that tasks run in: an image, or the package installed on this machine.
 
-include { fileParameter ; isLocal } from './files'
+include { fileParameter ; isLocal } from './inputs'
 
 def outputOf(command) {
     def started = ['sh', '-c', '"$@" 2>&1', 'sh'].plus(command*.toString()).execute()
@@ -25,7 +25,7 @@ def engineImage(engine, name) {
 }
 
 // Either a `problem`, or an `identity` that changes whenever the software does.
-def environment() {
+def software() {
     def engine = workflow.containerEngine
     def name = params.container && params.container != true ? params.container.toString() : null
     def inCloud = !isLocal(workflow.workDir)
@@ -41,4 +41,17 @@ def environment() {
         return engineImage(engine, name)
     }
     return !name.contains('://') && name.find(/^[.\/]|\.(sif|img)$/) ? sifFile(name) : [identity: name]
+}
+
+// Planning is cached on these digests, and refuses an installed package that differs from them.
+def sourceDigests() {
+    def clone = projectDir.resolve('python/histoprog')
+    def root = clone.exists() ? clone : projectDir.parent
+    def digests = new TreeMap()
+    root.eachFileRecurse { path ->
+        if (path.extension in ['py', 'html', 'css']) {
+            digests[root.relativize(path).toString()] = java.security.MessageDigest.getInstance('SHA-256').digest(path.bytes).encodeHex().toString()
+        }
+    }
+    return digests
 }

@@ -1,18 +1,18 @@
 // Measure the nuclei of a batch of slides, and cut the tiles that regions are learned from.
-process NUCLEI {
+process MEASURE_NUCLEI {
     tag "${batch}"
 
     input:
     tuple val(batch), stdin, path(slides, stageAs: 'slides/?/*'), path('masks')
 
     output:
-    tuple val(batch), path('nuclei'), emit: features
+    tuple val(batch), path('nuclei'), emit: nuclei
     tuple val(batch), path('patches'), emit: patches
     path 'counts.json', emit: counts
 
     script:
     """
-    histoprog nuclei - --slides slides --masks masks
+    histoprog measure-nuclei -
     """
 
     stub:

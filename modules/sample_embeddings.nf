@@ -1,5 +1,5 @@
 // Draw the random tiles of a batch that atlases are made from.
-process SAMPLE {
+process SAMPLE_EMBEDDINGS {
     tag "${batch}"
 
     input:
@@ -10,7 +10,7 @@ process SAMPLE {
 
     script:
     """
-    histoprog sample - --features features
+    histoprog sample-embeddings -
     """
 
     stub:

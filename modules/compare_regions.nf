@@ -1,24 +1,24 @@
 // Compare the relevant regions of held-out patients with the rest.
-process CONTRAST {
+process COMPARE_REGIONS {
     input:
     stdin
     path atlases, stageAs: 'atlases/?.h5'
     path regions, stageAs: 'regions/?'
-    path profiles, stageAs: 'profiles/?.h5'
+    path summaries, stageAs: 'summaries/?.h5'
     path mapped, stageAs: 'mapped/?.json'
 
     output:
-    path 'contrast.json', emit: contrast
-    path 'tables', emit: tables
+    path 'hot_and_cold.json', emit: comparison
+    path 'results/**', emit: results, optional: true
 
     script:
     """
-    histoprog contrast - --atlases atlases --regions regions --profiles profiles --mapped mapped
+    histoprog compare-regions -
+    add-results tables regions
     """
 
     stub:
     """
-    mkdir tables
-    touch contrast.json
+    touch hot_and_cold.json
     """
 }

@@ -1,5 +1,5 @@
 // Sample the tiles of a batch's development slides, to train an encoder on.
-process HARVEST {
+process SAMPLE_TILES {
     tag "${batch}"
     label 'threaded'
 
@@ -7,15 +7,15 @@ process HARVEST {
     tuple val(batch), stdin, path(slides, stageAs: 'slides/?/*'), path('tiles'), path('tiled')
 
     output:
-    tuple val(batch), path('harvest')
+    path 'pixels'
 
     script:
     """
-    histoprog harvest - --slides slides --tiles tiles --statuses tiled --threads ${task.cpus}
+    histoprog sample-tiles - --threads ${task.cpus}
     """
 
     stub:
     """
-    mkdir harvest
+    mkdir pixels
     """
 }

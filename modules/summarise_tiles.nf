@@ -1,5 +1,5 @@
 // Summarise a batch's tiles as each arm sees them, for every fold at once.
-process PROFILE {
+process SUMMARISE_TILES {
     tag "${batch}"
 
     input:
@@ -8,15 +8,15 @@ process PROFILE {
     path regions, stageAs: 'regions/?'
 
     output:
-    path 'profile.h5'
+    path 'summary.h5'
 
     script:
     """
-    histoprog profile - --features features --nuclei nuclei --scores scores --atlases atlases --regions regions
+    histoprog summarise-tiles -
     """
 
     stub:
     """
-    touch profile.h5
+    touch summary.h5
     """
 }

@@ -1,19 +1,21 @@
 // Train one attention arm on one fold's training patients. Its job holds no other outcome.
-process TRAIN {
-    tag "${fold}"
+process TRAIN_MIL {
+    tag "${name}"
     label 'gpu'
     label 'large'
 
     input:
-    tuple val(fold), stdin
+    tuple val(fold), val(name), stdin
     path features, stageAs: 'features/?'
 
     output:
-    tuple val(fold), path('model')
+    tuple val(fold), path('model'), emit: model
+    path 'results/**', emit: results, optional: true
 
     script:
     """
-    histoprog train - --features features
+    histoprog train-mil -
+    [ ${fold} != final ] || add-results model model
     """
 
     stub:

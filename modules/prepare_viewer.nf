@@ -1,16 +1,18 @@
 // Cut some of a batch's slides into pictures for the report's viewer.
-process ZOOM {
+process PREPARE_VIEWER {
     tag "${batch}"
 
     input:
     tuple val(batch), stdin, path(slides, stageAs: 'slides/?/*'), path('masks')
 
     output:
-    path 'zoom'
+    path 'zoom', emit: zoom
+    path 'results/**', emit: results, optional: true
 
     script:
     """
-    histoprog zoom - --slides slides --masks masks
+    histoprog prepare-viewer -
+    for folder in zoom/*/; do add-results "\${folder%/}" "\${folder%/}.pieces"; done
     """
 
     stub:

@@ -1,5 +1,5 @@
 // Apply every fold's region networks to a batch of slides, in one pass.
-process MAPS {
+process MAP_REGIONS {
     tag "${batch}"
     label 'threaded'
     label 'gpu'
@@ -11,12 +11,14 @@ process MAPS {
     output:
     tuple val(batch), path('scores'), emit: scores
     path 'maps', emit: maps
-    path 'mapped.json', emit: counts
+    path 'mapped.json', emit: mapped
     path 'extremes.h5', emit: extremes
+    path 'results/**', emit: results, optional: true
 
     script:
     """
-    histoprog maps - --slides slides --masks masks --nuclei nuclei --features features --regions regions --threads ${task.cpus}
+    histoprog map-regions - --threads ${task.cpus}
+    add-results maps maps
     """
 
     stub:

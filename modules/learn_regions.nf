@@ -1,5 +1,5 @@
 // Train one fold's weak labeller and region networks. Its job holds no held-out outcome.
-process REGIONS {
+process LEARN_REGIONS {
     tag "${fold}"
     label 'gpu'
     label 'large'
@@ -13,7 +13,7 @@ process REGIONS {
 
     script:
     """
-    histoprog regions - --patches patches
+    histoprog learn-regions -
     """
 
     stub:

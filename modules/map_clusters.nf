@@ -1,5 +1,5 @@
-// Map the final clusters on a batch's slides, and pick typical tiles.
-process ILLUSTRATE {
+// Map the final clusters on a batch's slides, pick typical tiles, and write each slide as AnnData.
+process MAP_CLUSTERS {
     tag "${batch}"
 
     input:
@@ -10,10 +10,13 @@ process ILLUSTRATE {
     path 'cluster_maps', emit: maps
     path 'gallery.h5', emit: gallery
     path 'assignments.h5', emit: assignments
+    path 'results/**', emit: results, optional: true
 
     script:
     """
-    histoprog illustrate - --atlas atlas.h5 --features features --masks masks --crops crops
+    histoprog map-clusters -
+    add-results cluster_maps atlas/maps
+    add-results anndata atlas/tiles
     """
 
     stub:
