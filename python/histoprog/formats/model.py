@@ -1,7 +1,7 @@
 """The frozen model. It holds no patient's ID, outcome or path."""
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
 from pydantic import Field, JsonValue
@@ -70,6 +70,8 @@ class Arm:
     """The simpler arm that this one has to beat, and that therefore always runs beside it."""
     pseudo_count: float = PSEUDO_COUNT
     """Added to each cluster's soft count of tiles, before its logarithm."""
+    slide_encoder: Annotated[str, Field(exclude_if=lambda name: name == "mean")] = "mean"
+    """What makes one vector of all a slide's embeddings: its name, and any revision."""
 
     @property
     def tasks(self) -> tuple[Task, ...]:
@@ -96,7 +98,8 @@ class Arm:
     def view(self, atlas: str | None, network: str | None) -> str:
         """Name its summaries by all that made them, given the digests of its atlas and network."""
         learned = [atlas if self.needs_atlas else None, network if self.network else None]
-        return "-".join(filter(None, [self.described_by, self.tiles, *learned]))
+        encoder = None if self.slide_encoder == "mean" else self.slide_encoder
+        return "-".join(filter(None, [self.described_by, self.tiles, encoder, *learned]))
 
 
 # The frozen model. It holds no patient's ID, outcome or path.

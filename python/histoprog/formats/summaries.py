@@ -19,7 +19,7 @@ class TileSummary:
     origin: Origin
     tiles: int
     passed: int
-    """The tiles above the ranking's threshold; without a ranking, all."""
+    """The tiles above the ranking's threshold; without a ranking, all. A slide's vector is one."""
     total: Floats
     """The sum of their rows."""
     best_scores: Floats

@@ -1,11 +1,17 @@
 """The table of arms: a choice of tiles, a way to describe them, and a model."""
 
+from histoprog.encoders.slide_level import slide_encoders
 from histoprog.formats.cohort import Task
 from histoprog.formats.model import Arm
 
 ARMS = {
     "clusters": Arm("the mix of tissue patterns", "all", "clusters", "ridge", "lasso"),
-    "mean": Arm("the mean tile embedding", "all", "embeddings", "ridge", "ridge"),
+    **{
+        identity.partition("@")[0]: Arm(
+            row.summary, "all", "embeddings", "ridge", "ridge", slide_encoder=identity
+        )
+        for identity, row in slide_encoders().items()
+    },
     "clinical": Arm("the clinical covariates", "all", None, "ridge", "lasso", covariates=True),
     "clusters-clinical": Arm(
         "the clinical covariates and the mix of tissue patterns",

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from histoprog.atlas.composition import beyond_reach, memberships
+from histoprog.encoders.slide_level import slide_encoders
 from histoprog.formats.arrays import Floats
 from histoprog.formats.atlas import Atlas
 from histoprog.formats.cohort import FINAL
@@ -55,9 +56,11 @@ def viewpoints(
 def summarise_specimen(
     tiles: Embeddings, views: list[Viewpoint], scores: Path, settings: SelectionSettings
 ) -> dict[str, TileSummary]:
-    """Read the tiles once for all views, and leave out the views in which none is eligible."""
+    """Leave out the views in which no tile is eligible."""
+    whole = [v for v in views if (v.arm.tiles, v.arm.described_by) == ("all", "embeddings")]
+    summaries = dict(_encoded(tiles, whole)) if tiles.tiles else {}
+    views = [view for view in views if view.name not in {each.name for each in whole}]
     rankings = {view.name: _ranking(view, tiles, scores, settings) for view in views}
-    summaries: dict[str, TileSummary] = {}
     for number, block in enumerate(tiles.blocks()):
         for view, rows in _rows(views, block):
             ranking = rankings[view.name]
@@ -65,6 +68,15 @@ def summarise_specimen(
             part = _summarise(tiles, rows, own, settings.select_tiles)
             summaries[view.name] = pool([summaries[view.name], part]) if number else part
     return {name: summary for name, summary in summaries.items() if summary.tiles}
+
+
+def _encoded(tiles: Embeddings, views: list[Viewpoint]) -> Iterator[tuple[str, TileSummary]]:
+    for view in views:
+        encoder = slide_encoders()[view.arm.slide_encoder]
+        if (vector := encoder.encode(tiles)) is not None:
+            count = tiles.tiles if encoder.sums_tiles else 1
+            unranked = np.empty(0), np.empty((0, len(vector)), np.float32)
+            yield view.name, TileSummary(tiles.header.origin, tiles.tiles, count, vector, *unranked)
 
 
 def _ranking(

@@ -7,6 +7,7 @@ from pathlib import Path
 from pydantic import JsonValue, ValidationError
 
 from histoprog.cohort.rows import DAYS_IN
+from histoprog.encoders.slide_level import slide_encoders
 from histoprog.formats.atlas import Atlas
 from histoprog.formats.cohort import ClusterReview
 from histoprog.formats.embeddings import Origin
@@ -103,6 +104,11 @@ def _read_model(given: Given, folder: Path) -> dict[str, JsonValue]:
     for name in str(given.card.parameters["arms"]).split(","):
         arm = FrozenArm.read(folder / "arms" / f"{name}.json")
         given.frozen_arms[name] = arm.row
+        if arm.row.slide_encoder not in slide_encoders():
+            given.problems.append(
+                f"The model's arm {name} needs the slide-level encoder {arm.row.slide_encoder}, "
+                f"which this histoprog lacks. Install version {given.card.version}."
+            )
         given.runaway_levels.update(runaway_levels(arm))
         for task in arm.attention:
             (folder / "arms" / f"{name}.{task}.safetensors").stat()
