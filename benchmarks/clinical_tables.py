@@ -63,11 +63,14 @@ def compare(download: Download, scratch: Path) -> bool:
     sheet = read_sheet(tables)
     seconds = time.process_time() - start
     reader = ClinicalReader(tables.both, sheet.rows)
-    survival = {p: (f.time, f.event) for p, f in sheet.outcomes.survival.items()}
+    survival = {
+        r.patient_id: (r.time, r.event) for r in sheet.rows if None not in (r.time, r.event)
+    }
     known = frame.dropna(subset=["time", "event"])
     checks = [
         survival == {row.Index: (row.time, bool(row.event)) for row in known.itertuples()},
-        sheet.outcomes.subtype == (frame[label].dropna().to_dict() if label else {}),
+        {row.slide_id: row.label for row in sheet.rows if row.label}
+        == (frame[label].dropna().to_dict() if label else {}),
         *(reader.read(n, "--covariates") == frame[n].dropna().to_dict() for n in covariates),
     ]
     for name in covariates[1:]:

@@ -12,7 +12,7 @@ import typer
 from lifelines import CoxPHFitter
 
 from histoprog.atlas.composition import centred_log_ratio, replace_zeros
-from histoprog.cohort.units import Survival
+from histoprog.cohort.follow_up import Survival
 from histoprog.evaluation.concordance import Pairs
 from histoprog.models.cox import PartialLikelihood
 

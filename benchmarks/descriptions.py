@@ -9,9 +9,11 @@ import typer
 from histoprog.atlas.composition import centred_log_ratio, log_ratios, memberships, replace_zeros
 from histoprog.atlas.discovery import discover
 from histoprog.cohort.folds import assign_folds
-from histoprog.cohort.units import Survival, units_of, with_truth
+from histoprog.cohort.follow_up import Survival
+from histoprog.endpoints.classes import ClassEndpoint
+from histoprog.endpoints.survival import SurvivalEndpoint
 from histoprog.evaluation.refitting import CrossValidation
-from histoprog.formats.cohort import FollowUp, Outcomes, Specimen
+from histoprog.formats.cohort import Specimen
 from histoprog.formats.embeddings import Origin
 from histoprog.formats.settings import AtlasSettings
 from histoprog.models.arms import ARMS
@@ -27,19 +29,21 @@ def from_embeddings(sheet, seed):
         for s, p in rows[["slide_id", "patient_id"]].values
     ]
     timed = rows.dropna(subset=["time", "event"]).itertuples()
-    outcomes = Outcomes(
-        survival={r.patient_id: FollowUp(time=r.time, event=r.event) for r in timed},
-        subtype=dict(rows[["slide_id", "label"]].values),
-    )
-    fold_of, shares = assign_folds(slides, outcomes, 5, seed), {}
+    endpoints = [
+        SurvivalEndpoint(
+            "survival", {r.patient_id: {"time": r.time, "event": r.event} for r in timed}
+        ),
+        ClassEndpoint("subtype", dict(rows[["slide_id", "label"]].values)),
+    ]
+    fold_of, shares = assign_folds(slides, endpoints, 5, seed), {}
     for fold in sorted(set(fold_of.values())):
         sample = np.concatenate([tiles[s.key] for s in slides if fold_of[s.patient_id] != fold])
         atlas = discover(sample, Origin(width=sample.shape[1]), fold, AtlasSettings(seed=seed))
         shares[fold] = {key: memberships(atlas, own) for key, own in tiles.items()}
     largest = np.split(np.concatenate(list(shares[fold].values())), 2, axis=1)[1].max(axis=1)
     print(f"Seed {seed}: a tile's largest soft share is {np.median(largest):.2f} at the median")
-    for task, metric in {"survival": "c_index", "subtype": "auc"}.items():
-        units, truth = with_truth(task, units_of(task, slides), outcomes)
+    for endpoint in endpoints:
+        (units, truth), metric = endpoint.known(endpoint.units(slides)), endpoint.metric
         folds = np.array([fold_of[unit.patient_id] for unit in units])
 
         def pooled(by_key, units=units):
@@ -48,9 +52,17 @@ def from_embeddings(sheet, seed):
         totals = {f: np.array([x.sum(axis=0) for x in pooled(own)]) for f, own in shares.items()}
         for name, (zeros, soft) in RECIPES.items():
             x = {f: log_ratios(own.astype(float), zeros, soft=soft) for f, own in totals.items()}
-            yield name, metric, CrossValidation(ARMS["clusters"], folds, x, seed).run(truth)[metric]
+            yield (
+                name,
+                metric,
+                CrossValidation(endpoint, ARMS["clusters"], folds, x, seed).run(truth)[metric],
+            )
         x = dict.fromkeys(shares, np.array([own.mean(axis=0) for own in pooled(tiles)], float))
-        yield "mean", metric, CrossValidation(ARMS["mean"], folds, x, seed).run(truth)[metric]
+        yield (
+            "mean",
+            metric,
+            CrossValidation(endpoint, ARMS["mean"], folds, x, seed).run(truth)[metric],
+        )
 
 
 def from_counts(table, seed):
@@ -64,7 +76,9 @@ def from_counts(table, seed):
             yield (
                 name,
                 cancer,
-                CrossValidation(ARMS["clusters"], folds, x, seed).run(outcome)["c_index"],
+                CrossValidation(SurvivalEndpoint("survival"), ARMS["clusters"], folds, x, seed).run(
+                    outcome
+                )["c_index"],
             )
 
 

@@ -14,13 +14,14 @@ import numpy as np
 from histoprog.atlas.composition import log_ratios, memberships
 from histoprog.atlas.discovery import discover
 from histoprog.cohort.folds import assign_folds
-from histoprog.cohort.units import with_truth
 from histoprog.dover.labeller import weak_labels
 from histoprog.dover.network import relevance_of, to_images
 from histoprog.dover.patches import PATCH_PX
 from histoprog.dover.training import descend, split_by_patient
+from histoprog.endpoints import outcomes_of
+from histoprog.endpoints.survival import SurvivalEndpoint
 from histoprog.evaluation.refitting import refit
-from histoprog.formats.cohort import DEVELOPMENT, FollowUp, Outcomes, Specimen
+from histoprog.formats.cohort import DEVELOPMENT, Specimen
 from histoprog.formats.embeddings import Embeddings, EmbeddingsHeader, Origin
 from histoprog.formats.model import MilSettings
 from histoprog.formats.predictions import Prediction
@@ -29,7 +30,6 @@ from histoprog.formats.settings import AtlasSettings, EvaluationSettings
 from histoprog.formats.study import Analysis
 from histoprog.formats.summaries import TileSummary
 from histoprog.models.arms import ARMS
-from histoprog.models.fitting import fit_task
 from histoprog.models.training import train
 from histoprog.nuclei.features import FEATURES, describe_tile
 from histoprog.simulate.regions import LAYOUT_MPP, GradedPatient, Region, render, vary_staining
@@ -53,7 +53,7 @@ def draw_tiles(rng):
 
 def draw_follow_up(rng, log_hazard):
     death, last_seen = rng.exponential(24 / np.exp(log_hazard)), rng.uniform(6, 72)
-    return FollowUp(time=np.ceil(min(death, last_seen)), event=bool(death <= last_seen))
+    return {"time": np.ceil(min(death, last_seen)), "event": bool(death <= last_seen)}
 
 
 @cache
@@ -80,7 +80,7 @@ class Study:
     clinical_effect: float = 0
     """The same of a covariate, which the image partly shows too."""
     painted: bool = False
-    outcomes: Outcomes = field(init=False)
+    endpoint: SurvivalEndpoint = field(init=False)
 
     def __post_init__(self):
         rng = np.random.default_rng(self.seed)
@@ -91,12 +91,12 @@ class Study:
         self.covariates[:, 0] = 0.8 * self.covariates[:, 0] + 0.6 * shown
         risks = self.effect * shown + self.clinical_effect * self.covariates[:, 0]
         follow_ups = map(partial(draw_follow_up, rng), risks)
-        self.outcomes = Outcomes(survival=dict(zip(NAMES, follow_ups, strict=True)))
+        self.endpoint = SurvivalEndpoint("survival", dict(zip(NAMES, follow_ups, strict=True)))
         people = [Specimen(key=name, slide_id=name, patient_id=name) for name in NAMES]
-        fold_of = assign_folds(people, self.outcomes, 5, self.seed)
+        fold_of = assign_folds(people, [self.endpoint], 5, self.seed)
         self.folds = np.array([fold_of[name] for name in NAMES])
         self.specimens = [s.model_copy(update={"fold": fold_of[s.key]}) for s in people]
-        self.truth = with_truth("survival", people, self.outcomes)[1]
+        self.truth = self.endpoint.truth(people)
 
     @cached_property
     def counts(self):
@@ -109,20 +109,20 @@ class Study:
         return counts
 
     def refits(self):
-        def profile(tiles, counts):
+        def summary(tiles, counts):
             unranked = np.empty(0), np.empty((0, len(counts)))
             return TileSummary(ORIGIN, len(tiles), len(tiles), counts, *unranked)
 
         views = {
-            fold: dict(zip(NAMES, map(profile, self.tiles, counts), strict=True))
+            fold: dict(zip(NAMES, map(summary, self.tiles, counts), strict=True))
             for fold, counts in self.counts.items()
         }
         job = Analysis(
             specimens=self.specimens,
-            outcomes=self.outcomes,
+            outcomes=outcomes_of([self.endpoint]),
             settings=EvaluationSettings(seed=self.seed),
         )
-        return refit(job, "clusters", "survival", views, range(job.settings.permutations), [])
+        return refit(job, "clusters", self.endpoint, views, range(job.settings.permutations), [])
 
     def predictions(self, arm):
         learn = self._attention if ARMS[arm].attention else self._regression
@@ -151,8 +151,8 @@ class Study:
         }
         free = self.covariates.shape[1] * arm.covariates
         x = np.hstack([self.covariates[:, :free], describe[arm.described_by]()])
-        model = fit_task(arm, x[training], self.truth[training], self.seed, free)
-        return model.log_hazard(x)[:, 0]
+        model = self.endpoint.fit(arm, x[training], self.truth[training], self.seed, free)
+        return model(x)[:, 0]
 
     def _hottest_nuclei(self, training):
         """The network is taken at its last step, and all tissue counts as familiar."""
@@ -172,7 +172,9 @@ class Study:
         rows = np.flatnonzero(self.folds != fold)
         settings, bags = MilSettings(seed=self.seed, **TINY_ATTENTION), self._bags
         training = [bags[row] for row in rows]
-        model, _ = train(ARMS[arm].attention, training, self.truth[rows], settings, "cpu")
+        model, _ = train(
+            ARMS[arm].attention, training, self.endpoint, self.truth[rows], settings, "cpu"
+        )
         return np.array([model(bag)[0][0] for bag in bags])
 
     @cached_property

@@ -48,7 +48,7 @@ def after_refits(study):
 def of_scores(scored, settings):
     folds = fold_p_values(scored, settings.permutations, np.random.default_rng(settings.seed))
     c_index = scored.concordance("c_index", scored.pairs, settings)
-    ratios = list(risk_group_metrics(scored, scored.truth))
+    ratios = list(risk_group_metrics(scored))
     return {name: merge(folds) <= SIGNIFICANT for name, merge in MERGERS.items()} | {
         "The C-index's interval leaves out 0.5": not c_index.ci_low <= 0.5 <= c_index.ci_high,
         "The hazard ratio's leaves out 1": any(not r.ci_low <= 1 <= r.ci_high for r in ratios),
@@ -71,7 +71,7 @@ def claims(seed, arm, effect, clinical_effect, refits):
     settings = EvaluationSettings(seed=seed)
 
     def scored(name):
-        return Scored.join("survival", list(study.predictions(name)), study.outcomes, [])
+        return Scored.join(study.endpoint, list(study.predictions(name)), [])
 
     if arm in RIVALS:
         return of_pair(scored(arm), scored(RIVALS[arm]), settings)

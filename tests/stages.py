@@ -121,7 +121,7 @@ class Run:
         """Only the report's words, which is many times quicker than `describe`."""
         slow = ["permutation-test", "map-clusters", "compare-regions"]
         no_effects = mock.patch(
-            "histoprog.evaluation.effects.cluster_effects", return_value=Effects(rows=[])
+            "histoprog.evaluation.clusters.cluster_effects", return_value=Effects(rows=[])
         )
         with (
             mock.patch("histoprog.report.page.draw_figures", return_value=[]),

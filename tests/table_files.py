@@ -4,8 +4,11 @@ from io import BytesIO
 
 from openpyxl import Workbook
 
+from histoprog.cohort.clinical import ClinicalReader
 from histoprog.cohort.sheet import read_sheet
 from histoprog.cohort.sources import ColumnSettings, Source, read_tables
+from histoprog.formats.settings import ModelSettings
+from outcomes import SUBTYPE, SURVIVAL
 
 
 def xlsx(rows, edit=None):
@@ -38,4 +41,9 @@ def read_all(folder, sheet, clinical=None, **columns):
 
 def survival(sheet):
     assert not sheet.problems
-    return {patient: (f.time, f.event) for patient, f in sheet.outcomes.survival.items()}
+    values = SURVIVAL.read(ClinicalReader([], sheet.rows), ModelSettings())
+    return {patient: (value["time"], value["event"]) for patient, value in values.items()}
+
+
+def labels_of(sheet):
+    return SUBTYPE.read(ClinicalReader([], sheet.rows), ModelSettings())

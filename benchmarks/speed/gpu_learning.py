@@ -15,10 +15,11 @@ from harness import Row, timed
 
 from histoprog.atlas.device_search import exact_on
 from histoprog.atlas.neighbours import exact
-from histoprog.cohort.units import Subtypes
+from histoprog.cohort.labels import Labels
 from histoprog.dover.labeller import WeakLabels
 from histoprog.dover.training import train_network
 from histoprog.encoders.pretraining import Pretraining
+from histoprog.endpoints.classes import ClassEndpoint
 from histoprog.formats.embeddings import Embeddings, EmbeddingsHeader, Origin
 from histoprog.formats.model import Architecture, MilSettings
 from histoprog.formats.pretraining import PretrainSettings, TileSample
@@ -80,8 +81,15 @@ def _bags(folder: Path, tiles: int) -> list[list[Embeddings]]:
 
 
 def _mil(architecture: Architecture, bags: list, device: str, seed: int) -> float:
-    truth = Subtypes(np.array(["clear", "planted"] * 32), np.arange(64))
-    model, _ = train(architecture, bags[:64], truth, MilSettings(mil_epochs=8, seed=seed), device)
+    truth = Labels(np.array(["clear", "planted"] * 32), np.arange(64))
+    model, _ = train(
+        architecture,
+        bags[:64],
+        ClassEndpoint("subtype"),
+        truth,
+        MilSettings(mil_epochs=8, seed=seed),
+        device,
+    )
     scores = np.array([model(bag)[0][1] for bag in bags[64:]])
     return float(np.mean(scores[1::2, None] > scores[::2]))
 

@@ -14,7 +14,7 @@ from harness import Row, report_of
 from lifelines.utils import concordance_index
 from scipy.stats import rankdata
 
-from histoprog.cohort.units import Survival
+from histoprog.cohort.follow_up import Survival
 from histoprog.evaluation.concordance import Pairs, bootstrap, coin_tosses, resample, sign_flip_p
 from histoprog.evaluation.permutation import exchangeable, fixed_scores_null, reorderings
 

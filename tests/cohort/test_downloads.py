@@ -4,7 +4,7 @@ import pytest
 
 from histoprog.cohort.clinical import ClinicalReader
 from histoprog.cohort.sheet import read_sheet
-from table_files import open_tables, survival
+from table_files import labels_of, open_tables, survival
 
 SLIDES = "slide,patient_id\na.svs,T-1\nb.svs,T-2\nc.svs,T-3\n"
 CBIOPORTAL = (
@@ -54,7 +54,7 @@ def test_the_parameters_apply_to_a_samplesheet_and_displace_the_usual_columns(re
     named = {"patient_column": "case", "time_column": "OS, months", "event_column": "status"}
     sheet = read(text, **named, label_column="type", event_value="2")
     assert survival(sheet) == {"P": (5, True), "Q": (6, False)}
-    assert sheet.outcomes.subtype == {"a": "X", "b": "Y"}
+    assert labels_of(sheet) == {"a": "X", "b": "Y"}
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import pytest
 
 from cohorts import feature_cohort, write_sheet
 from stages import Run, plan
-from table_files import survival
+from table_files import labels_of, survival
 
 
 def sheet_of(**columns):
@@ -100,7 +100,7 @@ def test_measurements_are_never_classes(read, labels):
 def test_a_few_codes_are_classes(read, labels):
     sheet = read(sheet_of(label=labels))
     assert not sheet.problems
-    assert len(set(sheet.outcomes.subtype.values())) == len(labels)
+    assert len(set(labels_of(sheet).values())) == len(labels)
 
 
 @pytest.mark.parametrize(

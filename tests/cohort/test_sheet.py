@@ -1,6 +1,6 @@
 import pytest
 
-from table_files import survival
+from table_files import labels_of, survival
 
 HEADER = "slide,patient_id,time,event,label\n"
 CLEAN = HEADER + "a.svs,P1,12.5,1,X\nb.svs,P2,3,0,Y\n"
@@ -33,7 +33,7 @@ CLEAN = HEADER + "a.svs,P1,12.5,1,X\nb.svs,P2,3,0,Y\n"
 def test_a_table_as_people_save_it_reads_as_the_clean_one(read, text):
     sheet = read(text)
     assert survival(sheet) == {"P1": (12.5, True), "P2": (3, False)}
-    assert sheet.outcomes.subtype == {"a": "X", "b": "Y"}
+    assert labels_of(sheet) == {"a": "X", "b": "Y"}
 
 
 @pytest.mark.parametrize("time", ["1500,25", "1,500.25", "1.500,25", "1 500,25", "1'500.25"])
@@ -66,7 +66,7 @@ def test_two_files_with_one_stem_are_both_named(read):
 def test_a_patient_with_three_slides_has_one_outcome_and_may_have_two_labels(read):
     sheet = read(HEADER + "a.svs,P,5,1,X\nb.svs,P,5.0,1,Y\nc.svs,P,,,\n")
     assert survival(sheet) == {"P": (5, True)}
-    assert sheet.outcomes.subtype == {"a": "X", "b": "Y"}
+    assert labels_of(sheet) == {"a": "X", "b": "Y"}
 
 
 @pytest.mark.parametrize(
@@ -153,14 +153,14 @@ def test_a_declared_event_that_never_occurs_does_not_censor_everyone(read):
 def test_a_time_of_zero_is_an_outcome_and_a_missing_one_is_not(read):
     sheet = read(HEADER + "a.svs,P,0,1,NA\nb.svs,Q,NA,1,X\nc.svs,R,4,,X")
     assert survival(sheet) == {"P": (0, True)}
-    assert set(sheet.outcomes.subtype) == {"b", "c"}
+    assert set(labels_of(sheet)) == {"b", "c"}
 
 
 def test_the_clinical_table_joins_by_patient_and_counts_those_who_do_not(read):
     clinical = "patient_id,time,event,label\nP,5,1,X\nZ,nonsense,9,X\n"
     sheet = read("slide,patient_id\na.svs,P\nb.svs,P\nc.svs,Q\n", clinical)
     assert survival(sheet) == {"P": (5, True)}
-    assert sheet.outcomes.subtype == {"a": "X", "b": "X"}
+    assert labels_of(sheet) == {"a": "X", "b": "X"}
     assert [note.split(": ")[-1] for note in sheet.notes] == ["Q.", "Z."]
 
 

@@ -3,7 +3,7 @@ import pytest
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.metrics import roc_auc_score
 
-from histoprog.cohort.units import Survival
+from histoprog.cohort.follow_up import Survival
 from histoprog.dover.labeller import auc_by_patient, fit_discriminant, mrmr, weak_labels
 from histoprog.formats.regions import Labeller, RegionSettings
 from histoprog.models.tuning import TooLittleDataError, standardise

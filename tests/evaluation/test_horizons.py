@@ -7,17 +7,17 @@ from sksurv.util import Surv
 from statsmodels.duration.hazard_regression import PHReg
 from statsmodels.duration.survfunc import survdiff
 
-from histoprog.cohort.units import Survival, still_followed
+from histoprog.cohort.follow_up import Survival, still_followed
 from histoprog.evaluation.adjusted import adjusted_ratios
 from histoprog.evaluation.concordance import Pairs
 from histoprog.evaluation.horizons import Horizon
-from histoprog.evaluation.permutation import logrank_z
 from histoprog.evaluation.scored import Scored
-from histoprog.formats.cohort import FollowUp, Outcomes
 from histoprog.formats.predictions import Prediction
 from histoprog.formats.settings import EvaluationSettings
 from histoprog.models.arms import ARMS
-from histoprog.models.baseline import fit_outlook
+from histoprog.models.baseline import fit_baseline
+from histoprog.models.cox import logrank_z
+from outcomes import followed
 
 N = 300
 RNG = np.random.default_rng(0)
@@ -34,15 +34,14 @@ COVARIATES = {
 
 def scored(outcome=OUTCOME):
     names = {"cohort": "abroad", "split": "held_out", "task": "survival", "fold": "final"}
-    each = list(zip(PATIENTS, RISK, outcome.time, outcome.event, strict=True))
-    rows = [Prediction(**names, arm="mean", patient_id=p, score=risk) for p, risk, _, _ in each]
-    known = Outcomes(survival={p: FollowUp(time=t, event=e) for p, _, t, e in each})
-    return Scored.join("survival", rows, known, [])
+    each = zip(PATIENTS, RISK, strict=True)
+    rows = [Prediction(**names, arm="mean", patient_id=p, score=risk) for p, risk in each]
+    return Scored.join(followed(PATIENTS, outcome), rows, [])
 
 
 def horizon(time, outcome=OUTCOME, ends=None):
-    outlooks = {("final", "mean"): fit_outlook(RISK, outcome, ends)}
-    return Horizon(scored(outcome), outcome, outlooks, time)
+    baselines = {"final": fit_baseline(RISK, outcome, ends)}
+    return Horizon(scored(outcome), baselines, time)
 
 
 def values(judged):
@@ -70,8 +69,8 @@ def test_the_true_risks_are_calibrated_and_doubled_ones_are_not():
     groups = list(horizon(12).calibration())
     assert len(groups) == 5
     assert all(group.ci_low < group.predicted < group.ci_high for group in groups)
-    bold = {("final", "mean"): fit_outlook(RISK, OUTCOME, None, slope=3)}
-    groups = Horizon(scored(), OUTCOME, bold, 12).calibration()
+    bold = {"final": fit_baseline(RISK, OUTCOME, None, slope=3)}
+    groups = Horizon(scored(), bold, 12).calibration()
     assert max(abs(group.predicted - group.observed) for group in groups) > 0.2
 
 
@@ -89,7 +88,7 @@ def test_ending_follow_up_at_a_horizon_changes_nothing_there():
 
 
 def test_stratified_statistics_use_only_pairs_of_one_stratum():
-    stratified = Survival(OUTCOME.time, OUTCOME.event, STAGE.astype(str))
+    stratified = Survival(OUTCOME.time, OUTCOME.event, strata=STAGE.astype(str))
     counts = sum(
         np.array(metrics.concordance_index_censored(Y["event"][s], Y["time"][s], RISK[s])[1:3])
         for s in (stage == STAGE for stage in range(3))

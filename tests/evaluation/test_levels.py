@@ -5,25 +5,25 @@ import pytest
 from scipy.stats import chi2
 from statsmodels.duration.hazard_regression import PHReg
 
-from histoprog.cohort.units import Subtypes, Survival
+from histoprog.cohort.follow_up import Survival
+from histoprog.cohort.labels import Labels
 from histoprog.evaluation.adjusted import adjusted_ratios
 from histoprog.evaluation.clusters import site_q_values
 from histoprog.evaluation.comparisons import compare
 from histoprog.evaluation.effects import (
-    Confounders,
     cluster_hazard_ratio,
     cluster_odds_ratio,
     odds_ratios,
 )
 from histoprog.evaluation.horizons import Horizon, miscalibration
 from histoprog.evaluation.permutation import combined_p, fold_p_values
-from histoprog.evaluation.scored import Scored
-from histoprog.formats.cohort import FollowUp, Outcomes
-from histoprog.formats.model import Outlook
+from histoprog.evaluation.scored import Confounders, Scored
+from histoprog.formats.model import BaselineSurvival
 from histoprog.formats.predictions import Prediction
 from histoprog.formats.settings import EvaluationSettings
 from histoprog.models.arms import ARMS
-from histoprog.models.baseline import fit_outlook
+from histoprog.models.baseline import fit_baseline
+from outcomes import followed
 
 
 def follow(log_hazard, rng):
@@ -34,10 +34,9 @@ def follow(log_hazard, rng):
 def scored(scores, outcome, folds):
     names = {"cohort": "development", "split": "held_out", "task": "survival", "arm": "clam"}
     ids = [f"{number:05}" for number in range(len(scores))]
-    each = list(zip(ids, scores, folds, outcome.time, outcome.event, strict=True))
-    rows = [Prediction(**names, patient_id=p, score=s, fold=str(f)) for p, s, f, _, _ in each]
-    known = Outcomes(survival={p: FollowUp(time=t, event=e) for p, _, _, t, e in each})
-    return Scored.join("survival", rows, known, [])
+    each = zip(ids, scores, folds, strict=True)
+    rows = [Prediction(**names, patient_id=p, score=s, fold=str(f)) for p, s, f in each]
+    return Scored.join(followed(ids, outcome), rows, [])
 
 
 def cross_validated(x, outcome):
@@ -98,34 +97,34 @@ def test_cross_validated_hazard_ratios_have_twice_the_usual_variance():
 
 
 @pytest.fixture(scope="module")
-def outlook() -> Outlook:
+def baseline() -> BaselineSurvival:
     rng = np.random.default_rng(1)
     risk = rng.normal(size=3000)
-    return fit_outlook(risk, follow(risk, rng), None)
+    return fit_baseline(risk, follow(risk, rng), None)
 
 
-def gap(outlook, truth, patients, rng):
+def gap(baseline, truth, patients, rng):
     risk = rng.normal(size=patients)
     outcome = follow(truth(risk), rng)
     arm = scored(risk, outcome, np.zeros(patients, int))
-    return miscalibration([Horizon(arm, outcome, {("0", "clam"): outlook}, t) for t in (6, 24)])
+    return miscalibration([Horizon(arm, {"0": baseline}, t) for t in (6, 24)])
 
 
-def test_a_calibrated_model_is_not_said_to_fail(outlook):
+def test_a_calibrated_model_is_not_said_to_fail(baseline):
     rng = np.random.default_rng(0)
-    assert sum(bool(gap(outlook, np.positive, 60, rng)) for _ in range(20)) <= 1
+    assert sum(bool(gap(baseline, np.positive, 60, rng)) for _ in range(20)) <= 1
 
 
-def test_a_gap_of_a_few_points_is_no_failure_however_sure(outlook):
-    assert not gap(outlook, lambda risk: risk + 0.08, 9000, np.random.default_rng(0))
+def test_a_gap_of_a_few_points_is_no_failure_however_sure(baseline):
+    assert not gap(baseline, lambda risk: risk + 0.08, 9000, np.random.default_rng(0))
 
 
-def test_a_doubled_hazard_fails_for_everyone_and_an_idle_score_in_a_group(outlook):
+def test_a_doubled_hazard_fails_for_everyone_and_an_idle_score_in_a_group(baseline):
     rng = np.random.default_rng(0)
-    doubled = gap(outlook, lambda risk: risk + np.log(2), 240, rng)
+    doubled = gap(baseline, lambda risk: risk + np.log(2), 240, rng)
     assert doubled.of_everyone
     assert doubled.predicted - doubled.observed > 0.12
-    assert not gap(outlook, np.zeros_like, 240, rng).of_everyone
+    assert not gap(baseline, np.zeros_like, 240, rng).of_everyone
 
 
 def test_a_clusters_hazard_ratio_is_that_of_a_stratified_cox_model():
@@ -134,7 +133,7 @@ def test_a_clusters_hazard_ratio_is_that_of_a_stratified_cox_model():
     x = np.column_stack([rng.normal(size=400) + age / 2 + site / 2, age])
     plain = follow(x @ [0.5, 0.8] - site / 2, rng)
     fit = PHReg(plain.time, x, plain.event, strata=site, ties="efron").fit()
-    found = cluster_hazard_ratio(x, Survival(plain.time, plain.event, site.astype(str)))
+    found = cluster_hazard_ratio(x, Survival(plain.time, plain.event, strata=site.astype(str)))
     assert found[:3] == pytest.approx(np.exp([fit.params[0], *fit.conf_int()[0]]), rel=0.01)
     assert found.ci_low < np.exp(0.5) < found.ci_high
 
@@ -157,7 +156,7 @@ def test_outcomes_driven_by_site_give_a_cluster_no_effect(sites):
     for _ in range(60):
         level = rng.normal(size=sites)[site]
         x, plain = (level + rng.normal(0, 0.5, 120))[:, None], follow(level, rng)
-        hazard = cluster_hazard_ratio(x, Survival(plain.time, plain.event, site.astype(str)))
+        hazard = cluster_hazard_ratio(x, Survival(plain.time, plain.event, strata=site.astype(str)))
         positive = rng.logistic(size=120) < level
         odds = cluster_odds_ratio(x, positive, np.arange(120), site.astype(str))
         called += [hazard.wald_p <= 0.05, odds.wald_p <= 0.05]
@@ -175,9 +174,9 @@ def test_a_cluster_that_separates_the_outcomes_has_a_finite_ratio():
 def test_a_subtype_that_is_the_site_has_only_a_crude_odds_ratio():
     patient = np.arange(20)
     x = np.random.default_rng(0).normal(size=(20, 2)) + 3 * (patient >= 10)[:, None]
-    truth = Subtypes(np.repeat(["A", "B"], 10), patient)
+    truth = Labels(np.repeat(["A", "B"], 10), patient)
     given = Confounders((patient // 5).astype(str), x[:, :0])
-    for effect in odds_ratios(x, [0, 1], truth, given, EvaluationSettings()):
+    for effect in odds_ratios("subtype", x, [0, 1], truth, given, EvaluationSettings()):
         assert (effect.ratio, effect.fdr_q) == (None, None)
         assert effect.note.startswith("not estimable: no site has")
         assert effect.crude_ci_low > 1

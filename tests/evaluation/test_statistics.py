@@ -9,7 +9,8 @@ from lifelines.utils import concordance_index
 from scipy import stats
 from sklearn.metrics import roc_auc_score
 
-from histoprog.cohort.units import Subtypes, Survival
+from histoprog.cohort.follow_up import Survival
+from histoprog.cohort.labels import Labels
 from histoprog.evaluation.concordance import (
     Pairs,
     bca_interval,
@@ -22,12 +23,11 @@ from histoprog.evaluation.concordance import (
 from histoprog.evaluation.permutation import (
     exchangeable,
     fixed_scores_null,
-    logrank_z,
     reorderings,
     sequential_p,
-    shuffle,
 )
 from histoprog.evaluation.risk_groups import hazard_ratio
+from histoprog.models.cox import logrank_z
 
 SEEDS = st.integers(0, 10**6)
 
@@ -63,7 +63,7 @@ def test_auc_is_the_mean_over_folds_of_scikit_learns_macro_auc(seed):
     labels, folds = np.resize(list("ABCA"), 40), np.arange(40) < 16
     chances = np.random.default_rng(seed).dirichlet([1, 1, 1], 40)
     each = [roc_auc_score(labels[f], chances[f], multi_class="ovr") for f in (folds, ~folds)]
-    pairs = Pairs(Subtypes(labels, np.arange(40)), folds, list("ABC"))
+    pairs = Pairs(Labels(labels, np.arange(40)), folds, list("ABC"))
     assert pairs.value(chances) == pytest.approx(np.mean(each))
 
 
@@ -82,7 +82,7 @@ def test_three_copies_of_each_slide_do_not_narrow_an_interval():
     labels, chances = rng.choice(list("AB"), 40), rng.dirichlet([1, 1], 40)
 
     def interval(patient):
-        pairs = Pairs(Subtypes(labels[patient], patient), 0 * patient, list("AB"))
+        pairs = Pairs(Labels(labels[patient], patient), 0 * patient, list("AB"))
         statistic = partial(pairs.weighted, chances[patient])
         return percentile_interval(bootstrap(statistic, patient, 300, np.random.default_rng(1)))
 
@@ -163,8 +163,9 @@ def test_sequential_p_by_hand():
 @given(SEEDS)
 def test_a_shuffle_moves_whole_patients_within_their_fold(seed):
     patient, folds = np.array([0, 0, 1, 1, 2, 3, 4, 4, 5, 5]), np.repeat(["a", "b"], [6, 4])
-    truth = Subtypes(np.array(list("AABBCDEEFF")), patient)
-    labels = "".join(shuffle(truth, exchangeable(folds, truth), np.random.default_rng(seed)).label)
+    truth = Labels(np.array(list("AABBCDEEFF")), patient)
+    (order,) = reorderings(exchangeable(folds, truth), 1, np.random.default_rng(seed))
+    labels = "".join(truth.shuffled(order).label)
     assert labels[:4] in ("AABB", "BBAA")
     assert labels[4:6] in ("CD", "DC")
     assert labels[6:] in ("EEFF", "FFEE")
@@ -183,8 +184,8 @@ def test_the_concordance_of_each_shuffle_is_lifelines(seed, ties):
 def test_shuffles_keep_to_folds_strata_and_classes(seed):
     rng, folds = np.random.default_rng(seed), np.repeat(["a", "b", "c"], [40, 28, 2])
     outcome, risk = tied(70, seed)
-    stratified = Survival(outcome.time, outcome.event, rng.choice(["x", "y"], 70))
-    subtypes = Subtypes(rng.choice(list("ABC"), 70), np.arange(70))
+    stratified = Survival(outcome.time, outcome.event, strata=rng.choice(["x", "y"], 70))
+    subtypes = Labels(rng.choice(list("ABC"), 70), np.arange(70))
     chances = rng.random((70, 3)).round(1)
     for truth, classes, scores in ((stratified, None, risk), (subtypes, list("ABC"), chances)):
         pairs, orders = (

@@ -9,12 +9,14 @@ from lifelines.utils import concordance_index
 from sklearn import metrics
 
 from cohorts import CENTRES, HARMFUL, OF_A, OF_B, PROTECTIVE, feature_cohort, write_sheet
+from histoprog.endpoints import endpoints_of
 from histoprog.evaluation.study import evaluate
 from histoprog.formats.atlas import Atlas
 from histoprog.formats.model import FrozenArm
 from histoprog.formats.predictions import Predictions
 from histoprog.formats.summaries import TileSummaries
 from histoprog.models.scoring import score_arm
+from outcomes import SUBTYPE, SURVIVAL
 from stages import Run, read_csv
 
 ARMS = ["clusters", "mean"]
@@ -114,8 +116,8 @@ def test_a_time_of_zero_is_evaluated_and_a_missing_outcome_is_only_scored(run):
     scored = run.table("predictions").query("cohort == 'development' and task == 'survival'")
     assert {"P000", "P001"} <= set(scored.patient_id)
     assert (scored.patient_id.nunique(), run.metric("mean", "c_index").n) == (78, 77)
-    trained_on = run.job("regression", "final").training.outcomes.survival
-    assert dict(trained_on["P000"]) == {"time": 0, "event": True}
+    trained_on = run.job("regression", "final").training.outcomes["survival"]
+    assert trained_on["P000"] == {"time": 0, "event": True}
     assert "P001" not in trained_on
 
 
@@ -156,11 +158,13 @@ def test_adding_ten_to_one_folds_model_changes_no_result(run):
     job = run.job("evaluate")
     folds = [Predictions.read(path) for path in sorted(run.folder.glob("f*/predictions.json"))]
     stored = run.json("fold1/model/arms/clusters.json")
-    stored["survival"]["log_hazard"]["intercepts"][0] += 10
-    stored["outlook"]["percentiles"] = [score + 10 for score in stored["outlook"]["percentiles"]]
+    cox = stored["models"]["survival"]
+    cox["linear"]["intercepts"][0] += 10
+    cox["calibration"]["percentiles"] = [score + 10 for score in cox["calibration"]["percentiles"]]
     shifted = list(
         score_arm(
             FrozenArm(**stored),
+            [SURVIVAL, SUBTYPE],
             run.job("regression", "fold1").scoring,
             summaries_of(run),
         )
@@ -170,7 +174,8 @@ def test_adding_ten_to_one_folds_model_changes_no_result(run):
         update={"rows": shifted + [r for r in folds[1].rows if r.arm == "mean"]}
     )
     job = job.model_copy(update={"horizons": []})
-    assert evaluate(job, [*folds[:1:-1], replaced, folds[0]], [])[0] == evaluate(job, folds, [])[0]
+    again = evaluate(job, endpoints_of(job.outcomes), [*folds[:1:-1], replaced, folds[0]], [])[0]
+    assert again == evaluate(job, endpoints_of(job.outcomes), folds, [])[0]
 
 
 def test_the_frozen_model_names_no_patient(run):
@@ -184,7 +189,7 @@ def test_embeddings_of_another_origin_are_not_scored(run):
     stored["origin"]["encoder"] = "another"
     job = run.job("regression", "final").scoring
     with pytest.raises(ValueError, match="trained on 12 numbers a tile from another"):
-        list(score_arm(FrozenArm(**stored), job, summaries_of(run)))
+        list(score_arm(FrozenArm(**stored), [SURVIVAL, SUBTYPE], job, summaries_of(run)))
 
 
 def test_shuffled_outcomes_give_chance_and_the_report_says_so(tmp_path):
@@ -231,7 +236,10 @@ def test_two_external_patients_in_the_right_order_are_no_signal(run):
     rows = [r for r in final.rows if (r.cohort, r.task, r.arm) == ("abroad", "survival", "mean")]
     rows.sort(key=lambda row: row.score)
     pair = final.model_copy(update={"rows": [rows[0], rows[-1]]})
-    found = {metric.metric: metric.value for metric in evaluate(job, [pair], [])[0].metrics}
+    found = {
+        metric.metric: metric.value
+        for metric in evaluate(job, endpoints_of(job.outcomes), [pair], [])[0].metrics
+    }
     assert found["c_index"] == 1
     assert found["c_index_p"] > 0.3
 

@@ -5,19 +5,18 @@ import pytest
 import torch
 from torch.nn.functional import conv2d
 
-from histoprog.cohort.units import Survival
+from histoprog.cohort.follow_up import Survival
 from histoprog.models.networks import (
     AttentionLayer,
-    ClassTargets,
     PyramidPositions,
-    TimeTargets,
+    Targets,
     fill_square,
     instance_loss,
     nystrom_attention,
     pseudo_inverse,
-    risk,
 )
 from histoprog.models.training import NETWORKS, pack
+from outcomes import SUBTYPE, SURVIVAL
 
 HAZARDS = torch.tensor([0.1, 0.2, 0.5, 0.75])
 
@@ -31,15 +30,18 @@ def seeded():
 
 def test_time_is_cut_at_the_quartiles_of_the_events_alone():
     time = np.array([10, 20, 30, 40, 50, 0, 21, 35, 900, 901, 902])
-    targets = TimeTargets.of(Survival(time, np.arange(11) < 5), "cpu")
-    assert targets.time_bin.tolist() == [0, 0, 1, 2, 3, 0, 1, 2, 3, 3, 3]
+    fates = SURVIVAL.bag_labels(Survival(time, np.arange(11) < 5)).values
+    assert (fates.sum(axis=(1, 2)) - 1).tolist() == [0, 0, 1, 2, 3, 0, 1, 2, 3, 3, 3]
 
 
 def test_the_likelihood_and_the_risk_match_a_hand_calculation():
-    targets = TimeTargets(group=torch.tensor([1, 1, 0, 0]), time_bin=torch.tensor([0, 3, 0, 2]))
-    likelihood = (-targets.loss(HAZARDS.logit().expand(4, 4))).exp()
+    # The quartiles of the events are 20, 30 and 40.
+    time = np.array([10, 50, 5, 35, 20, 30, 40, 99, 99, 99])
+    fates = SURVIVAL.bag_labels(Survival(time, np.isin(time, [10, 20, 30, 40, 50]))).values
+    likelihood = (-SURVIVAL.loss(HAZARDS.logit().expand(4, 4), torch.tensor(fates[:4]))).exp()
     assert likelihood.tolist() == pytest.approx([0.1, 0.9 * 0.8 * 0.5 * 0.75, 0.9, 0.9 * 0.8 * 0.5])
-    assert risk(HAZARDS.logit()).item() == pytest.approx(-(0.9 + 0.72 + 0.36 + 0.09))
+    risk = SURVIVAL.network_outputs(HAZARDS.logit())
+    assert risk.item() == pytest.approx(-(0.9 + 0.72 + 0.36 + 0.09))
 
 
 def test_the_instance_loss_reads_the_eight_highest_and_lowest_tiles():
@@ -103,7 +105,8 @@ def test_the_other_bags_of_a_batch_change_nothing(architecture):
     for parameter in network.parameters():
         parameter.normal_(0, 0.3)
     bags = [torch.randn(tiles, 6).numpy() for tiles in (5, 1, 2100, 16, 2, 40)]
-    targets = ClassTargets(torch.tensor([0, 1, 2, 0, 1, 2]))
+    classes = torch.tensor([0, 1, 2, 0, 1, 2])
+    targets = Targets(classes, classes, SUBTYPE.loss)
     logits, attention = zip(*(network(*pack([bag])) for bag in bags), strict=True)
     losses = [network.loss(*pack([bag]), targets[[row]]) for row, bag in enumerate(bags)]
     torch.testing.assert_close(network(*pack(bags)), (torch.cat(logits), torch.cat(attention)))

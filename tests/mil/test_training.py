@@ -4,15 +4,17 @@ import numpy as np
 import pytest
 import torch
 
-from histoprog.cohort.units import Subtypes, Survival
+from histoprog.cohort.follow_up import Survival
+from histoprog.cohort.labels import Labels
 from histoprog.evaluation.concordance import Pairs
 from histoprog.formats.embeddings import Embeddings, EmbeddingsHeader, Origin
 from histoprog.formats.model import Architecture, MilHeader, MilSettings
-from histoprog.models import training as bags_module
+from histoprog.models import training
 from histoprog.models.cox import fit_cox
 from histoprog.models.logistic import fit_logistic
-from histoprog.models.training import BagReader, MilModel, train
+from histoprog.models.training import BagReader, MilModel
 from histoprog.models.tuning import TooLittleDataError
+from outcomes import endpoint_of
 
 WIDTH = 16
 PATIENTS, TRAINED = 320, 160
@@ -49,10 +51,14 @@ def cohort(tmp_path_factory):
 
 def outcomes(task, marked):
     if task == "subtype":
-        return Subtypes(np.where(marked, "marked", "clear"), np.arange(len(marked)))
+        return Labels(np.where(marked, "marked", "clear"), np.arange(len(marked)))
     rng = np.random.default_rng(1)
     death, leaving = rng.exponential(np.where(marked, 1, 20)), rng.uniform(0, 40, len(marked))
     return Survival(np.minimum(death, leaving), death < leaving)
+
+
+def train(architecture, bags, truth, settings, device):
+    return training.train(architecture, bags, endpoint_of(truth), truth, settings, device)
 
 
 def held_out(architecture, task, bags, marked, settings, device="cpu"):
@@ -60,7 +66,7 @@ def held_out(architecture, task, bags, marked, settings, device="cpu"):
     truth, rows = outcomes(task, marked), np.arange(len(bags))
     model, _ = train(architecture, bags[:TRAINED], truth[rows < TRAINED], settings, device)
     outputs, attention = zip(*map(model, bags[TRAINED:]), strict=True)
-    pairs = Pairs(truth[rows >= TRAINED], np.zeros(len(outputs)), model.header.classes or None)
+    pairs = Pairs(truth[rows >= TRAINED], np.zeros(len(outputs)), truth.classes)
     return pairs.value(np.array(outputs)), model, attention
 
 
@@ -107,7 +113,7 @@ def test_the_seed_alone_decides_the_weights(cohort, architecture, monkeypatch):
 
     first = trained(0)
     torch.rand(1)
-    monkeypatch.setattr(bags_module, "CACHE_BYTES", 0)
+    monkeypatch.setattr(training, "CACHE_BYTES", 0)
     assert torch.equal(first, trained(0))
     assert not torch.equal(first, trained(1))
 
@@ -119,7 +125,7 @@ def test_a_model_reads_back_and_pools_a_patients_slides(cohort, tmp_path, archit
     model, _ = train(architecture, bags[:12], outcomes(task, np.arange(12) % 2), BRIEF, "cpu")
     model.write(tmp_path / "weights.safetensors")
     header = MilHeader.model_validate_json(model.header.model_dump_json())
-    again = MilModel.read(header, tmp_path / "weights.safetensors", "cpu")
+    again = MilModel.read(model.endpoint, header, tmp_path / "weights.safetensors", "cpu")
     tiles = tissue(np.random.default_rng(0), 30)
     outputs, attention = model([slide(tmp_path / "whole.h5", tiles)])
     parts = again([slide(tmp_path / "a.h5", tiles[:19]), slide(tmp_path / "b.h5", tiles[19:])])
@@ -134,9 +140,9 @@ def test_a_model_reads_back_and_pools_a_patients_slides(cohort, tmp_path, archit
 
 def test_validation_takes_whole_patients_and_a_rare_class_is_left_out(cohort):
     patient = np.arange(48) // 2
-    truth = Subtypes(np.array(["a"] * 20 + ["z"] * 8 + ["m"] * 20), patient)
+    truth = Labels(np.array(["a"] * 20 + ["z"] * 8 + ["m"] * 20), patient)
     model, unfitted = train("dsmil", cohort[0][:48], truth, BRIEF, "cpu")
-    assert model.header.classes == ["a", "m"]
+    assert (truth.classes, len(model(cohort[0][0])[0])) == (["a", "m"], 2)
     assert [unfitted[truth.label == label].sum() for label in "amz"] == [4, 4, 8]
     assert not set(patient[unfitted]) & set(patient[~unfitted])
 
@@ -167,7 +173,7 @@ def test_a_tiny_cohort_of_tiny_bags_trains(tmp_path, architecture, time):
     [
         Survival(np.arange(12.0), np.arange(12) < 4),
         Survival(np.arange(9.0), np.ones(9, bool)),
-        Subtypes(np.array(["a"] * 6 + ["b"] * 6), np.minimum(np.arange(12), 9)),
+        Labels(np.array(["a"] * 6 + ["b"] * 6), np.minimum(np.arange(12), 9)),
     ],
 )
 def test_too_little_data_is_refused_in_the_words_of_the_linear_models(cohort, truth):
@@ -186,7 +192,7 @@ def test_a_column_that_barely_moves_is_scaled_by_a_quarter_of_the_mean_spread(tm
 
 
 def test_a_draw_is_a_fresh_ordered_sample_of_all_the_slides(tmp_path, monkeypatch):
-    monkeypatch.setattr(bags_module, "CACHE_BYTES", 0)
+    monkeypatch.setattr(training, "CACHE_BYTES", 0)
     numbered = np.split(np.arange(20)[:, None], [7, 7, 8])
     reader = BagReader([[slide(tmp_path / f"{n}.h5", x) for n, x in enumerate(numbered)]], 10)
     rng = np.random.default_rng(0)
@@ -206,7 +212,7 @@ def test_a_model_trained_on_the_gpu_says_the_same_on_the_cpu(cohort, tmp_path, a
     value, model, _ = held_out(architecture, task, cohort[0], marked, settings, "cuda")
     assert value > {"subtype": 0.95, "survival": 0.7}[task]
     model.write(tmp_path / "weights.safetensors")
-    on_cpu = MilModel.read(model.header, tmp_path / "weights.safetensors", "cpu")
+    on_cpu = MilModel.read(model.endpoint, model.header, tmp_path / "weights.safetensors", "cpu")
     large = [slide(tmp_path / "large.h5", tissue(np.random.default_rng(0), 3000))]
     for bag in (cohort[0][-1], large):
         assert on_cpu(bag)[0] == pytest.approx(model(bag)[0], abs=0.01)

@@ -5,14 +5,14 @@ import pytest
 import statsmodels.api as sm
 from statsmodels.duration.hazard_regression import PHReg
 
-from histoprog.cohort.units import Subtypes, Survival
+from histoprog.cohort.follow_up import Survival
+from histoprog.cohort.labels import Labels
 from histoprog.evaluation.adjusted import adjusted_ratios
 from histoprog.evaluation.scored import Scored
-from histoprog.formats.cohort import FollowUp, Outcomes
 from histoprog.formats.predictions import Prediction
 from histoprog.models.arms import ARMS
-from histoprog.models.baseline import fit_outlook
-from histoprog.models.fitting import fit_task
+from histoprog.models.baseline import fit_baseline
+from outcomes import SUBTYPE, SURVIVAL, followed
 
 N, RNG = 400, np.random.default_rng(0)
 AGE, LATE, SPARED = RNG.normal(60, 12, N), RNG.random(N) < 0.2, np.arange(N) < 12
@@ -36,13 +36,13 @@ def per_unit(linear):
 
 
 def test_cox_agrees_with_statsmodels_on_prior_data():
-    model = fit_task(ARMS["clinical"], X, OUTCOME, 0, free=3).log_hazard
+    model = SURVIVAL.fit(ARMS["clinical"], X, OUTCOME, 0, free=3)
     assert per_unit(model) == pytest.approx(cox_with_prior_data().params, abs=2e-3)
 
 
 def test_logistic_agrees_with_statsmodels_on_prior_data():
-    truth = Subtypes(np.where(DIED, "B", "A"), np.arange(N))
-    model = fit_task(ARMS["clinical"], X, truth, 0, free=3).log_odds
+    truth = Labels(np.where(DIED, "B", "A"), np.arange(N))
+    model = SUBTYPE.fit(ARMS["clinical"], X, truth, 0, free=3)
     design = np.column_stack([np.vstack([X, STEPS, STEPS]), np.arange(N + 6) < N])
     expected = sm.Logit(np.append(DIED, [1] * 3 + [0] * 3), design).fit(disp=False).params
     assert per_unit(model) == pytest.approx(expected[:3], abs=2e-3)
@@ -51,12 +51,12 @@ def test_logistic_agrees_with_statsmodels_on_prior_data():
 @pytest.mark.parametrize("image_columns", [0, 5])
 def test_an_old_patient_of_late_stage_is_at_high_risk_despite_that_level(image_columns):
     x = np.hstack([X, np.random.default_rng(1).normal(size=(N, image_columns))])
-    model = fit_task(ARMS["clusters-clinical"], x, OUTCOME, 0, free=3).log_hazard
-    outlook = fit_outlook(model(x)[:, 0], OUTCOME, None)
+    model = SURVIVAL.fit(ARMS["clusters-clinical"], x, OUTCOME, 0, free=3)
+    baseline = fit_baseline(model(x)[:, 0], OUTCOME, None)
     (score,) = model(np.array([[85, 1, 1] + [0] * image_columns]))
     assert -3 < per_unit(model)[2] < 0
-    assert score > outlook.median
-    assert outlook.survival(score, 60) < 0.7
+    assert score > baseline.median
+    assert baseline.survival(score, 60) < 0.7
 
 
 @pytest.mark.parametrize("level", [{0: "2", 1: "G1"}, {0: 0.0, 1: 1.0}])
@@ -64,12 +64,10 @@ def test_the_table_of_ratios_bounds_it_and_leaves_the_other_terms_unpenalised(le
     ids = [f"{number:03}" for number in range(N)]
     names = {"cohort": "abroad", "split": "held_out", "task": "survival", "fold": "final"}
     rows = [Prediction(**names, arm="clinical", patient_id=patient, score=0) for patient in ids]
-    follow_ups = (FollowUp(time=t, event=e) for t, e in zip(OUTCOME.time, DIED, strict=True))
-    known = Outcomes(survival=dict(zip(ids, follow_ups, strict=True)))
     columns = {"age": AGE.tolist(), "late": (1.0 * LATE).tolist(), "grade": map(level.get, SPARED)}
     covariates = {name: dict(zip(ids, own, strict=True)) for name, own in columns.items()}
     *others, grade = adjusted_ratios(
-        {"clinical": Scored.join("survival", rows, known, [])}, covariates, ARMS
+        {"clinical": Scored.join(followed(ids, OUTCOME), rows, [])}, covariates, ARMS
     )
     plain = PHReg(OUTCOME.time[~SPARED], X[~SPARED, :2], DIED[~SPARED]).fit()
     assert [term.ratio for term in others] == pytest.approx(np.exp(plain.params), rel=1e-3)

@@ -7,14 +7,14 @@ from lifelines import CoxPHFitter
 from lifelines.utils import concordance_index
 from sklearn.metrics import roc_auc_score
 
-from histoprog.cohort.units import Subtypes, Survival
+from histoprog.cohort.follow_up import Survival
+from histoprog.cohort.labels import Labels
 from histoprog.models.arms import ARMS
-from histoprog.models.baseline import fit_outlook
-from histoprog.models.cox import PartialLikelihood, fit_cox, fit_lasso_cox, lasso
-from histoprog.models.fitting import fit_task
+from histoprog.models.baseline import fit_baseline
+from histoprog.models.cox import PartialLikelihood, fit_cox, fit_lasso_cox
 from histoprog.models.logistic import fit_logistic
-from histoprog.models.scoring import probabilities
-from histoprog.models.tuning import TooLittleDataError
+from histoprog.models.tuning import TooLittleDataError, lasso
+from outcomes import SUBTYPE, endpoint_of
 
 
 def cohort(n, effect, seed, width=20):
@@ -30,7 +30,7 @@ def subtypes(n, effect, seed, classes="AB"):
     rng = np.random.default_rng(seed)
     label = rng.integers(len(classes), size=n)
     x = rng.normal(size=(n, 20)) + effect * np.eye(len(classes), 20)[label]
-    return x, Subtypes(np.array(list(classes))[label], np.arange(n))
+    return x, Labels(np.array(list(classes))[label], np.arange(n))
 
 
 @pytest.mark.parametrize("penalty", [0, 0.3])
@@ -61,43 +61,42 @@ def test_lasso_agrees_with_lifelines_and_has_exact_zeros():
 def test_cox_finds_a_planted_risk_and_none_in_noise(fit, effect, low, high):
     model = fit(*cohort(200, effect, 0), seed=0)
     x, outcome = cohort(1500, effect, 1)
-    assert low < concordance_index(outcome.time, -model.log_hazard(x)[:, 0], outcome.event) < high
+    assert low < concordance_index(outcome.time, -model(x)[:, 0], outcome.event) < high
 
 
 def test_lasso_keeps_one_feature_for_ten_events():
     x, outcome = cohort(45, 2, 0, width=100)
-    kept = np.count_nonzero(fit_lasso_cox(x, outcome, 0).log_hazard.weights)
+    kept = np.count_nonzero(fit_lasso_cox(x, outcome, 0).weights)
     assert 1 <= kept <= outcome.event.sum() // 10
 
 
 @pytest.mark.parametrize("fit", [fit_cox, fit_lasso_cox])
 def test_constant_columns_give_a_constant_score(fit):
     x, outcome = cohort(40, 1, 0)
-    assert np.ptp(fit(np.ones_like(x), outcome, 0).log_hazard(np.ones((3, 20)))) == 0
+    assert np.ptp(fit(np.ones_like(x), outcome, 0)(np.ones((3, 20)))) == 0
 
 
 def test_lasso_keeps_something_of_many_near_copies_despite_few_events():
     x, outcome = cohort(25, 2, 0)
     copies = x[:, :1] + 0.01 * x[:, 2:]
-    kept = np.count_nonzero(fit_lasso_cox(copies, outcome, 0).log_hazard.weights)
+    kept = np.count_nonzero(fit_lasso_cox(copies, outcome, 0).weights)
     assert 1 <= kept <= outcome.event.sum() // 10
 
 
 def test_the_median_score_halves_the_training_patients():
     x, outcome = cohort(100, 1, 0)
-    scores = fit_cox(x, outcome, 0).log_hazard(x)[:, 0]
-    assert np.sum(scores > fit_outlook(scores, outcome, None).median) == pytest.approx(50, abs=2)
+    scores = fit_cox(x, outcome, 0)(x)[:, 0]
+    assert np.sum(scores > fit_baseline(scores, outcome, None).median) == pytest.approx(50, abs=2)
 
 
 def test_a_patient_scores_the_same_alone_as_in_a_batch():
     x, outcome = cohort(100, 1, 0)
-    model = fit_cox(x, outcome, 0).log_hazard
+    model = fit_cox(x, outcome, 0)
     assert model(x[7:8]) == model(x)[7]
 
 
 def linear_part(arm, x, truth):
-    model = fit_task(arm, x, truth, 0)
-    return model.log_hazard if isinstance(truth, Survival) else model.log_odds
+    return endpoint_of(truth).fit(arm, x, truth, 0, 0)
 
 
 @pytest.mark.parametrize("make", [cohort, subtypes])
@@ -135,7 +134,7 @@ def test_too_few_events_are_refused():
 def test_logistic_finds_planted_classes_and_none_in_noise(sparse, classes, effect, low, high):
     model = fit_logistic(*subtypes(150, effect, 0, classes), seed=0, sparse=sparse)
     x, truth = subtypes(1500, effect, 1, classes)
-    chances = probabilities(model, x)
+    chances = SUBTYPE.linear_outputs(model(x))
     np.testing.assert_allclose(chances.sum(axis=1), 1)
     for column, label in enumerate(classes):
         assert low < roc_auc_score(truth.label == label, chances[:, column]) < high
@@ -143,5 +142,6 @@ def test_logistic_finds_planted_classes_and_none_in_noise(sparse, classes, effec
 
 def test_a_class_is_rare_by_its_patients_not_its_slides():
     x, truth = subtypes(90, 2, 0, "ABC")
-    truth = Subtypes(truth.label, np.where(truth.label == "C", 1000, truth.patient))
-    assert fit_logistic(x, truth, 0, sparse=True).classes == ["A", "B"]
+    truth = Labels(truth.label, np.where(truth.label == "C", 1000, truth.patient))
+    assert truth.classes == ["A", "B"]
+    assert len(fit_logistic(x, truth, 0, sparse=True).weights) == 1

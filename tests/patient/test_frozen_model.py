@@ -256,9 +256,9 @@ def test_the_model_names_the_columns_that_it_learned_from(home, rows):
 
 
 def test_a_model_of_a_newer_histoprog_asks_for_an_upgrade(home, model, tmp_path):
-    newer = with_card(model, tmp_path, format_version=3, something_new=1)
+    newer = with_card(model, tmp_path, format_version=4, something_new=1)
     output, _ = predict(tmp_path, newer, home / "npy/P080.npy", succeeds=False)
-    assert "format version 3, and this one reads up to version 2. Upgrade histoprog" in output
+    assert "format version 4, and this one reads up to version 3. Upgrade histoprog" in output
 
 
 @pytest.mark.parametrize(

@@ -53,7 +53,7 @@ def test_cores_become_specimens_of_their_patients_and_share_one_staged_scan(plan
         "u_A-1": "P2",
         "u_A-2": "P9",
     }
-    assert study["outcomes"]["survival"]["007"] == {"time": 5, "event": True}
+    assert study["outcomes"]["endpoints"]["survival"]["values"]["007"] == {"time": 5, "event": True}
     assert study["sites"] == {"007": "Leeds", "P2": "Leeds + York", "P9": "York"}
     assert "Patients not in clinical.csv (1): P9." in second.notes
     assert sorted(batch.paths for batch in second.batches) == [["t.svs"], ["u.svs"]]

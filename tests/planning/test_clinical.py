@@ -81,7 +81,9 @@ def test_a_patient_may_have_slides_from_two_sites(planned):
 def test_no_fold_learns_from_a_covariate_that_it_holds_out(planned):
     for regression in jobs(planned(covariates="age"), "regression").values():
         fit = regression["training"]
-        assert set(fit["covariates"]["age"]) == set(fit["outcomes"]["survival"])
+        assert set(fit["covariates"]["age"]) == set(
+            fit["outcomes"]["endpoints"]["survival"]["values"]
+        )
 
 
 def test_an_edited_age_changes_no_job_of_a_slide_an_atlas_or_a_network(planned):
@@ -110,7 +112,7 @@ def test_an_external_cohort_in_days_is_stopped_until_the_units_are_declared(plan
     (problem,) = planned(days).problems
     assert '"time_unit"' in problem
     units = {"time_unit": ["Months"] * 20 + ["d"] * 5}
-    survival = evaluated(planned(days, units))["outcomes"]["survival"]
+    survival = evaluated(planned(days, units))["outcomes"]["endpoints"]["survival"]["values"]
     assert [survival[p]["time"] for p in ("P00", "P24")] == pytest.approx([10, 34])
     assert '"time_unit" is empty' in planned(days | {(3, "time_unit"): None}, units).problems[0]
 

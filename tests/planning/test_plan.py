@@ -68,7 +68,10 @@ def test_no_job_of_a_fold_holds_an_outcome_that_it_holds_out(sheet):
             jobs(planned, "learn-regions")[fold],
             jobs(planned, "train-mil")[f"{fold} clam"],
         ):
-            assert set(learning["outcomes"]["survival"]) == {f"P{n}" for n in range(20)} - held_out
+            assert (
+                set(learning["outcomes"]["endpoints"]["survival"]["values"])
+                == {f"P{n}" for n in range(20)} - held_out
+            )
         assert "outcomes" not in jobs(planned, "score-mil")[fold]
         assert not held_out & {s["patient_id"] for s in jobs(planned, "atlas")[fold]["specimens"]}
 
@@ -83,7 +86,9 @@ def test_a_new_outcome_changes_no_job_that_reads_slides_or_the_final_atlas(sheet
 
 
 def test_the_horizon_censors_later_events(sheet):
-    survival = job(plan(sheet, horizon=103), "evaluate")["outcomes"]["survival"]
+    survival = job(plan(sheet, horizon=103), "evaluate")["outcomes"]["endpoints"]["survival"][
+        "values"
+    ]
     found = [tuple(survival[patient].values()) for patient in ("P1", "P3", "P5")]
     assert found == [(101, True), (103, True), (103, False)]
 

@@ -13,8 +13,6 @@ from histoprog.cohort.table import Table, column_name
 from histoprog.cohort.values import Marks, marks_of, parse_number
 from histoprog.formats.model import Kind
 
-# Columns that a parameter names, such as age and stage, as one value for each patient.
-
 UNKNOWN = "unknown"
 _NUMERAL = re.compile(r"[-+−]?[\d.,'’ ]*\d(e[-+]?\d+)?", re.IGNORECASE)
 _WITH_A_UNIT = re.compile(r"[-+−]?\d[\d.,]* ?([^\d\s.,]+)")

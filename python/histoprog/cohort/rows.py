@@ -6,7 +6,7 @@ from typing import Self, get_args
 
 from pydantic import BaseModel, ValidationInfo, field_validator, model_validator
 
-from histoprog.cohort.folds import part_named
+from histoprog.cohort.splits import part_named
 from histoprog.cohort.values import parse_number
 from histoprog.formats.cohort import DEVELOPMENT, FINAL
 from histoprog.formats.tma import LARGEST_UM, SMALLEST_UM, Orientation

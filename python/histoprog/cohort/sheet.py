@@ -9,138 +9,16 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from histoprog.cohort.clinical import are_numbers
-from histoprog.cohort.folds import TRAIN, hold_out
 from histoprog.cohort.grid import some
-from histoprog.cohort.parsing import Parsed, event_code, parse_rows
+from histoprog.cohort.parsing import Parsed, parse_rows
 from histoprog.cohort.rows import PatientRow, SheetRow, is_missing
 from histoprog.cohort.sources import ColumnSettings, Tables
+from histoprog.cohort.splits import TRAIN, hold_out
 from histoprog.cohort.table import Table
-from histoprog.formats.cohort import DEVELOPMENT, EXTERNAL, FollowUp, Outcomes
+from histoprog.cohort.times_and_events import event_code
+from histoprog.formats.cohort import DEVELOPMENT, EXTERNAL
 from histoprog.formats.masks import Disc
 from histoprog.formats.tma import Array, Core
-
-# Turn the row of a whole array into a row for each of its patients' cores.
-
-_MARGIN = 1.15
-"""A disc is this much wider than its core, unless it would meet a neighbour's."""
-
-
-class CoreRow(SheetRow):
-    array: str
-    """The `slide_id` of the whole."""
-    disc: Disc
-
-
-def core_rows(row: SheetRow, array: Array) -> Iterator[CoreRow]:
-    """A lost core keeps its row, so that slides.csv accounts for it."""
-    cores = {core.name: core for core in array.cores if core.present}
-    for name, patient in array.patients.items():
-        disc = Disc(x=0, y=0, radius=0, reach=0, glass=array.glass, present=False)
-        if core := cores.get(name):
-            reach = _reach(core, list(cores.values()))
-            disc = Disc(
-                x=round(core.x), y=round(core.y), radius=core.radius, reach=reach, glass=array.glass
-            )
-        fields = dict(row)
-        fields.update(slide_id=f"{row.slide_id}_{name}", patient_id=patient, kind="core")
-        yield CoreRow.model_construct(**fields, array=row.slide_id, disc=disc)
-
-
-def controls_with_outcomes(cut: list[tuple[SheetRow, Array]], clinical: Table) -> Iterator[str]:
-    """`Lung 8` reads as a control tissue, and would be left out of the study unnoticed."""
-    known = {
-        line.cells.get("patient_id")
-        for line in clinical.lines
-        if any(not is_missing(column, line.cells.get(column, "")) for column in ("event", "label"))
-    }
-    for row, array in cut:
-        for name in sorted(known.intersection(array.controls.values()), key=str):
-            yield (
-                f'{row.where}: "{name}" in {row.tma_map} is read as a control, but {clinical.name} '
-                "has its outcome. Rename it in both if it is a patient, or remove that row."
-            )
-
-
-def _reach(core: Core, cores: list[Core]) -> int:
-    gaps = (math.hypot(core.x - it.x, core.y - it.y) for it in cores if it is not core)
-    return max(1, math.floor(min([_MARGIN * core.radius, *(gap / 2 for gap in gaps)])))
-
-
-# What the rows of one patient, or of one label, must have in common.
-
-_PER_PATIENT = ("cohort", "fold", "time", "time_unit", "event")
-_FRACTION = re.compile(r"[-+−<>]?(\d*[.,]\d+(e[-+]?\d+)?|\d+e-\d+) ?%?")
-_MOST_CODES = 12
-_FEWEST_SCATTERED = 6
-_CONTROL = " If it is a control, name it in --tma_controls."
-
-
-def share_within_patients(rows: list[SheetRow], clinical: list[PatientRow]) -> Iterator[str]:
-    """Complete each row with what its patient has elsewhere, and yield the disagreements."""
-    slides, records = _by_patient(list(rows)), _by_patient(clinical)
-    for patient, own in slides.items():
-        for column in _PER_PATIENT:
-            yield from _agree(own + records[patient], column)
-        for row in own:
-            yield from _agree([row, *records[patient]], "label", receivers=1)
-            row.cohort = row.cohort or DEVELOPMENT
-
-
-def other_spellings(rows: list[SheetRow], column: str) -> Iterator[str]:
-    """Values that differ only in letter case, spacing, a trailing `.0` or how accents are coded."""
-    spellings: dict[str, dict[str, str]] = defaultdict(dict)
-    for row in rows:
-        if text := getattr(row, column):
-            plain = " ".join(unicodedata.normalize("NFKC", event_code(text)).split())
-            spellings[plain].setdefault(text, row.where)
-    for (first, first_where), *others in map(dict.items, spellings.values()):
-        for text, where in others:
-            yield f'{where}: "{column}" is {text}, but {first} in {first_where}.'
-
-
-def measured_labels(rows: list[SheetRow]) -> Iterator[str]:
-    """Classes may be coded as a few whole numbers. Any other numbers are measurements."""
-    labels = [event_code(row.label) for row in rows if row.label]
-    if labels and not are_numbers(labels):
-        # Measurements are often mixed with words, such as "negative".
-        labels = [label for label in labels if are_numbers([label])]
-    values = sorted(set(labels))
-    fractions = [value for value in values if _FRACTION.fullmatch(value)]
-    scattered = len(values) > max(_FEWEST_SCATTERED, 0.75 * len(labels))
-    if fractions or scattered or len(values) > _MOST_CODES:
-        yield (
-            f'"label" holds measurements, such as {", ".join((fractions or values)[:3])} '
-            f"({len(values)} different values), but it is read as classes, and numbers cannot be "
-            "predicted. Group them, as into low and high, or leave the column out. If each is "
-            f"a class, write it as a name, such as class_{(fractions or values)[0]}."
-        )
-
-
-def _by_patient(rows: list[PatientRow]) -> dict[str | None, list[PatientRow]]:
-    groups = defaultdict(list)
-    for row in rows:
-        groups[row.patient_id].append(row)
-    return groups
-
-
-def _agree(rows: list[PatientRow], column: str, receivers: int | None = None) -> list[str]:
-    """Copy the one value that the rows give to those that lack it."""
-    given = [row for row in rows if getattr(row, column) is not None]
-    if not given:
-        return []
-    value = getattr(given[0], column)
-    problems = [
-        f'{row.where}: "{column}" of patient {row.patient_id} differs from that in '
-        f"{given[0].where}. Make them agree.{_CONTROL if isinstance(row, CoreRow) else ''}"
-        for row in given
-        if getattr(row, column) != value
-    ]
-    for row in rows[:receivers]:
-        setattr(row, column, value)
-    return problems
-
-
-# Join the samplesheet and the clinical table, and check what spans rows.
 
 UNDATED = "Patients with an event and a last follow-up, but no time of the event"
 Arrays = Callable[[str], Array | None]
@@ -170,30 +48,23 @@ class Sheet:
         return counted + self.remarks
 
     @property
-    def outcomes(self) -> Outcomes:
-        return Outcomes(
-            survival={
-                row.patient_id: FollowUp(time=row.time, event=row.event)
-                for row in self.rows
-                if row.patient_id and row.time is not None and row.event is not None
-            },
-            subtype={row.slide_id: row.label for row in self.rows if row.label},
-        )
+    def has_follow_up(self) -> bool:
+        return any(row.time is not None and row.event is not None for row in self.rows)
 
 
 def read_sheet(tables: Tables, arrays: Arrays | None = None, *, learning: bool = True) -> Sheet:
     """Without `learning`, as under a frozen model, everyone is external."""
     sheet = join_tables(tables, arrays)
-    columns = {column for table in tables.both for column in table.columns}
     _split(sheet, learning=learning)
     development = [row for row in sheet.rows if row.cohort == DEVELOPMENT]
     for row in () if learning else development:
         row.cohort = EXTERNAL
     if not learning or not tables.sheet or tables.problems:
         return sheet
-    if tables.clinical and not {"time", "event", "label"} & columns:
+    if tables.clinical and tables.names.isdisjoint(tables.outcomes):
+        *others, last = (f'"{column}"' for column in tables.outcomes)
         sheet.problems.append(
-            f'{tables.clinical.name} has no "time", "event" or "label" column. '
+            f"{tables.clinical.name} has no {', '.join(others)} or {last} column. "
             "Name those to use with --time_column, --event_column and --label_column."
         )
     if sheet.rows and not sheet.problems and not development:
@@ -202,7 +73,7 @@ def read_sheet(tables: Tables, arrays: Arrays | None = None, *, learning: bool =
             f'Write {DEVELOPMENT}, or nothing, for the patients to train on, and train in a "fold" '
             "that holds a split."
         )
-    if not sheet.outcomes.survival and any((r.time, r.event) != (None, None) for r in sheet.rows):
+    if not sheet.has_follow_up and any((r.time, r.event) != (None, None) for r in sheet.rows):
         sheet.remarks.append("Survival is not studied: no patient has both a time and an event.")
     return sheet
 
@@ -231,10 +102,9 @@ def join_tables(tables: Tables, arrays: Arrays | None = None) -> Sheet:
     for each, what in ((table, "slide"), (clinical, "patient")):
         if each and not each.lines and not each.problems:
             sheet.problems.append(f"{each.name} has no rows. Add one for each {what}.")
-    columns = {column for each in tables.both for column in each.columns}
-    sheet.problems += () if tables.problems else _half_of_survival(table.name, columns)
+    sheet.problems += () if tables.problems else _half_of_survival(table.name, tables.names)
     sheet.problems += _repeats(sheet.rows, "slide_id", lambda row: row.slide_id)
-    has_outcomes = bool(clinical or {"time", "label"} & columns)
+    has_outcomes = bool(clinical or tables.names.intersection(tables.outcomes))
     if has_outcomes:
         # HPL keeps a whole cohort in one HDF5 file. In any other, `summarise-qc` finds the copies.
         own_files = [row for row in sheet.rows if not row.path.lower().endswith((".h5", ".hdf5"))]
@@ -330,3 +200,124 @@ def _join(sheet: Sheet, clinical: Table, columns: ColumnSettings) -> Parsed[Pati
     }
     sheet.unjoined = {way: names for way, names in ways.items() if names}
     return parsed
+
+
+# What the rows of one patient, or of one label, must have in common.
+
+_PER_PATIENT = ("cohort", "fold", "time", "time_unit", "event")
+_FRACTION = re.compile(r"[-+−<>]?(\d*[.,]\d+(e[-+]?\d+)?|\d+e-\d+) ?%?")
+_MOST_CODES = 12
+_FEWEST_SCATTERED = 6
+_CONTROL = " If it is a control, name it in --tma_controls."
+
+
+def share_within_patients(rows: list[SheetRow], clinical: list[PatientRow]) -> Iterator[str]:
+    """Complete each row with what its patient has elsewhere, and yield the disagreements."""
+    slides, records = _by_patient(list(rows)), _by_patient(clinical)
+    for patient, own in slides.items():
+        for column in _PER_PATIENT:
+            yield from _agree(own + records[patient], column)
+        for row in own:
+            yield from _agree([row, *records[patient]], "label", receivers=1)
+            row.cohort = row.cohort or DEVELOPMENT
+
+
+def other_spellings(rows: list[SheetRow], column: str) -> Iterator[str]:
+    """Values that differ only in letter case, spacing, a trailing `.0` or how accents are coded."""
+    spellings: dict[str, dict[str, str]] = defaultdict(dict)
+    for row in rows:
+        if text := getattr(row, column):
+            plain = " ".join(unicodedata.normalize("NFKC", event_code(text)).split())
+            spellings[plain].setdefault(text, row.where)
+    for (first, first_where), *others in map(dict.items, spellings.values()):
+        for text, where in others:
+            yield f'{where}: "{column}" is {text}, but {first} in {first_where}.'
+
+
+def measured_labels(rows: list[SheetRow]) -> Iterator[str]:
+    """Classes may be coded as a few whole numbers. Any other numbers are measurements."""
+    labels = [event_code(row.label) for row in rows if row.label]
+    if labels and not are_numbers(labels):
+        # Measurements are often mixed with words, such as "negative".
+        labels = [label for label in labels if are_numbers([label])]
+    values = sorted(set(labels))
+    fractions = [value for value in values if _FRACTION.fullmatch(value)]
+    scattered = len(values) > max(_FEWEST_SCATTERED, 0.75 * len(labels))
+    if fractions or scattered or len(values) > _MOST_CODES:
+        yield (
+            f'"label" holds measurements, such as {", ".join((fractions or values)[:3])} '
+            f"({len(values)} different values), but it is read as classes, and numbers cannot be "
+            "predicted. Group them, as into low and high, or leave the column out. If each is "
+            f"a class, write it as a name, such as class_{(fractions or values)[0]}."
+        )
+
+
+def _by_patient(rows: list[PatientRow]) -> dict[str | None, list[PatientRow]]:
+    groups = defaultdict(list)
+    for row in rows:
+        groups[row.patient_id].append(row)
+    return groups
+
+
+def _agree(rows: list[PatientRow], column: str, receivers: int | None = None) -> list[str]:
+    """Copy the one value that the rows give to those that lack it."""
+    given = [row for row in rows if getattr(row, column) is not None]
+    if not given:
+        return []
+    value = getattr(given[0], column)
+    problems = [
+        f'{row.where}: "{column}" of patient {row.patient_id} differs from that in '
+        f"{given[0].where}. Make them agree.{_CONTROL if isinstance(row, CoreRow) else ''}"
+        for row in given
+        if getattr(row, column) != value
+    ]
+    for row in rows[:receivers]:
+        setattr(row, column, value)
+    return problems
+
+
+# Turn the row of a whole array into a row for each of its patients' cores.
+
+_MARGIN = 1.15
+"""A disc is this much wider than its core, unless it would meet a neighbour's."""
+
+
+class CoreRow(SheetRow):
+    array: str
+    """The `slide_id` of the whole."""
+    disc: Disc
+
+
+def core_rows(row: SheetRow, array: Array) -> Iterator[CoreRow]:
+    """A lost core keeps its row, so that slides.csv accounts for it."""
+    cores = {core.name: core for core in array.cores if core.present}
+    for name, patient in array.patients.items():
+        disc = Disc(x=0, y=0, radius=0, reach=0, glass=array.glass, present=False)
+        if core := cores.get(name):
+            reach = _reach(core, list(cores.values()))
+            disc = Disc(
+                x=round(core.x), y=round(core.y), radius=core.radius, reach=reach, glass=array.glass
+            )
+        fields = dict(row)
+        fields.update(slide_id=f"{row.slide_id}_{name}", patient_id=patient, kind="core")
+        yield CoreRow.model_construct(**fields, array=row.slide_id, disc=disc)
+
+
+def controls_with_outcomes(cut: list[tuple[SheetRow, Array]], clinical: Table) -> Iterator[str]:
+    """`Lung 8` reads as a control tissue, and would be left out of the study unnoticed."""
+    known = {
+        line.cells.get("patient_id")
+        for line in clinical.lines
+        if any(not is_missing(column, line.cells.get(column, "")) for column in ("event", "label"))
+    }
+    for row, array in cut:
+        for name in sorted(known.intersection(array.controls.values()), key=str):
+            yield (
+                f'{row.where}: "{name}" in {row.tma_map} is read as a control, but {clinical.name} '
+                "has its outcome. Rename it in both if it is a patient, or remove that row."
+            )
+
+
+def _reach(core: Core, cores: list[Core]) -> int:
+    gaps = (math.hypot(core.x - it.x, core.y - it.y) for it in cores if it is not core)
+    return max(1, math.floor(min([_MARGIN * core.radius, *(gap / 2 for gap in gaps)])))

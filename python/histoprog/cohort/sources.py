@@ -1,23 +1,17 @@
 """Open the samplesheet and the clinical table, with their columns under our own names."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
-from functools import partial
 from pathlib import Path, PurePath, PurePosixPath
-from typing import TypeVar
 
 from pydantic import Field
 
-from histoprog.cohort.folds import fold_of, is_training
-from histoprog.cohort.grid import fault
-from histoprog.cohort.rows import PatientRow, SheetRow, is_missing
-from histoprog.cohort.table import Line, Table, TableError, column_name, read_table
-from histoprog.cohort.values import DateColumn, marks_of, parse_number
+from histoprog.cohort.rows import PatientRow, SheetRow
+from histoprog.cohort.splits import fold_of, is_training
+from histoprog.cohort.table import Table, TableError, column_name, read_table
 from histoprog.formats.files import Record
-
-# Which of a downloaded table's columns hold the patient and the outcomes.
 
 
 class ColumnSettings(Record):
@@ -51,6 +45,106 @@ class ColumnSettings(Record):
     competing_value: str | None = Field(
         None, description="The values, joined by commas, of competing events, which are censored"
     )
+
+
+@dataclass(frozen=True)
+class Source:
+    """Nextflow stages a file under another name than the one that the user gave."""
+
+    path: Path | None
+    given: str | None = None
+
+    @property
+    def name(self) -> str:
+        return PurePath(self.given or self.path or "").name
+
+
+@dataclass
+class Tables:
+    columns: ColumnSettings
+    sheet: Table | None = None
+    clinical: Table | None = None
+    problems: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    outcomes: list[str] = field(default_factory=lambda: ["time", "event", "label"])
+    """The columns that an endpoint may be read from."""
+
+    @property
+    def both(self) -> list[Table]:
+        return list(filter(None, [self.sheet, self.clinical]))
+
+    @property
+    def names(self) -> set[str]:
+        return {column for table in self.both for column in table.columns}
+
+    @property
+    def chosen(self) -> dict[str, list[str]]:
+        return {part: names for table in self.both for part, names in table.chosen.items()}
+
+
+def read_tables(sheet: Source | Table, clinical: Source, columns: ColumnSettings) -> Tables:
+    """A sheet that is being drafted is a table already."""
+    tables = Tables(columns)
+    if isinstance(sheet, Source):
+        tables.sheet = _open(sheet, ("slide", "features"), SheetRow, tables)
+        if tables.sheet and columns.features_path:
+            tables.sheet = with_features_path(tables.sheet, columns.features_path)
+    else:
+        tables.sheet = sheet
+    patient = column_name(columns.patient_column or "")
+    anchors = tuple(dict.fromkeys(filter(None, [patient, "patient_id"])))
+    tables.clinical = _open(clinical, anchors, PatientRow, tables)
+    tables.notes += [note for table in tables.both for note in table.notes]
+    if tables.sheet and not tables.problems:
+        tables.problems += choice_problems(tables.both, columns)
+    if tables.sheet and tables.clinical:
+        tables.notes += _undo_dots(tables.sheet, tables.clinical)
+    return tables
+
+
+def _open(
+    source: Source, anchors: tuple[str, ...], kind: type[PatientRow], tables: Tables
+) -> Table | None:
+    if source.path is None:
+        return None
+    wanted = (*(kind.model_fields.keys() - {"where"}), "site", *named_columns(tables.columns))
+    theirs: tuple[str, ...] = PATIENT_ALIASES if kind is PatientRow else ("wsi", "filename")
+    theirs += ("slide_id", "slides") if kind is SheetRow and tables.columns.features_path else ()
+    errors = []
+    # Other tools' names are common words, so they find the header only where ours do not.
+    for names in (anchors, theirs):
+        try:
+            table = read_table(source.path, source.name, names, wanted)
+            return with_aliases(with_chosen(table, tables.columns))
+        except TableError as error:
+            errors.append(str(error))
+        if "has no column named" not in errors[0]:
+            tables.problems.append(errors[0])
+            return None
+    option = "--patient_column" if kind is PatientRow else "--features_path"
+    tables.problems.append(f"{errors[0]} Or name it with {option}.")
+    return None
+
+
+def _undo_dots(sheet: Table, clinical: Table) -> list[str]:
+    """R, and so UCSC Xena, writes `TCGA-55-8506` as `TCGA.55.8506`."""
+    ours, theirs = (
+        {line.cells.get("patient_id", "") for line in table.lines} for table in (sheet, clinical)
+    )
+    claims = Counter(patient.replace("-", ".") for patient in ours)
+    spelling = {
+        dotted: patient
+        for patient in sorted(ours - theirs)
+        if claims[dotted := patient.replace("-", ".")] == 1 and dotted in theirs
+    }
+    for line in clinical.lines:
+        if patient := spelling.get(line.cells.get("patient_id", ""), ""):
+            line.cells["patient_id"] = patient
+    return [
+        f"Patients joined with dots read as hyphens ({len(spelling)}): "
+        f"{dotted} in {clinical.name} is {patient}, for example."
+        for dotted, patient in list(spelling.items())[:1]
+    ]
 
 
 # Tables as CLAM, TRIDENT, STAMP and HPL have them.
@@ -93,132 +187,6 @@ def _with(table: Table, column: str, values: list[str]) -> Table:
         columns=table.columns + [column] * (column not in table.columns),
         lines=[replace(line, cells=line.cells | {column: value}) for line, value in pairs],
     )
-
-
-# Bring together what a patient's rows say in different columns, as in a REDCap export.
-
-
-def completed(lines: list[Line], columns: Collection[str]) -> list[Line]:
-    """Fill each line's empty cells of the time and the event from its patient's other lines.
-
-    No cell is overwritten, so lines that contradict each other still give different values.
-    """
-    lenders: dict[tuple[str, str], Line] = {}
-    for line in lines:
-        for column in columns:
-            if line.cells.get("patient_id") and has(line, column):
-                lenders.setdefault((line.cells["patient_id"], column), line)
-    return [_borrowing(line, columns, lenders) for line in lines]
-
-
-def has(line: Line, column: str) -> bool:
-    return not is_missing("time", line.cells.get(column, ""))
-
-
-def _borrowing(line: Line, columns: Collection[str], lenders: dict[tuple[str, str], Line]) -> Line:
-    lacking = [column for column in columns if not has(line, column)]
-    patient = line.cells.get("patient_id", "")
-    lent = {c: lenders[patient, c] for c in lacking if (patient, c) in lenders}
-    if not lent or len(lacking) == len(columns):
-        return line
-    return replace(
-        line,
-        cells=line.cells | {column: lender.cells[column] for column, lender in lent.items()},
-        borrowed={column: lender.where for column, lender in lent.items()},
-    )
-
-
-# A row's time, from the columns that the parameters name: one, two, or dates.
-
-Value = TypeVar("Value")
-
-_HALVES = {
-    "days_to_last_follow_up": "days_to_death",
-    "days_to_last_followup": "days_to_death",
-    "last_contact_days_to": "death_days_to",
-}
-_FEWEST_FOR_A_PATTERN = 5
-
-
-class Timing:
-    """Of two columns, the first holds the event's time and the second the last follow-up."""
-
-    def __init__(self, table: Table) -> None:
-        self._table = table
-        self._starts = table.chosen.get("start", [])
-        self.ends = table.chosen.get("end") or table.chosen.get("time", ["time"])
-        self.columns = self._starts + self.ends
-        texts = {
-            column: [line.cells.get(column, "") for line in table.lines] for column in self.columns
-        }
-        self._dates = {column: DateColumn(texts[column]) for column in texts if self._starts}
-        self._marks = {column: marks_of(texts[column], table.delimiter) for column in texts}
-
-    @property
-    def unit(self) -> str | None:
-        return "days" if self._starts else None
-
-    def time(self, line: Line, event: bool | None) -> float | None:
-        """Raises an error that names the row and the column."""
-        if all(column in line.borrowed or not has(line, column) for column in self.columns):
-            return None
-        # The last follow-up says when a patient was alive, and so never when one died.
-        usable = self.ends if event is False else self.ends[:1]
-        end = next((column for column in usable if has(line, column)), None)
-        if end is None:
-            return None
-        if not self._starts:
-            time = _read(line, end, partial(parse_number, marks=self._marks[end]))
-            if time < 0:
-                raise ValueError(
-                    f"{line.name(end)} is {time:g}, but a time cannot be negative. "
-                    "Correct or empty it."
-                )
-            return time
-        (start,) = self._starts
-        if not has(line, start):
-            return None
-        first, last = (_read(line, column, self._dates[column].parse) for column in (start, end))
-        if last < first:
-            raise ValueError(
-                f'{line.name(end)} is {last}, before "{start}", {first}. Correct or empty it.'
-            )
-        return (last - first).days
-
-    def lacks_date_of_event(self, line: Line, event: bool | None) -> bool:
-        return bool(event) and [has(line, column) for column in self.ends] == [False, True]
-
-    def choice_problems(self, censored: list[Line]) -> Iterator[str]:
-        """Half of a split time, or its halves in the wrong order, would bias every result."""
-        first, *rest = self.ends
-        counts = [sum(has(line, column) for line in censored) for column in self.ends]
-        parameter = "--end_column" if self._starts else "--time_column"
-        if rest and counts[0] > counts[1]:
-            yield (
-                f'patients without an event have a "{first}", which is named as the time of the '
-                f"event. Name the last follow-up second: {parameter} {rest[0]},{first}."
-            )
-        elif not rest and _HALVES.get(first) in self._table.columns:
-            yield f'"{first}" is no time of death. Pass {parameter} {_HALVES[first]},{first}.'
-        elif (
-            len(censored) >= _FEWEST_FOR_A_PATTERN
-            and not any(counts)
-            and any(has(line, first) for line in self._table.lines)
-        ):
-            yield (
-                f'no patient without an event has a "{first}". Give their last follow-up there, '
-                f"or name its column too: {parameter} {first},COLUMN."
-            )
-
-
-def _read(line: Line, column: str, parse: Callable[[str], Value]) -> Value:
-    text = line.cells[column]
-    try:
-        if why := fault("time", text):
-            raise ValueError(why)
-        return parse(text)
-    except ValueError as error:
-        raise ValueError(f"{line.name(column)} {error}") from None
 
 
 # Give the columns that parameters name the parts of `patient_id`, `time`, `event` and `label`.
@@ -301,96 +269,3 @@ def _readings(part: str, given: str) -> list[list[str]]:
     pair = [column_name(name) for name in given.split(",")]
     is_pair = part in ("time", "end") and len(pair) == 2 and all(pair)
     return [[column_name(given)], *([pair] if is_pair else [])]
-
-
-# Open the samplesheet and the clinical table, with their columns under the pipeline's names.
-
-
-@dataclass(frozen=True)
-class Source:
-    """Nextflow stages a file under another name than the one that the user gave."""
-
-    path: Path | None
-    given: str | None = None
-
-    @property
-    def name(self) -> str:
-        return PurePath(self.given or self.path or "").name
-
-
-@dataclass
-class Tables:
-    columns: ColumnSettings
-    sheet: Table | None = None
-    clinical: Table | None = None
-    problems: list[str] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
-
-    @property
-    def both(self) -> list[Table]:
-        return list(filter(None, [self.sheet, self.clinical]))
-
-
-def read_tables(sheet: Source | Table, clinical: Source, columns: ColumnSettings) -> Tables:
-    """A sheet that is being drafted is a table already."""
-    tables = Tables(columns)
-    if isinstance(sheet, Source):
-        tables.sheet = _open(sheet, ("slide", "features"), SheetRow, tables)
-        if tables.sheet and columns.features_path:
-            tables.sheet = with_features_path(tables.sheet, columns.features_path)
-    else:
-        tables.sheet = sheet
-    patient = column_name(columns.patient_column or "")
-    anchors = tuple(dict.fromkeys(filter(None, [patient, "patient_id"])))
-    tables.clinical = _open(clinical, anchors, PatientRow, tables)
-    tables.notes += [note for table in tables.both for note in table.notes]
-    if tables.sheet and not tables.problems:
-        tables.problems += choice_problems(tables.both, columns)
-    if tables.sheet and tables.clinical:
-        tables.notes += _undo_dots(tables.sheet, tables.clinical)
-    return tables
-
-
-def _open(
-    source: Source, anchors: tuple[str, ...], kind: type[PatientRow], tables: Tables
-) -> Table | None:
-    if source.path is None:
-        return None
-    wanted = (*(kind.model_fields.keys() - {"where"}), "site", *named_columns(tables.columns))
-    theirs: tuple[str, ...] = PATIENT_ALIASES if kind is PatientRow else ("wsi", "filename")
-    theirs += ("slide_id", "slides") if kind is SheetRow and tables.columns.features_path else ()
-    errors = []
-    # Other tools' names are common words, so they find the header only where ours do not.
-    for names in (anchors, theirs):
-        try:
-            table = read_table(source.path, source.name, names, wanted)
-            return with_aliases(with_chosen(table, tables.columns))
-        except TableError as error:
-            errors.append(str(error))
-        if "has no column named" not in errors[0]:
-            tables.problems.append(errors[0])
-            return None
-    option = "--patient_column" if kind is PatientRow else "--features_path"
-    tables.problems.append(f"{errors[0]} Or name it with {option}.")
-    return None
-
-
-def _undo_dots(sheet: Table, clinical: Table) -> list[str]:
-    """R, and so UCSC Xena, writes `TCGA-55-8506` as `TCGA.55.8506`."""
-    ours, theirs = (
-        {line.cells.get("patient_id", "") for line in table.lines} for table in (sheet, clinical)
-    )
-    claims = Counter(patient.replace("-", ".") for patient in ours)
-    spelling = {
-        dotted: patient
-        for patient in sorted(ours - theirs)
-        if claims[dotted := patient.replace("-", ".")] == 1 and dotted in theirs
-    }
-    for line in clinical.lines:
-        if patient := spelling.get(line.cells.get("patient_id", ""), ""):
-            line.cells["patient_id"] = patient
-    return [
-        f"Patients joined with dots read as hyphens ({len(spelling)}): "
-        f"{dotted} in {clinical.name} is {patient}, for example."
-        for dotted, patient in list(spelling.items())[:1]
-    ]

@@ -9,7 +9,8 @@ from scipy.stats import false_discovery_control, mannwhitneyu
 
 from histoprog.atlas.composition import hard_counts
 from histoprog.atlas.layout import two_dimensions
-from histoprog.cohort.units import Survival, with_truth
+from histoprog.cohort.endpoint import Endpoint, units_of
+from histoprog.cohort.follow_up import Survival
 from histoprog.formats.atlas import Atlas
 from histoprog.formats.cohort import FINAL, Specimen, trains
 from histoprog.formats.files import write_records, write_table
@@ -25,7 +26,7 @@ from histoprog.formats.regions import (
 from histoprog.formats.study import Analysis
 from histoprog.formats.summaries import TileSummaries, View
 from histoprog.models.arms import ARMS
-from histoprog.models.description import describe, pooled, top_rows, units_in
+from histoprog.models.description import describe, pooled, present, top_rows
 from histoprog.models.summaries import viewpoint
 from histoprog.models.tuning import standardise
 from histoprog.nuclei.features import FEATURES
@@ -40,6 +41,7 @@ _FEWEST_PER_OUTCOME = 3
 @dataclass(frozen=True)
 class HeldOut:
     job: Analysis
+    endpoint: Endpoint[Survival]
     summaries: TileSummaries
     regions: dict[str, RegionFit]
     atlas: Atlas | None
@@ -64,7 +66,7 @@ def compare_regions(held_out: HeldOut, umap_tiles: int) -> tuple[HotAndCold, lis
         result
         for cohort in sorted({specimen.cohort for specimen in held_out.job.specimens})
         for tiles, view in views.items()
-        for result in _by_outcome(held_out.job, cohort, tiles, view, labeller)
+        for result in _by_outcome(held_out, cohort, tiles, view, labeller)
     ]
     x, y, hot = _layout(held_out.job, umap_tiles, views["hot"], views["cold"])
     found = HotAndCold(
@@ -78,12 +80,12 @@ def compare_regions(held_out: HeldOut, umap_tiles: int) -> tuple[HotAndCold, lis
 
 
 def _by_outcome(
-    job: Analysis, cohort: str, tiles: str, view: View, labeller: Labeller
+    held_out: HeldOut, cohort: str, tiles: str, view: View, labeller: Labeller
 ) -> Iterator[FeatureTest | FeatureValues]:
     """Test each patient's mean, since a patient's tiles are not independent."""
+    job = held_out.job
     members = (specimen for specimen in job.specimens if specimen.cohort == cohort)
-    units, outcome = with_truth("survival", units_in(view, "survival", members), job.outcomes)
-    assert isinstance(outcome, Survival)
+    units, outcome = held_out.endpoint.known(units_of(present(view, members)))
     survived = outcome.time >= labeller.split_time
     died = outcome.event & ~survived
     if min(died.sum(), survived.sum()) < _FEWEST_PER_OUTCOME:
@@ -119,7 +121,7 @@ def _by_outcome(
 def _layout(
     job: Analysis, most: int, hot: View, cold: View
 ) -> tuple[list[float], list[float], list[bool]]:
-    sides = [pooled(view, units_in(view, "survival", job.specimens)) for view in (hot, cold)]
+    sides = [pooled(view, units_of(present(view, job.specimens))) for view in (hot, cold)]
     rows = [np.concatenate([top_rows(summary) for summary in side]) for side in sides]
     is_hot = np.repeat([True, False], [len(side) for side in rows])
     kept = generator(job.settings.seed, "contrast").permutation(len(is_hot))[:most]

@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.covariance import ledoit_wolf
 
 from histoprog.cohort.folds import deal
-from histoprog.cohort.units import Survival, rounded_down
+from histoprog.cohort.follow_up import Survival, rounded_down
 from histoprog.evaluation.concordance import bootstrap, percentile_interval
 from histoprog.formats.arrays import Flags, Floats, Integers
 from histoprog.formats.model import Linear

@@ -15,8 +15,9 @@ from sklearn.metrics import roc_auc_score
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
+from histoprog.cohort.endpoint import Endpoint
 from histoprog.cohort.folds import deal
-from histoprog.cohort.units import Survival, with_truth
+from histoprog.cohort.follow_up import Survival
 from histoprog.dover.labeller import WeakLabels, weak_labels
 from histoprog.dover.network import (
     MPP,
@@ -30,10 +31,10 @@ from histoprog.dover.network import (
     to_images,
 )
 from histoprog.formats.arrays import Flags, Floats, Integers, Pixels
-from histoprog.formats.cohort import Outcomes, Specimen
+from histoprog.formats.cohort import Specimen
 from histoprog.formats.model import Network
 from histoprog.formats.regions import NetworkSize, Patches, RegionFit, RegionHeader, RegionSettings
-from histoprog.models.description import units_in
+from histoprog.models.description import present
 from histoprog.models.tuning import TooLittleDataError
 from histoprog.nuclei.features import FEATURES
 from histoprog.seeding import generator
@@ -308,7 +309,7 @@ _MOST_TILES = 20_000
 def learn_regions(
     fit: RegionFit,
     specimens: list[Specimen],
-    outcomes: Outcomes,
+    endpoint: Endpoint[Survival],
     files: dict[str, Path],
     networks: list[Network],
     settings: RegionSettings,
@@ -316,8 +317,7 @@ def learn_regions(
     out: Path,
 ) -> RegionFit:
     """Complete `fit`, and write each network into `out`. `files` holds the patches, by key."""
-    units, outcome = with_truth("survival", units_in(files, "survival", specimens), outcomes)
-    assert isinstance(outcome, Survival)
+    units, outcome = endpoint.known(endpoint.units(present(files, specimens)))
     owners = [(number, s.key) for number, unit in enumerate(units) for s in unit.specimens]
     if not owners:
         reason = "No training patient has both follow-up and a tile with nuclei."

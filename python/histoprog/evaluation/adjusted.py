@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 from lifelines.statistics import proportional_hazard_test
 
-from histoprog.cohort.units import Survival
+from histoprog.cohort.follow_up import Survival
 from histoprog.evaluation.risk_groups import Wald, fit_unpenalised, hazard_ratio, wald, widened
 from histoprog.evaluation.scored import Scored
 from histoprog.formats.arrays import Flags, Floats
@@ -17,13 +17,12 @@ from histoprog.models.tuning import standardise, steps_of
 
 
 def adjusted_ratios(
-    arms: dict[str, Scored], covariates: ClinicalValues, rows: dict[str, Arm]
+    arms: dict[str, Scored[Survival]], covariates: ClinicalValues, rows: dict[str, Arm]
 ) -> Iterator[Adjusted]:
     """Use the first arm that sees no covariate, and the patients who lack none."""
     image = next((name for name in arms if not rows[name].covariates), None)
     scored = arms[image or next(iter(arms))]
-    cohort, outcome = scored.rows[0].cohort, scored.truth
-    assert isinstance(outcome, Survival)
+    cohort, outcome = scored.cohort, scored.truth
     anyone = {row.patient_id for row in scored.rows}
     covariates = {name: values for name, values in covariates.items() if anyone & values.keys()}
     complete = np.array([all(r.patient_id in v for v in covariates.values()) for r in scored.rows])
@@ -62,7 +61,7 @@ def adjusted_ratios(
             yield blank.model_copy(update={"note": f"{NOT_ESTIMABLE}: {reason}"})
 
 
-def _standard_scores(scored: Scored) -> Floats:
+def _standard_scores(scored: Scored[Survival]) -> Floats:
     """Within each fold, since two folds' scores are not on one scale."""
     scores = np.empty(len(scored.rows))
     for rows in (scored.folds == fold for fold in np.unique(scored.folds)):
@@ -98,7 +97,7 @@ def _penalised(terms: dict[str, Floats], outcome: Survival) -> dict[str, dict[st
     both = Survival(
         np.append(outcome.time, [1, 2] * pairs),
         np.append(outcome.event, [True, False] * pairs),
-        np.append(strata, np.arange(pairs).repeat(2)).astype(str),
+        strata=np.append(strata, np.arange(pairs).repeat(2)).astype(str),
     )
     if not (fit := fit_unpenalised(np.vstack([x, made_up]), both)):
         return {}

@@ -1,23 +1,22 @@
-"""Subtype calls and ROC curves, fold by fold."""
+"""Calls of the likeliest class, and ROC curves, fold by fold."""
 
 from collections.abc import Iterator
 
 import numpy as np
 from sklearn.metrics import precision_recall_fscore_support, roc_curve
 
-from histoprog.cohort.units import Subtypes
+from histoprog.cohort.labels import Labels, positive_class, reported_classes
 from histoprog.evaluation.scored import Scored
 from histoprog.formats.evaluation import Metric, Roc
-from histoprog.models.scoring import positive_class
 
 
-def call_metrics(scored: Scored, truth: Subtypes, declared: str | None) -> Iterator[Metric]:
+def call_metrics(scored: Scored[Labels], declared: str | None) -> Iterator[Metric]:
     """Judge the likeliest class: for the positive label if there is one, else on average."""
     called = np.array(scored.classes)[scored.scores.argmax(axis=1)]
     positive = positive_class(scored.classes, declared)
     by_fold = []
     for rows in (scored.folds == fold for fold in np.unique(scored.folds)):
-        actual = truth.label[rows]
+        actual = scored.truth.label[rows]
         judged = [positive] if positive else np.unique(actual)
         rates = precision_recall_fscore_support(
             actual, called[rows], labels=judged, average="macro", zero_division=0
@@ -31,18 +30,16 @@ def call_metrics(scored: Scored, truth: Subtypes, declared: str | None) -> Itera
             yield scored.metric(name, values.mean(), values)
 
 
-def roc_curves(scored: Scored, truth: Subtypes, declared: str | None) -> Iterator[Roc]:
-    two = len(scored.classes) == 2
-    labels = [positive_class(scored.classes, declared) or scored.classes[1]] if two else None
-    for label in labels or scored.classes:
+def roc_curves(scored: Scored[Labels], declared: str | None) -> Iterator[Roc]:
+    for label in reported_classes(scored.classes, declared):
         for fold in np.unique(scored.folds):
-            positive = truth.label[scored.folds == fold] == label
+            positive = scored.truth.label[scored.folds == fold] == label
             if positive.any() and not positive.all():
                 chances = scored.scores[scored.folds == fold, scored.classes.index(label)]
                 false, true, _ = roc_curve(positive, chances)
                 yield Roc(
-                    cohort=scored.rows[0].cohort,
-                    arm=scored.rows[0].arm,
+                    cohort=scored.cohort,
+                    arm=scored.arm,
                     label=label,
                     fold=fold,
                     false_positive_rate=false.tolist(),

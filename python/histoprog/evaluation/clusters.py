@@ -1,6 +1,8 @@
-"""Each patient's mix of the final clusters, each cluster's size, and their sites."""
+"""Each patient's mix of the final clusters, and each cluster's size, sites and effects."""
 
 from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,23 +14,120 @@ from scipy.stats import false_discovery_control
 
 from histoprog.atlas.composition import hard_counts, log_ratios, of_clusters, soft_counts
 from histoprog.atlas.exports import write_compositions
+from histoprog.cohort.endpoint import units_of
 from histoprog.cohort.folds import deal
+from histoprog.evaluation.scored import Confounders, Scorable
 from histoprog.formats.arrays import Floats, Integers
 from histoprog.formats.atlas import Atlas, ClusterSize, ClusterSummary, SiteMix
 from histoprog.formats.cohort import DEVELOPMENT, ClusterReview
+from histoprog.formats.evaluation import Effect, Effects
 from histoprog.formats.files import write_records, write_table
 from histoprog.formats.settings import ModelSettings
 from histoprog.formats.study import Analysis
 from histoprog.formats.summaries import TileSummaries
 from histoprog.models.arms import ARMS
-from histoprog.models.description import pooled, units_in
+from histoprog.models.covariates import encode, learn_codings
+from histoprog.models.description import describe, modelled_clusters, pooled, present
+from histoprog.models.tuning import TooLittleDataError, standardise
 from histoprog.seeding import generator
-
-# How much the mix of clusters says about where a patient came from.
 
 FEWEST_AT_A_SITE = 10
 _FOLDS = 5
 _SHUFFLES = 1999
+
+
+def summarise_clusters(
+    job: Analysis, review: ClusterReview, atlas: Atlas, summaries: TileSummaries, out: Path
+) -> ClusterSummary:
+    """Write the tables of compositions, clusters and sites into `out`."""
+    view, settings = summaries[ARMS["clusters"].view(atlas.digest, None)], job.settings
+    units = units_of(present(view, job.specimens))
+    out.mkdir(parents=True, exist_ok=True)
+    if not units:
+        return ClusterSummary(clusters=[])
+    cohorts = np.array([unit.specimens[0].cohort for unit in units])
+    totals = np.array([summary.total for summary in pooled(view, units)])
+    counts = hard_counts(totals)
+    columns = ["patient_id", "cohort", "tiles", *(f"cluster_{c}" for c in range(counts.shape[1]))]
+    real = [cluster for cluster in range(counts.shape[1]) if cluster not in review.artefacts]
+    clr = np.full(counts.shape, np.nan)
+    clr[:, real] = log_ratios(of_clusters(totals, real), settings.zeros, soft=False)
+    tables: dict[str, Any] = {
+        "compositions": counts,
+        "clr": clr,
+        "soft_counts": soft_counts(totals).round(6),
+    }
+    for name, values in tables.items():
+        rows = zip(units, cohorts, counts.sum(axis=1), values.tolist(), strict=True)
+        write_table(
+            out / f"{name}.csv",
+            columns,
+            (dict(zip(columns, [u.patient_id, c, n, *v], strict=True)) for u, c, n, v in rows),
+        )
+    patients = pd.DataFrame(
+        {"cohort": cohorts, "tiles": counts.sum(axis=1)}, [u.patient_id for u in units]
+    )
+    write_compositions(out / "compositions.h5ad", patients, tables, review)
+    counted = (cohorts == DEVELOPMENT) | (DEVELOPMENT not in cohorts)
+    sites = np.array([job.sites.get(unit.patient_id, "") for unit in units])[counted]
+    several = len(set(sites)) > 1
+    sizes = [
+        _size(cluster, tiles, sites.tolist() if several else [], review)
+        for cluster, tiles in enumerate(counts[counted].T)
+    ]
+    if several:
+        each = zip(sizes, site_q_values(counts[counted], sites, settings.seed), strict=True)
+        sizes = [size.model_copy(update={"site_q": float(q)}) for size, q in each]
+    write_records(out / "clusters.csv", ClusterSize, sizes)
+    mixes = site_mixes(totals[counted], real, sites, settings) if several else []
+    if mixes:
+        write_sites(out / "sites.csv", mixes)
+    return ClusterSummary(clusters=sizes, sites=mixes)
+
+
+def _size(cluster: int, tiles: Integers, sites: list[str], review: ClusterReview) -> ClusterSize:
+    by_site, total = Counter[str](), max(tiles.sum(), 1)
+    for site, own in zip(sites, tiles.tolist(), strict=False):
+        by_site[site] += own
+    return ClusterSize(
+        cluster=cluster,
+        tiles=tiles.sum(),
+        patients=np.count_nonzero(tiles),
+        largest_patient_share=tiles.max() / total,
+        largest_site_share=max(by_site.values()) / total if sites else None,
+        name=review.names.get(cluster, ""),
+        artefact=cluster in review.artefacts,
+    )
+
+
+def cluster_effects(
+    job: Analysis,
+    endpoints: Sequence[Scorable[Any]],
+    review: ClusterReview,
+    summaries: TileSummaries,
+    atlas: Atlas,
+) -> Effects:
+    rows: list[Effect] = []
+    arm = ARMS["clusters"]
+    view = summaries[arm.view(atlas.digest, None)]
+    clusters = modelled_clusters(view, job.specimens, review.artefacts)
+    for endpoint in endpoints:
+        units, truth = endpoint.known(endpoint.units(present(view, job.specimens)))
+        if not (patients := [unit.patient_id for unit in units]):
+            continue
+        x = describe(arm, pooled(view, units), job.settings.hardened(), clusters)
+        codings = learn_codings(job.covariates, patients, endpoint, truth)
+        # Only a slide of a class too rare to be modelled can have a level without a column.
+        clinical = np.nan_to_num(encode(codings, job.covariates, patients))
+        sites = np.array([job.sites.get(patient, "") for patient in patients])
+        given = Confounders(sites, standardise(clinical)[0] if clinical.size else clinical)
+        with suppress(TooLittleDataError):
+            rows += endpoint.effects(x, clusters, truth, given, job)
+    named = [row.model_copy(update={"name": review.names.get(row.cluster, "")}) for row in rows]
+    return Effects(rows=named)
+
+
+# How much the mix of clusters says about where a patient came from.
 
 
 def site_mixes(
@@ -91,70 +190,3 @@ def write_sites(path: Path, mixes: list[SiteMix]) -> None:
     clusters = [f"cluster_{c}" for c in range(len(mixes[0].shares))]
     rows = (dict(mix) | dict(zip(clusters, mix.shares, strict=True)) for mix in mixes)
     write_table(path, ["site", "patients", "auc", *clusters], rows)
-
-
-# Each patient's mix of the final clusters, and each cluster's size.
-
-
-def summarise_clusters(
-    job: Analysis, review: ClusterReview, atlas: Atlas, summaries: TileSummaries, out: Path
-) -> ClusterSummary:
-    """Write the tables of compositions, clusters and sites into `out`."""
-    view, settings = summaries[ARMS["clusters"].view(atlas.digest, None)], job.settings
-    units = units_in(view, "survival", job.specimens)
-    out.mkdir(parents=True, exist_ok=True)
-    if not units:
-        return ClusterSummary(clusters=[])
-    cohorts = np.array([unit.specimens[0].cohort for unit in units])
-    totals = np.array([summary.total for summary in pooled(view, units)])
-    counts = hard_counts(totals)
-    columns = ["patient_id", "cohort", "tiles", *(f"cluster_{c}" for c in range(counts.shape[1]))]
-    real = [cluster for cluster in range(counts.shape[1]) if cluster not in review.artefacts]
-    clr = np.full(counts.shape, np.nan)
-    clr[:, real] = log_ratios(of_clusters(totals, real), settings.zeros, soft=False)
-    tables: dict[str, Any] = {
-        "compositions": counts,
-        "clr": clr,
-        "soft_counts": soft_counts(totals).round(6),
-    }
-    for name, values in tables.items():
-        rows = zip(units, cohorts, counts.sum(axis=1), values.tolist(), strict=True)
-        write_table(
-            out / f"{name}.csv",
-            columns,
-            (dict(zip(columns, [u.patient_id, c, n, *v], strict=True)) for u, c, n, v in rows),
-        )
-    patients = pd.DataFrame(
-        {"cohort": cohorts, "tiles": counts.sum(axis=1)}, [u.patient_id for u in units]
-    )
-    write_compositions(out / "compositions.h5ad", patients, tables, review)
-    counted = (cohorts == DEVELOPMENT) | (DEVELOPMENT not in cohorts)
-    sites = np.array([job.sites.get(unit.patient_id, "") for unit in units])[counted]
-    several = len(set(sites)) > 1
-    sizes = [
-        _size(cluster, tiles, sites.tolist() if several else [], review)
-        for cluster, tiles in enumerate(counts[counted].T)
-    ]
-    if several:
-        each = zip(sizes, site_q_values(counts[counted], sites, settings.seed), strict=True)
-        sizes = [size.model_copy(update={"site_q": float(q)}) for size, q in each]
-    write_records(out / "clusters.csv", ClusterSize, sizes)
-    mixes = site_mixes(totals[counted], real, sites, settings) if several else []
-    if mixes:
-        write_sites(out / "sites.csv", mixes)
-    return ClusterSummary(clusters=sizes, sites=mixes)
-
-
-def _size(cluster: int, tiles: Integers, sites: list[str], review: ClusterReview) -> ClusterSize:
-    by_site, total = Counter[str](), max(tiles.sum(), 1)
-    for site, own in zip(sites, tiles.tolist(), strict=False):
-        by_site[site] += own
-    return ClusterSize(
-        cluster=cluster,
-        tiles=tiles.sum(),
-        patients=np.count_nonzero(tiles),
-        largest_patient_share=tiles.max() / total,
-        largest_site_share=max(by_site.values()) / total if sites else None,
-        name=review.names.get(cluster, ""),
-        artefact=cluster in review.artefacts,
-    )

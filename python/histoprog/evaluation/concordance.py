@@ -1,4 +1,7 @@
-"""Harrell's C and the AUC, with their intervals and paired tests."""
+"""Harrell's C and the AUC as what both are: the share of comparable pairs that are in order.
+
+Pairs never span folds, since the scores of two models are not on one scale.
+"""
 
 from collections.abc import Callable
 from copy import copy
@@ -9,12 +12,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import ndtr, ndtri
 
-from histoprog.cohort.units import Survival, Truth
+from histoprog.cohort.endpoint import Truth
 from histoprog.formats.arrays import Flags, Floats, Integers
-
-# Harrell's C and the AUC as what both are: the share of comparable pairs that are in order.
-#
-# Pairs never span folds, since the scores of two models are not on one scale.
 
 
 @dataclass(frozen=True)
@@ -41,29 +40,18 @@ class Block:
 
 
 class Pairs:
-    """Survival pools all folds' pairs. Subtype averages over classes, and then over folds.
-
-    Scores have one column for survival, and one for each of `classes` for subtype.
-    """
+    """Scores have a column for each of `classes`, or just one."""
 
     def __init__(self, truth: Truth, folds: ArrayLike, classes: list[str] | None = None) -> None:
         self.fold = np.unique(np.asarray(folds), return_inverse=True)[1]
-        self.pooled = isinstance(truth, Survival)
+        self.pooled = truth.pooled
         self.shape = (self.fold.max() + 1, len(classes or [None]))
         self.blocks = []
         for fold in range(self.shape[0]):
             rows = np.flatnonzero(self.fold == fold)
-            if isinstance(truth, Survival):
-                died = rows[truth.event[rows]]
-                lead = truth.time[rows] - truth.time[died, None]
-                outlived = (lead > 0) | ((lead == 0) & ~truth.event[rows])
-                self.blocks.append(Block(fold, 0, died, rows, outlived))
-                continue
-            for column, label in enumerate(classes or ()):
-                own, rest = rows[truth.label[rows] == label], rows[truth.label[rows] != label]
-                every = np.ones((len(own), len(rest)), bool)
-                self.blocks.append(Block(fold, column, own, rest, every))
-        if isinstance(truth, Survival) and truth.strata is not None:
+            for column, (upper, lower, pairs) in enumerate(truth[rows].comparable(classes or [])):
+                self.blocks.append(Block(fold, column, rows[upper], rows[lower], pairs))
+        if truth.strata is not None:
             self.blocks = self.within(truth.strata).blocks
 
     def within(self, groups: ArrayLike) -> Self:

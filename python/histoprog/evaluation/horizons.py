@@ -1,4 +1,4 @@
-"""Discrimination and calibration at one time."""
+"""Discrimination and calibration at one time, weighted by the chance of being followed so long."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -8,14 +8,12 @@ import numpy as np
 from lifelines import KaplanMeierFitter
 from scipy.stats import binomtest
 
-from histoprog.cohort.units import Survival, last_supported, still_followed
+from histoprog.cohort.follow_up import Survival, last_supported, still_followed
 from histoprog.evaluation.scored import Scored
 from histoprog.formats.arrays import Flags, Floats, Integers
 from histoprog.formats.evaluation import SIGNIFICANT, Calibration, Metric, Miscalibration
-from histoprog.formats.model import Outlook
+from histoprog.formats.model import BaselineSurvival
 from histoprog.formats.settings import EvaluationSettings
-
-# Discrimination and calibration at one time, weighted by the chance of being followed so long.
 
 METRICS = ("uno_c", "auc", "brier", "brier_null", "predicted_survival", "observed_survival")
 _MOST_GROUPS = 5
@@ -24,18 +22,21 @@ _FEWEST_IN_A_GROUP = 20
 
 @dataclass(frozen=True)
 class Horizon:
-    scored: Scored
-    outcome: Survival
-    outlooks: dict[tuple[str, str], Outlook]
-    """By fold and arm."""
+    scored: Scored[Survival]
+    baselines: dict[str, BaselineSurvival]
+    """By fold."""
     time: float
+
+    @property
+    def outcome(self) -> Survival:
+        return self.scored.truth
 
     @cached_property
     def predicted(self) -> Floats:
         scored, survival = self.scored, np.empty(len(self.scored.rows))
         for fold in np.unique(scored.folds):
-            rows, outlook = scored.folds == fold, self.outlooks[fold, scored.rows[0].arm]
-            survival[rows] = outlook.survival(scored.scores[rows, 0], self.time)
+            rows = scored.folds == fold
+            survival[rows] = self.baselines[fold].survival(scored.scores[rows, 0], self.time)
         return survival
 
     @cached_property
@@ -90,8 +91,8 @@ class Horizon:
     def point(self, rows: Integers) -> Calibration:
         observed, low, high = self._observed(self.outcome[rows])
         return Calibration(
-            cohort=self.scored.rows[0].cohort,
-            arm=self.scored.rows[0].arm,
+            cohort=self.scored.cohort,
+            arm=self.scored.arm,
             horizon=self.time,
             n=len(rows),
             predicted=self.predicted[rows].mean(),

@@ -2,36 +2,16 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from histoprog.cohort.units import Survival, Truth
+from histoprog.cohort.endpoint import Known, Truth
 from histoprog.evaluation.concordance import Pairs, shuffled_values
 from histoprog.evaluation.scored import Scored
-from histoprog.formats.arrays import Flags, Floats, Integers
-
-# The log-rank statistic, cheap enough for every permutation.
-
-
-def logrank_z(group: Flags, outcome: Survival) -> float:
-    """Standardised excess of events in the group; 0 where nothing can be compared."""
-    parts = [_excess(group[rows], outcome[rows]) for rows in outcome.by_stratum()]
-    excess, variance = np.sum(parts, axis=0)
-    return float(excess / np.sqrt(variance)) if variance > 0 else 0.0
-
-
-def _excess(group: Flags, outcome: Survival) -> tuple[float, float]:
-    times, deaths = np.unique(outcome.time[outcome.event], return_counts=True)
-    at_risk = len(group) - np.searchsorted(np.sort(outcome.time), times)
-    share = (group.sum() - np.searchsorted(np.sort(outcome.time[group]), times)) / at_risk
-    ties = (at_risk - deaths) / np.maximum(at_risk - 1, 1)
-    variance = np.sum(deaths * share * (1 - share) * ties)
-    return outcome.event[group].sum() - np.sum(deaths * share), variance
-
-
-# P-values from shuffling outcomes among patients.
+from histoprog.formats.arrays import Floats, Integers
 
 ENOUGH = 10
 """Once this many shuffles have done as well, more cannot make a result significant."""
@@ -65,11 +45,10 @@ def exchangeable(folds: NDArray[np.str_], truth: Truth) -> list[Integers]:
 
     Swapping within folds keeps the balance of events that the folds were made to have.
     """
-    patient = np.arange(len(folds)) if isinstance(truth, Survival) else truth.patient
     rows = defaultdict(list)
-    for row, owner in enumerate(patient.tolist()):
+    for row, owner in enumerate(truth.owners.tolist()):
         rows[owner].append(row)
-    strata = truth.strata if isinstance(truth, Survival) and truth.strata is not None else folds
+    strata = folds if truth.strata is None else truth.strata
     groups = defaultdict(list)
     for own in rows.values():
         groups[folds[own[0]], strata[own[0]], len(own)].append(own)
@@ -86,16 +65,9 @@ def reorderings(groups: list[Integers], rounds: int, rng: np.random.Generator) -
     return orders.T
 
 
-def shuffle(truth: Truth, groups: list[Integers], rng: np.random.Generator) -> Truth:
-    (order,) = reorderings(groups, 1, rng)
-    if isinstance(truth, Survival):
-        return truth[order]
-    return replace(truth, label=truth.label[order])
-
-
 def permutation_test(
-    statistics: Callable[[Truth], dict[str, float]],
-    truth: Truth,
+    statistics: Callable[[Known], dict[str, float]],
+    truth: Known,
     folds: NDArray[np.str_],
     rounds: Iterable[int],
     rng: np.random.Generator,
@@ -107,12 +79,13 @@ def permutation_test(
     for _ in rounds:
         if all(sum(v >= observed[name] for v in null[name]) >= ENOUGH for name in null):
             break
-        for name, value in statistics(shuffle(truth, groups, rng)).items():
+        (order,) = reorderings(groups, 1, rng)
+        for name, value in statistics(truth.shuffled(order)).items():
             null[name].append(value)
     return PermutationTest(observed, null)
 
 
-def fold_p_values(scored: Scored, permutations: int, rng: np.random.Generator) -> list[float]:
+def fold_p_values(scored: Scored[Any], permutations: int, rng: np.random.Generator) -> list[float]:
     """Each is exact, since a fold's model has seen none of the outcomes that are shuffled."""
     folds = (
         scored.only({row.patient_id for row in scored.rows if row.fold == fold})

@@ -1,4 +1,4 @@
-"""Hazard ratios, and Kaplan–Meier curves of high against low risk."""
+"""Unpenalised hazard ratios with Wald tests, and Kaplan–Meier curves of high against low risk."""
 
 import warnings
 from collections.abc import Iterator
@@ -11,14 +11,12 @@ from lifelines.exceptions import ConvergenceError
 from scipy.special import ndtr, ndtri
 from scipy.stats import chi2
 
-from histoprog.cohort.units import Survival
-from histoprog.evaluation.permutation import logrank_z
+from histoprog.cohort.follow_up import Survival
 from histoprog.evaluation.scored import Scored
 from histoprog.formats.arrays import Flags, Floats
 from histoprog.formats.cohort import DEVELOPMENT
 from histoprog.formats.evaluation import KaplanMeier, Metric
-
-# Unpenalised hazard ratios, with Wald tests.
+from histoprog.models.cox import logrank_z
 
 
 class Wald(NamedTuple):
@@ -75,33 +73,31 @@ def wald(coefficient: float, error: float) -> Wald | None:
     return Wald(ratio, low, high, float(2 * ndtr(-abs(coefficient / error))))
 
 
-# High against low risk: Kaplan–Meier curves, the log-rank test and the hazard ratio.
-
-
-def _high(scored: Scored) -> Flags:
+def _high(scored: Scored[Survival]) -> Flags:
     return np.array([row.risk_group == "high" for row in scored.rows])
 
 
-def risk_group_metrics(scored: Scored, outcome: Survival) -> Iterator[Metric]:
-    high = _high(scored)
+def risk_group_metrics(scored: Scored[Survival]) -> Iterator[Metric]:
+    high, outcome = _high(scored), scored.truth
     if high.all() or not high.any():
         return
     # Folds share training patients, so in cross-validation only refits can give this p.
-    if scored.rows[0].cohort != DEVELOPMENT:
+    if scored.cohort != DEVELOPMENT:
         yield scored.metric("logrank_p", chi2.sf(logrank_z(high, outcome) ** 2, 1))
     if wald := hazard_ratio(high * 1.0, outcome):
         wald = widened(wald, scored.widening)
         yield scored.metric("hazard_ratio", wald.ratio, interval=(wald.ci_low, wald.ci_high))
 
 
-def kaplan_meier(scored: Scored, outcome: Survival, subgroup: str = "") -> Iterator[KaplanMeier]:
+def kaplan_meier(scored: Scored[Survival], subgroup: str = "") -> Iterator[KaplanMeier]:
     for name, members in (("low", ~_high(scored)), ("high", _high(scored))):
         if members.any():
-            curve = KaplanMeierFitter().fit(outcome.time[members], outcome.event[members])
+            own = scored.truth[members]
+            curve = KaplanMeierFitter().fit(own.time, own.event)
             low, high = curve.confidence_interval_.to_numpy().T.tolist()
             yield KaplanMeier(
-                cohort=scored.rows[0].cohort,
-                arm=scored.rows[0].arm,
+                cohort=scored.cohort,
+                arm=scored.arm,
                 subgroup=subgroup,
                 risk_group=name,
                 time=curve.timeline.tolist(),

@@ -1,15 +1,16 @@
 """Predictions beside outcomes: the only form in which the evaluator sees an arm."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Self
+from itertools import compress
+from typing import Any, ClassVar, Generic, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from histoprog.cohort.units import Truth, patient_numbers, with_truth
+from histoprog.cohort.endpoint import Known, patient_numbers
 from histoprog.evaluation.concordance import (
     Interval,
     Pairs,
@@ -18,11 +19,56 @@ from histoprog.evaluation.concordance import (
     percentile_interval,
 )
 from histoprog.formats.arrays import Floats, Integers
-from histoprog.formats.cohort import Outcomes, Task
-from histoprog.formats.evaluation import NOT_ESTIMABLE, Metric
-from histoprog.formats.predictions import Prediction
+from histoprog.formats.evaluation import NOT_ESTIMABLE, Effect, Metric
+from histoprog.formats.files import Record
+from histoprog.formats.predictions import Prediction, Predictions
 from histoprog.formats.settings import EvaluationSettings
+from histoprog.formats.study import Analysis, Design
+from histoprog.models.endpoint import Fittable
 from histoprog.seeding import generator
+
+
+class Confounders(NamedTuple):
+    sites: NDArray[np.str_]
+    covariates: Floats
+
+
+class Scorable(Fittable[Known]):
+    """What the evaluator needs of an endpoint, which is always judged by a concordance."""
+
+    metric: ClassVar[str] = "c_index"
+    """The name of that concordance."""
+    tables: ClassVar[dict[str, type[Record]]] = {}
+    """Those of `examine`'s rows that are published, by the name of their CSV file."""
+
+    def metrics(self, scored: "Scored[Known]", job: Design) -> Iterable[Metric]:
+        """Besides the concordance, of training patients as well as of those held out."""
+        return ()
+
+    def subgroup_metrics(self, scored: "Scored[Known]") -> Iterable[Metric]:
+        return ()
+
+    def examine(
+        self, arms: "dict[str, Scored[Known]]", job: Design, folds: list[Predictions]
+    ) -> Iterable[Record]:
+        """More metrics of one held-out cohort, and rows of any other type, such as curves."""
+        return ()
+
+    def shuffled_statistics(
+        self, truth: Known, folds: NDArray[np.str_], scores: Floats, training: dict[str, Floats]
+    ) -> dict[str, float]:
+        """Tested besides the concordance. `training` has each fold's scores of its own patients."""
+        return {}
+
+    def effects(
+        self, x: Floats, clusters: list[int], truth: Known, given: Confounders, job: Analysis
+    ) -> Iterable[Effect]:
+        """Of each cluster, given their log-ratios."""
+        return ()
+
+    def notes(self, unjudged: list[Prediction]) -> Iterable[str]:
+        """Of the predictions that have an outcome, but of a class that a model lacks."""
+        return ()
 
 
 def shared_classes(each_fold: Iterable[Iterable[str]]) -> list[str]:
@@ -32,31 +78,36 @@ def shared_classes(each_fold: Iterable[Iterable[str]]) -> list[str]:
 
 
 @dataclass(frozen=True)
-class Scored:
+class Scored(Generic[Known]):
     """One arm's predictions for one task, cohort and split."""
 
+    endpoint: Scorable[Known]
     rows: list[Prediction]
-    truth: Truth
+    truth: Known
     classes: list[str]
 
     @classmethod
-    def join(
-        cls, task: Task, rows: list[Prediction], outcomes: Outcomes, classes: list[str]
-    ) -> Self:
-        if task == "subtype":
-            rows = [row for row in rows if outcomes.subtype.get(str(row.slide_id)) in classes]
+    def join(cls, endpoint: Scorable[Known], rows: list[Prediction], classes: list[str]) -> Self:
         rows = sorted(rows, key=lambda row: (row.patient_id, row.slide_id or "", row.fold))
-        return cls(*with_truth(task, rows, outcomes), classes)
+        rows, truth = endpoint.known(rows)
+        covered = truth.covered_by(classes)
+        return cls(endpoint, list(compress(rows, covered)), truth[covered], classes)
 
     @property
-    def task(self) -> Task:
-        return self.rows[0].task
+    def cohort(self) -> str:
+        return self.rows[0].cohort
+
+    @property
+    def arm(self) -> str:
+        return self.rows[0].arm
+
+    @property
+    def held_out(self) -> bool:
+        return self.rows[0].split == "held_out"
 
     @cached_property
     def scores(self) -> Floats:
-        if self.task == "survival":
-            return np.array([[row.score] for row in self.rows])
-        return np.array([[row.probabilities[c] for c in self.classes] for row in self.rows])
+        return np.array([row.outputs(self.classes) for row in self.rows])
 
     @cached_property
     def folds(self) -> NDArray[np.str_]:
@@ -82,7 +133,14 @@ class Scored:
     def only(self, patients: set[str]) -> Self:
         kept = [row for row, each in enumerate(self.rows) if each.patient_id in patients]
         rows = [self.rows[row] for row in kept]
-        return type(self)(rows, self.truth[np.array(kept, int)], self.classes)
+        return type(self)(self.endpoint, rows, self.truth[np.array(kept, int)], self.classes)
+
+    def subgroups(self, members: dict[str, list[str]]) -> Iterator[tuple[str, Self]]:
+        parts = ((name, self.only(set(patients))) for name, patients in members.items())
+        return ((name, part) for name, part in parts if part.rows)
+
+    def headline(self, settings: EvaluationSettings) -> Metric:
+        return self.concordance(self.endpoint.metric, self.pairs, settings)
 
     def concordance(self, name: str, pairs: Pairs, settings: EvaluationSettings) -> Metric:
         """The share of these pairs that are in order, with an interval if they were held out."""
@@ -100,10 +158,9 @@ class Scored:
         return float(low), float(high)
 
     def interval(self, statistic: Statistic, settings: EvaluationSettings) -> Interval:
-        first = self.rows[0]
-        if first.split != "held_out":
+        if not self.held_out:
             return None, None
-        rng = generator(settings.seed, "bootstrap", first.cohort, first.task)
+        rng = generator(settings.seed, "bootstrap", self.cohort, self.endpoint.name)
         return percentile_interval(bootstrap(statistic, self.patient, settings.bootstraps, rng))
 
     def not_estimable(self, name: str, reason: str) -> Metric:
@@ -116,12 +173,8 @@ class Scored:
         by_fold: Floats | None = None,
         interval: Interval = (None, None),
     ) -> Metric:
-        first = self.rows[0]
         return Metric(
-            cohort=first.cohort,
-            split=first.split,
-            task=first.task,
-            arm=first.arm,
+            **self.rows[0].model_dump(include={"cohort", "split", "task", "arm"}),
             metric=name,
             value=value,
             sd=float(by_fold.std(ddof=1)) if by_fold is not None and len(by_fold) > 1 else None,
@@ -131,12 +184,14 @@ class Scored:
         )
 
 
-def group_predictions(rows: Iterable[Prediction], outcomes: Outcomes) -> list[Scored]:
-    groups = defaultdict(list)
+def group_predictions(
+    rows: Iterable[Prediction], endpoints: Sequence[Scorable[Any]]
+) -> list[Scored[Any]]:
+    groups, named = defaultdict(list), {endpoint.name: endpoint for endpoint in endpoints}
     for row in rows:
         groups[row.cohort, row.split, row.task, row.arm].append(row)
     joined = (
-        Scored.join(task, own, outcomes, shared_classes({tuple(r.probabilities) for r in own}))
+        Scored.join(named[task], own, shared_classes({tuple(r.probabilities) for r in own}))
         for (_, _, task, _), own in groups.items()
     )
     return [scored for scored in joined if scored.rows]

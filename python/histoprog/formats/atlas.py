@@ -6,7 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
-from histoprog.formats import version_1
+from histoprog.formats import migrations
 from histoprog.formats.arrays import Floats
 from histoprog.formats.cohort import ClusterReview
 from histoprog.formats.embeddings import Origin
@@ -38,7 +38,7 @@ class AtlasHeader(Document):
 
     @classmethod
     def _upgraded(cls, stored: dict[str, Any]) -> dict[str, Any]:
-        return stored | {"softness": version_1.SOFTNESS}
+        return stored | {"softness": migrations.SOFTNESS}
 
 
 @dataclass(frozen=True)

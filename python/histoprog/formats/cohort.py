@@ -2,15 +2,11 @@
 
 import hashlib
 import re
-from collections.abc import Iterable
-from typing import Literal, Self
+from typing import Any, Literal, Self
 from urllib.parse import quote
 
 from histoprog.formats.files import Record
 
-# Who is in the study, kept apart from what happened to them.
-
-Task = Literal["survival", "subtype"]
 DEVELOPMENT = "development"
 EXTERNAL = "external"
 FINAL = "final"
@@ -40,45 +36,6 @@ def file_name_of(slide_id: str) -> str:
     return f"{name.encode()[:200].decode(errors='ignore')}-{key_of(slide_id)}"
 
 
-class FollowUp(Record):
-    time: float
-    event: bool
-
-
-class Outcomes(Record):
-    survival: dict[str, FollowUp] = {}
-    """By patient ID."""
-    subtype: dict[str, str] = {}
-    """By slide ID."""
-    strata: dict[str, str] = {}
-    """By patient ID. Survival is only ever compared within a stratum."""
-
-    @property
-    def tasks(self) -> list[Task]:
-        known: dict[Task, bool] = {"survival": bool(self.survival), "subtype": bool(self.subtype)}
-        return [task for task in known if known[task]]
-
-    def until(self, horizon: float) -> Self:
-        """End everyone's follow-up at the horizon."""
-        ended = FollowUp(time=horizon, event=False)
-        survival = {p: f if f.time <= horizon else ended for p, f in self.survival.items()}
-        return self.model_copy(update={"survival": survival})
-
-    def of(self, specimens: Iterable[Specimen], *, stratified: bool = False) -> Self:
-        chosen = list(specimens)
-        return type(self)(
-            strata=self.strata if stratified else {},
-            survival={
-                s.patient_id: self.survival[s.patient_id]
-                for s in chosen
-                if s.patient_id in self.survival
-            },
-            subtype={
-                s.slide_id: self.subtype[s.slide_id] for s in chosen if s.slide_id in self.subtype
-            },
-        )
-
-
 def unfolded(specimens: list[Specimen]) -> list[Specimen]:
     """Folds follow the outcomes, so leave them out of jobs that a new outcome should not rerun."""
     return [specimen.model_copy(update={"fold": FINAL}) for specimen in specimens]
@@ -89,7 +46,38 @@ def trains(specimen: Specimen, fold: str) -> bool:
     return specimen.cohort == DEVELOPMENT and (fold == FINAL or specimen.fold != fold)
 
 
-# What a pathologist said of the slides and of the clusters.
+class Observed(Record):
+    """The values of one endpoint."""
+
+    kind: str
+    by_slide: bool
+    values: dict[str, Any]
+    """By slide ID, or else by patient ID. One that is not known is absent."""
+
+    def of(self, specimens: list[Specimen]) -> Self:
+        names = (s.slide_id if self.by_slide else s.patient_id for s in specimens)
+        values = {name: self.values[name] for name in names if name in self.values}
+        return self.model_copy(update={"values": values})
+
+
+class Outcomes(Record):
+    endpoints: dict[str, Observed] = {}
+    """By name, which results call the task."""
+    strata: dict[str, str] = {}
+    """By patient ID."""
+
+    def __getitem__(self, task: str) -> dict[str, Any]:
+        return self.endpoints[task].values if task in self.endpoints else {}
+
+    @property
+    def tasks(self) -> list[str]:
+        """Those that anyone has a value of."""
+        return [task for task in self.endpoints if self[task]]
+
+    def of(self, specimens: list[Specimen], *, stratified: bool = False) -> Self:
+        endpoints = {task: observed.of(specimens) for task, observed in self.endpoints.items()}
+        return type(self)(endpoints=endpoints, strata=self.strata if stratified else {})
+
 
 Decision = Literal["keep", "exclude"]
 

@@ -1,22 +1,19 @@
 """The numbers that a study reports."""
 
-from typing import Literal, Self
+from typing import Any, Literal, Self, TypeVar
 
-from histoprog.formats.cohort import Task
 from histoprog.formats.files import Document, Record
 from histoprog.formats.predictions import Split, Unscored
 
 SIGNIFICANT = 0.05
-HEADLINE_METRIC: dict[Task, str] = {"survival": "c_index", "subtype": "auc"}
 NOT_ESTIMABLE = "not estimable"
-WITHIN_LABEL = "c_index_within_label"
-"""With `=` and a label after it, the C-index among that label's patients."""
+Row = TypeVar("Row", bound=Record)
 
 
 class Metric(Record):
     cohort: str
     split: Split
-    task: Task
+    task: str
     arm: str
     metric: str
     value: float
@@ -72,7 +69,7 @@ class Adjusted(Record):
 
 class Comparison(Record):
     cohort: str
-    task: Task
+    task: str
     metric: str
     arm: str
     reference: str
@@ -92,7 +89,7 @@ class Comparison(Record):
 class Control(Record):
     """A cross-validated check on whether an arm has only learned the specimens' sizes."""
 
-    task: Task
+    task: str
     control: Literal["tile_count_alone", "equal_tile_counts"]
     arm: str
     metric: str
@@ -104,7 +101,7 @@ class Control(Record):
 class Refits(Document):
     """What refitting one arm on altered data showed."""
 
-    task: Task
+    task: str
     arm: str
     observed: dict[str, float] = {}
     null: dict[str, list[float]] = {}
@@ -138,16 +135,22 @@ class Roc(Record):
 class Evaluation(Document):
     metrics: list[Metric] = []
     subgroups: list[SubgroupMetric] = []
-    calibration: list[Calibration] = []
-    miscalibrated: list[Miscalibration] = []
-    adjusted: list[Adjusted] = []
     comparisons: list[Comparison] = []
     refits: list[Refits] = []
-    kaplan_meier: list[KaplanMeier] = []
-    roc: list[Roc] = []
+    tables: dict[str, dict[str, list[dict[str, Any]]]] = {}
+    """What each endpoint adds of its own, such as curves: by task, and then by type of row."""
     unscored: list[Unscored] = []
     far: list[str] = []
     notes: list[str] = []
+
+    def add(self, task: str, row: Record) -> None:
+        if type(row) is Metric:
+            self.metrics.append(row)
+        else:
+            self.tables.setdefault(task, {}).setdefault(type(row).__name__, []).append(dict(row))
+
+    def rows(self, task: str, kind: type[Row]) -> list[Row]:
+        return [kind(**row) for row in self.tables.get(task, {}).get(kind.__name__, [])]
 
 
 class Effect(Record):
@@ -156,7 +159,7 @@ class Effect(Record):
     The ratio is within sites and strata, and adjusted for the covariates. The crude one is not.
     """
 
-    task: Task
+    task: str
     label: str | None
     cluster: int
     ratio: float | None = None

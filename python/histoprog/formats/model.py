@@ -6,16 +6,21 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from pydantic import Field, JsonValue
 
-from histoprog.formats import version_1
+from histoprog.formats import migrations
 from histoprog.formats.arrays import Floats
-from histoprog.formats.cohort import ClusterReview, Task
+from histoprog.formats.cohort import ClusterReview
 from histoprog.formats.embeddings import Origin
 from histoprog.formats.files import Document, Record
 from histoprog.formats.settings import ModelSettings, Seeded
 
-# The settings of the attention networks, and what a trained one says about itself.
-
 Architecture = Literal["clam", "transmil", "dsmil"]
+Network = Literal["adversarial", "plain"]
+Grid = Literal["nuclei", "embeddings"]
+Choice = Literal["all", "hot", "cold", "random"]
+PSEUDO_COUNT = 0.05
+Kind = Literal["number", "category"]
+Columns = dict[str, list[str]]
+"""The user's names of the columns that hold each task's outcome."""
 
 
 class MilSettings(Seeded):
@@ -40,23 +45,15 @@ class MilHeader(Record):
     architecture: Architecture
     settings: MilSettings
     input_width: int
-    classes: list[str]
-    """Empty for survival."""
     epoch: int
     """The one whose weights were kept."""
     validation_loss: float
 
 
-# A row of the table of arms. A frozen arm keeps its own, and is scored by no other.
-
-Network = Literal["adversarial", "plain"]
-Grid = Literal["nuclei", "embeddings"]
-Choice = Literal["all", "hot", "cold", "random"]
-PSEUDO_COUNT = 0.05
-
-
 @dataclass(frozen=True)
 class Arm:
+    """A row of the table of arms. A frozen arm keeps its own, and is scored by no other."""
+
     summary: str
     tiles: Choice
     described_by: Literal["clusters", "embeddings", "nuclei", "distance"] | None
@@ -72,10 +69,6 @@ class Arm:
     """Added to each cluster's soft count of tiles, before its logarithm."""
     slide_encoder: Annotated[str, Field(exclude_if=lambda name: name == "mean")] = "mean"
     """What makes one vector of all a slide's embeddings: its name, and any revision."""
-
-    @property
-    def tasks(self) -> tuple[Task, ...]:
-        return ("survival", "subtype") if self.logistic or self.attention else ("survival",)
 
     @property
     def grid(self) -> Grid | None:
@@ -102,13 +95,6 @@ class Arm:
         return "-".join(filter(None, [self.described_by, self.tiles, encoder, *learned]))
 
 
-# The frozen model. It holds no patient's ID, outcome or path.
-
-Kind = Literal["number", "category"]
-Columns = dict[Task, list[str]]
-"""The user's names of the columns that hold each task's outcome."""
-
-
 class Linear(Record):
     """Each output is `intercept + weights · (x - centre) / scale`."""
 
@@ -125,16 +111,6 @@ class Linear(Record):
         return np.asarray(np.column_stack(outputs) + np.array(self.intercepts))
 
 
-class SurvivalModel(Record):
-    log_hazard: Linear
-
-
-class SubtypeModel(Record):
-    classes: list[str]
-    log_odds: Linear
-    """Of each class against the rest; with two classes, of the second alone."""
-
-
 class Coding(Record):
     """How a covariate becomes columns: itself, or an indicator for each level but the first."""
 
@@ -144,7 +120,7 @@ class Coding(Record):
     """Of the columns among training patients. They stand in for a missing value."""
 
 
-class Outlook(Record):
+class BaselineSurvival(Record):
     """What a score means: survival is `exp(-hazard(time) * exp(slope * (score - median)))`."""
 
     percentiles: list[float]
@@ -173,8 +149,22 @@ class Outlook(Record):
         )
 
 
+class EndpointModel(Record):
+    """What an arm has learned of one endpoint."""
+
+    classes: list[str] = []
+    """Those that it gives the probabilities of. Without any, it gives one score."""
+    covariates: list[Coding] = []
+    """The first of its inputs."""
+    linear: Linear | None = None
+    attention: MilHeader | None = None
+    """In place of that. The weights lie beside the arm's file, as `<arm>.<task>.safetensors`."""
+    calibration: dict[str, Any] = {}
+    """What the endpoint keeps of the training scores, to say what a new one means."""
+
+
 class FrozenArm(Document):
-    format_version: int = 2
+    format_version: int = 3
     arm: str
     row: Arm
     origin: Origin | None
@@ -184,29 +174,26 @@ class FrozenArm(Document):
     clusters: list[int] = []
     """Those of the atlas whose log-ratios are the last of a model's inputs."""
     settings: ModelSettings
-    survival: SurvivalModel | None = None
-    subtype: SubtypeModel | None = None
-    attention: dict[Task, MilHeader] = {}
-    """In place of those two. The weights lie beside this file, as `<arm>.<task>.safetensors`."""
-    covariates: dict[Task, list[Coding]] = {}
-    """The first of a model's inputs."""
-    outlook: Outlook | None = None
-    unfitted: dict[Task, str] = {}
+    kinds: dict[str, str]
+    """Of each endpoint that it was trained for, by name."""
+    models: dict[str, EndpointModel]
+    unfitted: dict[str, str] = {}
     """Why a task has no model."""
     notes: list[str] = []
 
     @classmethod
     def _upgraded(cls, stored: dict[str, Any]) -> dict[str, Any]:
-        return stored | {"row": version_1.row_of(stored["arm"])}
+        return migrations.upgraded_arm(stored)
 
 
 class ModelCard(Document):
     """`model.json`: what a new cohort has to match, and how its slides are to be measured."""
 
-    format_version: int = 2
+    format_version: int = 3
     version: str
     parameters: dict[str, JsonValue]
-    tasks: list[Task]
+    kinds: dict[str, str]
+    """Of each endpoint, by name."""
     columns: Columns
     """Those that it learned from. Version 1 did not record them."""
     covariates: dict[str, Kind]
@@ -224,4 +211,4 @@ class ModelCard(Document):
 
     @classmethod
     def _upgraded(cls, stored: dict[str, Any]) -> dict[str, Any]:
-        return {k: v for k, v in stored.items() if k != "median_follow_up"} | {"columns": {}}
+        return migrations.upgraded_card(stored)

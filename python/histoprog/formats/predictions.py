@@ -1,18 +1,16 @@
 """What a frozen model says of the patients shown to it, and of their tiles."""
 
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
+from pydantic import Field
 
 from histoprog.formats.arrays import Floats, Integers
-from histoprog.formats.cohort import Task
 from histoprog.formats.embeddings import Embeddings, UnpairedTilesError
 from histoprog.formats.files import Document, Record, create_hdf5, open_hdf5
 from histoprog.formats.masks import SlideStatus
-from histoprog.formats.model import Columns, Outlook
-
-# What one fold's frozen model says of the patients shown to it.
+from histoprog.formats.model import Columns
 
 Split = Literal["held_out", "train"]
 FAR = "far from the atlas"
@@ -22,7 +20,7 @@ FAR = "far from the atlas"
 class Prediction(Record):
     cohort: str
     split: Split
-    task: Task
+    task: str
     arm: str
     fold: str
     patient_id: str
@@ -31,10 +29,13 @@ class Prediction(Record):
     risk_group: Literal["low", "high"] | None = None
     probabilities: dict[str, float] = {}
 
+    def outputs(self, classes: list[str]) -> list[float | None]:
+        return [self.probabilities[name] for name in classes] or [self.score]
+
 
 class Unscored(Record):
     cohort: str
-    task: Task
+    task: str
     arm: str
     patient_id: str
     slide_id: str | None
@@ -44,11 +45,11 @@ class Unscored(Record):
 class Predictions(Document):
     fold: str
     rows: list[Prediction]
-    unfitted: dict[str, dict[Task, str]]
+    unfitted: dict[str, dict[str, str]]
     """By arm, why a task has no model."""
     unscored: list[Unscored] = []
-    outlooks: dict[str, Outlook] = {}
-    """By arm."""
+    calibrations: dict[str, dict[str, dict[str, Any]]] = {}
+    """Those of the models, by arm and then by task."""
     far: list[str] = []
     """The keys of the held-out specimens that lie far from the fold's atlas."""
     notes: list[str] = []
@@ -104,7 +105,7 @@ class Driver(Record):
 
 class Result(Record):
     arm: str
-    task: Task
+    task: str
     slide_id: str | None
     score: float | None
     percentile: int | None = None
@@ -115,6 +116,7 @@ class Result(Record):
     probabilities: dict[str, float] = {}
     drivers: list[Driver] = []
     flag: str | None = None
+    in_words: str = Field("", exclude=True)
 
 
 class PatientReport(Document):

@@ -10,7 +10,7 @@ from histoprog.formats.cohort import (
     Decision,
     Outcomes,
     Specimen,
-    Task,
+    trains,
 )
 from histoprog.formats.files import Record
 from histoprog.formats.model import Arm, Columns
@@ -32,7 +32,6 @@ class Training(Cohort):
     """Only a fold's training patients, and only their outcomes."""
 
     outcomes: Outcomes
-    tasks: list[Task]
     settings: ModelSettings
     covariates: ClinicalValues = {}
     artefacts: list[int] = []
@@ -44,6 +43,14 @@ class Scoring(Cohort):
 
     fold: str
     covariates: ClinicalValues = {}
+
+    @property
+    def shown(self) -> list[Specimen]:
+        return [s for s in self.admitted if s.fold == self.fold or trains(s, self.fold)]
+
+    @property
+    def held_out(self) -> list[Specimen]:
+        return [s for s in self.specimens if s.fold == self.fold and not trains(s, self.fold)]
 
 
 class Analysis(Cohort):

@@ -1,7 +1,6 @@
 """The table of arms: a choice of tiles, a way to describe them, and a model."""
 
 from histoprog.encoders.slide_level import slide_encoders
-from histoprog.formats.cohort import Task
 from histoprog.formats.model import Arm
 
 ARMS = {
@@ -78,8 +77,3 @@ GROUPS = {
 }
 FAR_TILES = Arm("the tiles that lie far from the atlas", "all", "distance")
 """Summarised as an arm is, but never fitted."""
-
-
-def primary_arm(names: list[str], rows: dict[str, Arm], task: Task) -> str | None:
-    """The first arm that attempts the task."""
-    return next((name for name in names if task in rows[name].tasks), None)

@@ -7,24 +7,28 @@ those still at risk, and plain percentiles are the scores themselves, so both wo
 import numpy as np
 from scipy.stats.mstats import hdquantiles
 
-from histoprog.cohort.units import Survival, last_supported, rounded_down
-from histoprog.formats.arrays import Floats, Integers
-from histoprog.formats.model import Outlook
+from histoprog.cohort.follow_up import Survival, last_supported, rounded_down
+from histoprog.formats.arrays import Flags, Floats, Integers
+from histoprog.formats.model import BaselineSurvival
+from histoprog.models.cox import PartialLikelihood
+from histoprog.models.tuning import standardise
 
 _STEPS = 100
 _FEWEST_POOLED = 5
 _SCORE_STEPS_PER_SD = 100
+_SLOPE_PENALTY = 0.01
+"""A handful of validation patients can be in perfect order, which would make the slope endless."""
 
 
-def fit_outlook(
+def fit_baseline(
     scores: Floats, outcome: Survival, horizon: float | None, slope: float = 1
-) -> Outlook:
+) -> BaselineSurvival:
     """`slope` times a score is a log hazard."""
     last = last_supported(outcome.time)
     limit = last if last == horizon else rounded_down(last)
     percentiles = _quantiles(scores, np.arange(1, 100) / 100)
     hazard = np.exp(slope * (scores - percentiles[49]))
-    return Outlook(
+    return BaselineSurvival(
         percentiles=percentiles.tolist(),
         slope=slope,
         limit=limit,
@@ -32,8 +36,15 @@ def fit_outlook(
     )
 
 
+def fit_slope(scores: Floats, outcome: Survival, unseen: Flags) -> float:
+    """The log hazard per unit of risk, among the patients whom a network was not fitted on."""
+    standard, _, scale = standardise(scores[:, None])
+    (weight,) = PartialLikelihood(standard[unseen], outcome[unseen]).maximise(_SLOPE_PENALTY)
+    return float(max(weight, 0) / scale[0])
+
+
 def median_score(scores: Floats) -> float:
-    """That of the outlook which these scores would give."""
+    """That of the baseline which these scores would give."""
     return float(_quantiles(scores, np.array([0.5]))[0])
 
 

@@ -2,29 +2,28 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from itertools import compress
 
 import numpy as np
 
-from histoprog.cohort.units import Subtypes, Truth
+from histoprog.cohort.endpoint import Endpoint, Known
 from histoprog.formats.arrays import Floats
 from histoprog.formats.cohort import ClinicalValues
-from histoprog.formats.model import Coding, FrozenArm
-from histoprog.models.tuning import modelled_classes
+from histoprog.formats.model import Coding, EndpointModel
 
 _LARGEST_LOG_RATIO = 10
 
 
-def learn_codings(covariates: ClinicalValues, patients: list[str], truth: Truth) -> list[Coding]:
+def learn_codings(
+    covariates: ClinicalValues, patients: list[str], endpoint: Endpoint[Known], truth: Known
+) -> list[Coding]:
     """Leave out a covariate that does not vary. The commonest level is the reference."""
-    if isinstance(truth, Subtypes):
-        modelled = np.isin(truth.label, modelled_classes(truth))
-        patients = [patient for patient, kept in zip(patients, modelled, strict=True) if kept]
-        covariates = {name: values for name, values in covariates.items() if name != "label"}
+    modelled = sorted(set(compress(patients, truth.covered_by(truth.classes))))
     codings = []
     for name, values in covariates.items():
-        known = [values[patient] for patient in sorted(set(patients)) if patient in values]
+        known = [values[patient] for patient in modelled if patient in values]
         counts = Counter(known)
-        if len(counts) < 2:
+        if len(counts) < 2 or name in endpoint.columns:
             continue
         if isinstance(known[0], str):
             reference = max(sorted(map(str, counts)), key=counts.__getitem__)
@@ -45,11 +44,10 @@ def unseen_level(codings: list[Coding], covariates: ClinicalValues, patient: str
     return None
 
 
-def runaway_levels(frozen: FrozenArm) -> Iterator[str]:
+def runaway_levels(cox: EndpointModel) -> Iterator[str]:
     """Those that outweigh all else in a hazard. Format version 1 was fitted without a prior."""
-    if frozen.survival:
-        linear, codings = frozen.survival.log_hazard, frozen.covariates.get("survival", [])
-        columns = [(c.name, level) for c in codings for level in c.levels[1:] or [""]]
+    if linear := cox.linear:
+        columns = [(c.name, level) for c in cox.covariates for level in c.levels[1:] or [""]]
         ratios = np.array(linear.weights[0]) / linear.scale
         for (name, level), log_ratio in zip(columns, ratios, strict=False):
             if level and abs(log_ratio) > _LARGEST_LOG_RATIO:

@@ -1,27 +1,25 @@
-"""Cox regression, with a ridge or a LASSO penalty."""
+"""Cox regression, with Efron's ties and a ridge or LASSO, quick enough for every permutation."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Protocol
 
 import numpy as np
-from scipy.optimize import Bounds, minimize
+from scipy.optimize import minimize
 
 from histoprog.cohort.folds import deal
-from histoprog.cohort.units import Survival
-from histoprog.formats.arrays import Floats
-from histoprog.formats.model import Linear, SurvivalModel
+from histoprog.cohort.follow_up import Survival
+from histoprog.formats.arrays import Flags, Floats
+from histoprog.formats.model import Linear
 from histoprog.models.tuning import (
     INNER_FOLDS,
     TooLittleDataError,
     best_penalty,
+    lasso,
     prior_loss,
     standardise,
     steps_of,
 )
 from histoprog.seeding import generator
-
-# Ridge Cox regression with Efron's ties, quick enough to refit for every permutation.
 
 FEWEST_PATIENTS = 10
 FEWEST_EVENTS = 5
@@ -92,7 +90,7 @@ def require_events(outcome: Survival) -> None:
 
 def fit_cox(
     x: Floats, outcome: Survival, seed: int, free: int = 0, *, one_unit: bool = False
-) -> SurvivalModel:
+) -> Linear:
     rough, fine = (partial(PartialLikelihood.maximise, within=gap) for gap in (1e-3, 1e-5))
     penalties = PENALTIES if free < x.shape[1] else (0,)
     return fit_penalised(
@@ -110,7 +108,7 @@ def fit_penalised(
     free: int = 0,
     *,
     one_unit: bool = False,
-) -> SurvivalModel:
+) -> Linear:
     require_events(outcome)
     standard, centre, scale = standardise(x, one_unit=one_unit)
     whole = PartialLikelihood(standard, outcome, free)
@@ -127,14 +125,13 @@ def fit_penalised(
         return loss
 
     penalty = best_penalty(penalties(whole), left_out_loss)
-    log_hazard = Linear(
+    return Linear(
         centre=centre.tolist(),
         scale=scale.tolist(),
         weights=[solve(whole, penalty, None).tolist()],
         intercepts=[0],
         penalty=penalty,
     )
-    return SurvivalModel(log_hazard=log_hazard)
 
 
 # LASSO Cox regression that keeps at most one feature for every ten events.
@@ -143,31 +140,6 @@ EVENTS_PER_FEATURE = 10
 _WEAKEST = 0.01
 _BISECTIONS = 8
 _PATH_LENGTH = 8
-
-
-class Likelihood(Protocol):
-    x: Floats
-
-    def __call__(self, weights: Floats) -> tuple[float, Floats]:
-        """Return the negative logarithm and its gradient."""
-
-
-def lasso(likelihood: Likelihood, penalty: float | Floats, start: Floats | None = None) -> Floats:
-    """Minimise the mean negative log-likelihood plus `penalty` times the absolute weights.
-
-    Each weight is split into a positive and a negative part, whose bounds give exact zeros.
-    """
-    n, p = likelihood.x.shape
-    costs = np.tile(np.broadcast_to(penalty, p), 2)
-
-    def objective(parts: Floats) -> tuple[float, Floats]:
-        loss, gradient = likelihood(parts[:p] - parts[p:])
-        return loss / n + float(costs @ parts), np.concatenate([gradient, -gradient]) / n + costs
-
-    first = np.zeros(2 * p) if start is None else np.maximum(np.concatenate([start, -start]), 0)
-    options = {"gtol": 1e-5, "ftol": 0}
-    parts = minimize(objective, first, jac=True, bounds=Bounds(0), options=options).x
-    return np.asarray(parts[:p] - parts[p:])
 
 
 def _most_features(whole: PartialLikelihood) -> int:
@@ -195,5 +167,24 @@ def _capped_lasso(whole: PartialLikelihood, penalty: float, start: Floats | None
     return weights
 
 
-def fit_lasso_cox(x: Floats, outcome: Survival, seed: int) -> SurvivalModel:
+def fit_lasso_cox(x: Floats, outcome: Survival, seed: int) -> Linear:
     return fit_penalised(x, outcome, seed, _allowed_penalties, lasso, _capped_lasso)
+
+
+# The log-rank statistic, which is the score test of a Cox model of two groups.
+
+
+def logrank_z(group: Flags, outcome: Survival) -> float:
+    """Standardised excess of events in the group; 0 where nothing can be compared."""
+    parts = [_excess(group[rows], outcome[rows]) for rows in outcome.by_stratum()]
+    excess, variance = np.sum(parts, axis=0)
+    return float(excess / np.sqrt(variance)) if variance > 0 else 0.0
+
+
+def _excess(group: Flags, outcome: Survival) -> tuple[float, float]:
+    times, deaths = np.unique(outcome.time[outcome.event], return_counts=True)
+    at_risk = len(group) - np.searchsorted(np.sort(outcome.time), times)
+    share = (group.sum() - np.searchsorted(np.sort(outcome.time[group]), times)) / at_risk
+    ties = (at_risk - deaths) / np.maximum(at_risk - 1, 1)
+    variance = np.sum(deaths * share * (1 - share) * ties)
+    return outcome.event[group].sum() - np.sum(deaths * share), variance

@@ -5,21 +5,21 @@ from collections.abc import Container, Iterable, Sequence
 import numpy as np
 
 from histoprog.atlas.composition import hard_counts, log_ratios, of_clusters
-from histoprog.cohort.units import Unit, units_of
+from histoprog.cohort.endpoint import Unit
 from histoprog.formats.arrays import Floats
-from histoprog.formats.cohort import Specimen, Task
+from histoprog.formats.cohort import Specimen
 from histoprog.formats.model import Arm
 from histoprog.formats.settings import ModelSettings
 from histoprog.formats.summaries import TileSummary, View, pool
 
 
-def units_in(keys: Container[str], task: Task, specimens: Iterable[Specimen]) -> list[Unit]:
-    return units_of(task, (specimen for specimen in specimens if specimen.key in keys))
+def present(keys: Container[str], specimens: Iterable[Specimen]) -> list[Specimen]:
+    return [specimen for specimen in specimens if specimen.key in keys]
 
 
-def units_for(arm: Arm, view: View, task: Task, specimens: Iterable[Specimen]) -> list[Unit]:
+def usable_by(arm: Arm, view: View, specimens: list[Specimen]) -> list[Specimen]:
     """Those that the arm has something to go on for."""
-    return units_in(view, task, specimens) if arm.grid else units_of(task, specimens)
+    return present(view, specimens) if arm.grid else specimens
 
 
 def pooled(view: View, units: list[Unit]) -> list[TileSummary]:

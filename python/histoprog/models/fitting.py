@@ -1,23 +1,21 @@
 """Freeze a regression arm from training patients."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from histoprog.cohort.units import Survival, Truth, Unit, with_truth
+from histoprog.cohort.endpoint import Known, Unit
 from histoprog.formats.arrays import Floats
 from histoprog.formats.atlas import Atlas
-from histoprog.formats.cohort import Task
-from histoprog.formats.model import Arm, Coding, FrozenArm, SubtypeModel, SurvivalModel
+from histoprog.formats.model import Arm, EndpointModel, FrozenArm, Linear
 from histoprog.formats.regions import RegionFit
 from histoprog.formats.study import Training
 from histoprog.formats.summaries import TileSummaries, View
 from histoprog.models.arms import ARMS
-from histoprog.models.baseline import fit_outlook
 from histoprog.models.covariates import encode, learn_codings
-from histoprog.models.cox import fit_cox, fit_lasso_cox
-from histoprog.models.description import describe_units, modelled_clusters, pooled, units_for
-from histoprog.models.logistic import fit_logistic
+from histoprog.models.description import describe_units, modelled_clusters, pooled, usable_by
+from histoprog.models.endpoint import Fittable
 from histoprog.models.summaries import viewpoint
 from histoprog.models.tuning import TooLittleDataError
 
@@ -25,22 +23,17 @@ NOBODY = "Too few patients: none has both an outcome and a usable tile."
 _FEWEST_TO_CHOOSE_FROM = 3
 
 
-def fit_task(
-    arm: Arm, x: Floats, truth: Truth, seed: int, free: int = 0
-) -> SurvivalModel | SubtypeModel:
-    """The first `free` columns are covariates."""
+def regress(
+    endpoint: Fittable[Known], arm: Arm, x: Floats, truth: Known, seed: int, free: int = 0
+) -> Linear:
     if not x.shape[1]:
         raise TooLittleDataError("No covariate varies among the training patients.")
-    one_unit, sparse = arm.described_by == "embeddings", arm.logistic == "lasso"
-    if not isinstance(truth, Survival):
-        return fit_logistic(x, truth, seed, sparse=sparse, free=free, one_unit=one_unit)
-    if arm.cox == "lasso":
-        return fit_lasso_cox(x, truth, seed)
-    return fit_cox(x, truth, seed, free, one_unit=one_unit)
+    return endpoint.fit(arm, x, truth, seed, free)
 
 
 def fit_arm(
     name: str,
+    endpoints: Sequence[Fittable[Any]],
     job: Training,
     summaries: TileSummaries,
     atlas: Atlas | None,
@@ -54,26 +47,29 @@ def fit_arm(
         every_tile = summaries[ARMS["clusters"].view(seen.atlas.digest, None)]
         clusters = modelled_clusters(every_tile, job.admitted, job.artefacts)
     covariates = job.covariates if arm.covariates else {}
-    fitted: dict[str, Any] = {}
-    codings, unfitted, notes = dict[Task, list[Coding]](), dict[Task, str](), []
-    for task in (task for task in job.tasks if task in arm.tasks):
-        units, truth = with_truth(task, units_for(arm, view, task, job.admitted), job.outcomes)
+    suited = [endpoint for endpoint in endpoints if endpoint.suits(arm)]
+    models, unfitted, notes = {}, {}, []
+    for endpoint in suited:
+        task = endpoint.name
+        units, truth = endpoint.known(endpoint.units(usable_by(arm, view, job.admitted)))
         patients = [unit.patient_id for unit in units]
         try:
             _check(arm, view, units, regions)
-            codings[task] = learn_codings(covariates, patients, truth)
-            clinical = encode(codings[task], covariates, patients)
+            codings = learn_codings(covariates, patients, endpoint, truth)
+            clinical = encode(codings, covariates, patients)
             x = np.hstack([clinical, describe_units(arm, view, units, settings, clusters)])
-            fitted[task] = model = fit_task(arm, x, truth, settings.seed, clinical.shape[1])
+            linear = regress(endpoint, arm, x, truth, settings.seed, clinical.shape[1])
         except TooLittleDataError as error:
             unfitted[task] = str(error)
             continue
-        if isinstance(model, SurvivalModel) and isinstance(truth, Survival):
-            fitted["outlook"] = fit_outlook(model.log_hazard(x)[:, 0], truth, settings.horizon)
+        calibration = endpoint.calibrate(endpoint.linear_outputs(linear(x)), truth, settings)
+        models[task] = EndpointModel(
+            classes=truth.classes, covariates=codings, linear=linear, calibration=calibration
+        )
         notes += [
             f'"{dropped}" is dropped from the {task} model, since it is '
-            + ("the subtype itself" if (task, dropped) == ("subtype", "label") else "constant")
-            for dropped in sorted(covariates.keys() - {coding.name for coding in codings[task]})
+            + (f"the {task} itself" if dropped in endpoint.columns else "constant")
+            for dropped in sorted(covariates.keys() - {coding.name for coding in codings})
         ]
     return FrozenArm(
         arm=name,
@@ -83,10 +79,10 @@ def fit_arm(
         network=seen.network if seen else None,
         clusters=clusters,
         settings=settings,
-        covariates=codings if arm.covariates else {},
+        kinds={endpoint.name: endpoint.kind for endpoint in suited},
+        models=models,
         unfitted=unfitted,
         notes=notes,
-        **fitted,
     )
 
 

@@ -5,17 +5,15 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import expit
 
-from histoprog.cohort.folds import deal
-from histoprog.cohort.units import Subtypes
+from histoprog.cohort.folds import deal_patients
+from histoprog.cohort.labels import FEWEST_PER_CLASS, Labels
 from histoprog.formats.arrays import Flags, Floats
-from histoprog.formats.model import Linear, SubtypeModel
-from histoprog.models.cox import lasso
+from histoprog.formats.model import Linear
 from histoprog.models.tuning import (
-    FEWEST_PER_CLASS,
     INNER_FOLDS,
     TooLittleDataError,
     best_penalty,
-    modelled_classes,
+    lasso,
     prior_loss,
     standardise,
     steps_of,
@@ -29,18 +27,13 @@ _PENALTIES = {
 """Per slide, by whether the penalty is L1."""
 
 
-def require_classes(truth: Subtypes) -> list[str]:
-    classes = modelled_classes(truth)
+def require_classes(truth: Labels) -> list[str]:
+    classes = truth.classes
     if len(classes) < 2:
         raise TooLittleDataError(
             f"Too few patients: two subtypes need {FEWEST_PER_CLASS} each to train on."
         )
     return classes
-
-
-def contrasts(classes: list[str], truth: Subtypes) -> Flags:
-    """One column for each regression: two classes need only one."""
-    return np.asarray(truth.label[:, None] == np.array(classes[len(classes) == 2 :]))
 
 
 @dataclass
@@ -85,15 +78,15 @@ def solve(x: Floats, positive: Flags, penalty: float, *, sparse: bool, free: int
 
 
 def fit_logistic(
-    x: Floats, truth: Subtypes, seed: int, *, sparse: bool, free: int = 0, one_unit: bool = False
-) -> SubtypeModel:
+    x: Floats, truth: Labels, seed: int, *, sparse: bool, free: int = 0, one_unit: bool = False
+) -> Linear:
     classes = require_classes(truth)
-    kept = np.isin(truth.label, classes)
+    kept = truth.covered_by(classes)
     truth = truth[kept]
     standard, centre, scale = standardise(x[kept], one_unit=one_unit)
-    columns = contrasts(classes, truth).T
-    _, first, patient = np.unique(truth.patient, return_index=True, return_inverse=True)
-    inner = deal(truth.label[first], INNER_FOLDS, generator(seed, "inner"))[patient]
+    # Two classes need only one regression.
+    columns = [truth.label == label for label in classes[len(classes) == 2 :]]
+    inner = deal_patients(truth.label, truth.patient, INNER_FOLDS, generator(seed, "inner"))
 
     def left_out_loss(penalty: float) -> float:
         loss = 0.0
@@ -108,11 +101,10 @@ def fit_logistic(
     fits = np.array(
         [solve(standard, positive, penalty, sparse=sparse, free=free) for positive in columns]
     )
-    log_odds = Linear(
+    return Linear(
         centre=centre.tolist(),
         scale=scale.tolist(),
         weights=fits[:, :-1].tolist(),
         intercepts=fits[:, -1].tolist(),
         penalty=penalty,
     )
-    return SubtypeModel(classes=classes, log_odds=log_odds)

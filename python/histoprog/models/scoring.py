@@ -1,91 +1,81 @@
 """Apply a frozen arm, and account for everyone shown to it. Nothing here sees an outcome."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from histoprog.atlas.composition import MOST_FAR_TILES
-from histoprog.cohort.units import Unit, units_of
+from histoprog.cohort.endpoint import Unit
 from histoprog.formats.arrays import Floats
-from histoprog.formats.cohort import Specimen, Task, trains
+from histoprog.formats.cohort import trains
 from histoprog.formats.embeddings import Origin
-from histoprog.formats.model import FrozenArm, SubtypeModel, SurvivalModel
+from histoprog.formats.model import FrozenArm
 from histoprog.formats.predictions import Prediction, Predictions, Unscored
 from histoprog.formats.study import Scoring
-from histoprog.formats.summaries import TileSummaries, View
+from histoprog.formats.summaries import TileSummaries
 from histoprog.models.arms import FAR_TILES
 from histoprog.models.covariates import encode, unseen_level
-from histoprog.models.description import describe_units, units_for
+from histoprog.models.description import describe_units, present, usable_by
+from histoprog.models.endpoint import Fittable
 
-# Account for everyone whom a frozen arm is shown: a prediction, or the reason for none.
-
-
-def positive_class(classes: list[str], declared: str | None) -> str | None:
-    if declared is None and len(classes) == 2:
-        return classes[1]
-    return declared if declared in classes else None
+Entries = Iterator[Prediction | Unscored]
+_NO_TILE = "no usable slide, or no tile that this arm can use"
 
 
-def held_out(job: Scoring) -> list[Specimen]:
-    return [s for s in job.specimens if s.fold == job.fold and not trains(s, job.fold)]
+def score_arm(
+    frozen: FrozenArm, endpoints: Sequence[Fittable[Any]], job: Scoring, summaries: TileSummaries
+) -> Entries:
+    """Score those whom the fold held out, and its training patients for comparison."""
+    arm = frozen.row
+    view = summaries[arm.view(frozen.atlas, frozen.network)]
+    for endpoint in endpoints:
+        scorer, model = Scorer(frozen, endpoint, job), frozen.models.get(endpoint.name)
+        if not (model and model.linear):
+            yield from scorer.entries([], np.empty(0))
+            continue
+        scorer.check(view[s.key].origin for s in present(view, job.shown))
+        units, codings = endpoint.units(usable_by(arm, view, job.shown)), model.covariates
+        refused = {u.patient_id: unseen_level(codings, job.covariates, u.patient_id) for u in units}
+        outputs: Floats = np.empty(0)
+        if units := [unit for unit in units if not refused[unit.patient_id]]:
+            clinical = encode(codings, job.covariates, [unit.patient_id for unit in units])
+            described = describe_units(arm, view, units, frozen.settings, frozen.clusters)
+            outputs = endpoint.linear_outputs(model.linear(np.hstack([clinical, described])))
+        yield from scorer.entries(units, outputs, refused)
 
 
 @dataclass(frozen=True)
-class Ledger:
+class Scorer:
     frozen: FrozenArm
+    endpoint: Fittable[Any]
     job: Scoring
-
-    @cached_property
-    def shown(self) -> list[Specimen]:
-        fold = self.job.fold
-        return [s for s in self.job.admitted if s.fold == fold or trains(s, fold)]
 
     def check(self, origins: Iterable[Origin]) -> None:
         own = self.frozen.origin
         if foreign := {origin for origin in origins if not (own and own.admits(origin))}:
-            raise ValueError(
-                f"The model was trained on {self.frozen.origin}, not on {foreign.pop()}."
-            )
+            raise ValueError(f"The model was trained on {own}, not on {foreign.pop()}.")
 
-    def risks(self, units: list[Unit], scores: Floats) -> Iterator[Prediction]:
-        assert self.frozen.outlook
-        for unit, score in zip(units, scores.tolist(), strict=True):
-            group = "high" if score > self.frozen.outlook.median else "low"
-            yield self._prediction("survival", unit, score=score, risk_group=group)
+    def entries(
+        self, units: list[Unit], outputs: Floats, reasons: Mapping[str, str | None] = {}
+    ) -> Entries:
+        """A prediction for each unit, and a reason for every other that the fold held out."""
+        endpoint, fold = self.endpoint, self.job.fold
+        model, scored = self.frozen.models.get(endpoint.name), set(map(endpoint.key, units))
+        for unit in endpoint.units(self.job.held_out):
+            if endpoint.key(unit) not in scored:
+                why = reasons.get(unit.patient_id) or _NO_TILE if model else "the fold has no model"
+                yield Unscored(**self._names(unit), reason=why)
+        said = endpoint.interpret(model, outputs, self.frozen.settings) if model and units else ()
+        for unit, fields in zip(units, said, strict=True):
+            split = "train" if trains(unit.specimens[0], fold) else "held_out"
+            yield Prediction(**self._names(unit), split=split, fold=fold, **fields)
 
-    def subtypes(
-        self, units: list[Unit], chances: Floats, classes: list[str]
-    ) -> Iterator[Prediction]:
-        positive = positive_class(classes, self.frozen.settings.positive_label)
-        for unit, row in zip(units, chances.tolist(), strict=True):
-            named = dict(zip(classes, row, strict=True))
-            score = named[positive] if positive else None
-            yield self._prediction("subtype", unit, score=score, probabilities=named)
-
-    def unscored(
-        self, task: Task, scored: list[Unit], reasons: Mapping[str, str | None]
-    ) -> Iterator[Unscored]:
-        """`reasons` is by patient. Whoever has none there had no tile."""
-        done = {(unit.patient_id, unit.slide_id) for unit in scored}
-        for unit in units_of(task, held_out(self.job)):
-            if (unit.patient_id, unit.slide_id) not in done:
-                reason = (
-                    reasons.get(unit.patient_id)
-                    or "no usable slide, or no tile that this arm can use"
-                )
-                yield Unscored(**self._names(task, unit), reason=reason)
-
-    def _prediction(self, task: Task, unit: Unit, **said: Any) -> Prediction:
-        split = "train" if trains(unit.specimens[0], self.job.fold) else "held_out"
-        return Prediction(**self._names(task, unit), split=split, fold=self.job.fold, **said)
-
-    def _names(self, task: Task, unit: Unit) -> dict[str, Any]:
+    def _names(self, unit: Unit) -> dict[str, Any]:
         return {
             "cohort": unit.specimens[0].cohort,
-            "task": task,
+            "task": self.endpoint.name,
             "arm": self.frozen.arm,
             "patient_id": unit.patient_id,
             "slide_id": unit.slide_id,
@@ -99,62 +89,15 @@ def collect(
     far: Iterable[str] = (),
 ) -> Predictions:
     entries = list(entries)
-    no_model = {specimen.patient_id: "the fold has no model" for specimen in job.specimens}
-    for arm in arms:
-        entries += (u for t in arm.unfitted for u in Ledger(arm, job).unscored(t, [], no_model))
     return Predictions(
         fold=job.fold,
         rows=[entry for entry in entries if isinstance(entry, Prediction)],
         unscored=[entry for entry in entries if isinstance(entry, Unscored)],
         unfitted={arm.arm: arm.unfitted for arm in arms},
-        outlooks={arm.arm: arm.outlook for arm in arms if arm.outlook},
-        far=sorted(set(far) & {specimen.key for specimen in held_out(job)}),
+        calibrations={a.arm: {task: m.calibration for task, m in a.models.items()} for a in arms},
+        far=sorted(set(far) & {specimen.key for specimen in job.held_out}),
         notes=sorted({note for arm in arms for note in arm.notes}),
     )
-
-
-# Apply a frozen regression arm. Nothing here can see an outcome.
-
-
-def probabilities(model: SubtypeModel, x: Floats) -> Floats:
-    """One column for each class; the rows sum to 1."""
-    log_odds = model.log_odds(x)
-    if len(model.classes) == 2:
-        log_odds = np.hstack([-log_odds, log_odds])
-    chances = np.exp(-np.logaddexp(0, -np.maximum(log_odds, -600)))
-    return np.asarray(chances / chances.sum(axis=1, keepdims=True))
-
-
-def _inputs(frozen: FrozenArm, task: Task, job: Scoring, view: View, units: list[Unit]) -> Floats:
-    patients = [unit.patient_id for unit in units]
-    clinical = encode(frozen.covariates.get(task, []), job.covariates, patients)
-    described = describe_units(frozen.row, view, units, frozen.settings, frozen.clusters)
-    return np.hstack([clinical, described])
-
-
-def score_arm(
-    frozen: FrozenArm, job: Scoring, summaries: TileSummaries
-) -> Iterator[Prediction | Unscored]:
-    """Score those whom the fold held out, and its training patients for comparison."""
-    arm, ledger = frozen.row, Ledger(frozen, job)
-    view = summaries[arm.view(frozen.atlas, frozen.network)]
-    models: dict[Task, SurvivalModel | SubtypeModel | None]
-    models = {"survival": frozen.survival, "subtype": frozen.subtype}
-    for task, model in models.items():
-        if model is None:
-            continue
-        ledger.check(view[s.key].origin for s in ledger.shown if s.key in view)
-        units, codings = units_for(arm, view, task, ledger.shown), frozen.covariates.get(task, [])
-        refused = {u.patient_id: unseen_level(codings, job.covariates, u.patient_id) for u in units}
-        units = [unit for unit in units if not refused[unit.patient_id]]
-        yield from ledger.unscored(task, units, refused)
-        if not units:
-            continue
-        x = _inputs(frozen, task, job, view, units)
-        if isinstance(model, SurvivalModel):
-            yield from ledger.risks(units, model.log_hazard(x)[:, 0])
-        else:
-            yield from ledger.subtypes(units, probabilities(model, x), model.classes)
 
 
 def far_specimens(summaries: TileSummaries, atlas: str) -> set[str]:

@@ -5,36 +5,23 @@ from copy import deepcopy
 from dataclasses import dataclass
 from math import ceil
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import torch
 from safetensors.torch import load_file, save
 from torch import Tensor
 
-from histoprog.cohort.folds import deal
-from histoprog.cohort.units import Survival, Truth
+from histoprog.cohort.endpoint import Known
+from histoprog.cohort.folds import deal_patients
 from histoprog.formats.arrays import Flags, Floats, Integers
 from histoprog.formats.embeddings import Embeddings
 from histoprog.formats.files import atomically
 from histoprog.formats.model import Architecture, MilHeader, MilSettings
-from histoprog.models.cox import require_events
-from histoprog.models.logistic import require_classes
-from histoprog.models.networks import (
-    BINS,
-    Clam,
-    ClassTargets,
-    Dsmil,
-    Network,
-    Targets,
-    TimeTargets,
-    TransMil,
-    risk,
-)
+from histoprog.models.endpoint import Fittable
+from histoprog.models.networks import Clam, Dsmil, Network, Targets, TransMil
 from histoprog.models.tuning import floored
 from histoprog.seeding import generator
-
-# Bags of tiles, read from disk as they are needed.
 
 Bag = Sequence[Embeddings]
 """One slide, or all of a patient's slides, taken as one bag in that order."""
@@ -115,39 +102,6 @@ def pack(bags: Sequence[Floats]) -> tuple[Tensor, Tensor]:
     return torch.from_numpy(np.concatenate(bags)), torch.from_numpy(mask)
 
 
-# Which bags a network is fitted on, which ones stop it, and what it should say of each.
-
-HANDS = 5
-"""One of them validates. No more than the fewest events, so that it holds one."""
-
-
-@dataclass(frozen=True)
-class Problem:
-    classes: list[str]
-    targets: Targets
-    fitting: Integers
-    validation: Integers
-
-
-def pose(truth: Truth, seed: int, device: str) -> Problem:
-    """Split by patient. The bags of a class too rare to model are on neither side."""
-    rng = generator(seed, "mil", "inner")
-    targets: Targets
-    if isinstance(truth, Survival):
-        require_events(truth)
-        classes, targets, rows = [], TimeTargets.of(truth, device), np.arange(len(truth.time))
-        hand = deal((targets.group * BINS + targets.time_bin).tolist(), HANDS, rng)
-    else:
-        classes = require_classes(truth)
-        targets = ClassTargets.of(truth, classes, device)
-        rows = np.flatnonzero(np.isin(truth.label, classes))
-        _, first, patient = np.unique(truth.patient[rows], return_index=True, return_inverse=True)
-        hand = deal(truth.label[rows][first], HANDS, rng)[patient]
-    return Problem(classes, targets, rows[hand > 0], rows[hand == 0])
-
-
-# A frozen attention network.
-
 NETWORKS: dict[Architecture, type[Network]] = {"clam": Clam, "transmil": TransMil, "dsmil": Dsmil}
 
 
@@ -155,11 +109,12 @@ NETWORKS: dict[Architecture, type[Network]] = {"clam": Clam, "transmil": TransMi
 class MilModel:
     """Nothing in it changes after training, so threads may share it."""
 
+    endpoint: Fittable[Any]
     header: MilHeader
     network: Network
 
     def __call__(self, bag: Bag) -> tuple[Floats, Floats]:
-        """Return the risk or each class's probability, and the attention on each of the tiles."""
+        """Return the endpoint's outputs, and the attention on each of the tiles."""
         check_bag(bag, self.header.input_width)
         device = self.network.centre.device
         with torch.inference_mode():
@@ -167,7 +122,7 @@ class MilModel:
             hidden = torch.cat([self.network.embed(block) for block in blocks])
             mask = torch.ones((1, len(hidden)), dtype=torch.bool, device=device)
             logits, attention = (x.cpu().double() for x in self.network.pool(hidden, mask))
-        outputs = logits[0].softmax(dim=0) if self.header.classes else risk(logits[0])
+        outputs = self.endpoint.network_outputs(logits[0])
         return outputs.numpy(), (attention / attention.sum()).numpy()
 
     def write(self, path: Path) -> None:
@@ -176,16 +131,18 @@ class MilModel:
             draft.write_bytes(save(tensors))
 
     @classmethod
-    def read(cls, header: MilHeader, path: Path, device: str = "cpu") -> Self:
-        network = NETWORKS[header.architecture](
-            header.input_width, header.settings.mil_width, len(header.classes) or BINS
-        )
-        network.load_state_dict(load_file(path))
-        return cls(header, network.to(device).eval())
+    def read(
+        cls, endpoint: Fittable[Any], header: MilHeader, path: Path, device: str = "cpu"
+    ) -> Self:
+        tensors = load_file(path)
+        shape = header.input_width, header.settings.mil_width, len(tensors["prior"])
+        network = NETWORKS[header.architecture](*shape)
+        network.load_state_dict(tensors)
+        return cls(endpoint, header, network.to(device).eval())
 
 
-# Train any of the attention networks, for survival or for subtype.
-
+HANDS = 5
+"""One of them validates. No more than the fewest events, so that it holds one."""
 WEIGHT_DECAY = 0.01
 FEWEST_STEPS = 32
 """In an epoch, so that a small cohort takes small batches."""
@@ -195,23 +152,32 @@ PATIENCE = 5
 
 
 def train(
-    architecture: Architecture, bags: list[Bag], truth: Truth, settings: MilSettings, device: str
+    architecture: Architecture,
+    bags: list[Bag],
+    endpoint: Fittable[Known],
+    truth: Known,
+    settings: MilSettings,
+    device: str,
 ) -> tuple[MilModel, Flags]:
     """Keep the epoch that suits inner validation patients, and flag the bags not fitted on."""
-    problem = pose(truth, settings.seed, device)
+    labels, rows = endpoint.bag_labels(truth), np.flatnonzero(truth.covered_by(truth.classes))
+    values, group = (torch.tensor(each, device=device) for each in (labels.values, labels.group))
+    targets, rng = Targets(values, group, endpoint.loss), generator(settings.seed, "mil", "inner")
+    hand = deal_patients(labels.strata[rows], truth.owners[rows], HANDS, rng)
+    fitting, validation = rows[hand > 0], rows[hand == 0]
+    prior = endpoint.prior(values[fitting], truth.classes)
     reader = BagReader(bags, settings.mil_tiles)
-    outputs = len(problem.classes) or BINS
-    centre, scale = reader.moments(problem.fitting, generator(settings.seed, "mil", "moments"))
+    centre, scale = reader.moments(fitting, generator(settings.seed, "mil", "moments"))
     with torch.random.fork_rng(devices=[] if device == "cpu" else [device]):
         torch.manual_seed(settings.seed)
-        network = NETWORKS[architecture](reader.width, settings.mil_width, outputs).to(device)
+        network = NETWORKS[architecture](reader.width, settings.mil_width, len(prior)).to(device)
         network.centre.copy_(torch.from_numpy(centre))
         network.scale.copy_(torch.from_numpy(scale))
-        network.prior.copy_(problem.targets[problem.fitting].prior(outputs))
+        network.prior.copy_(prior)
         checked = []
-        for epoch, average in enumerate(descend(network, reader, problem, settings, device), 1):
-            loss = mean_loss(average, reader, problem.targets, problem.validation, settings, device)
-            checked.append(loss)
+        averages = descend(network, reader, targets, fitting, settings, device)
+        for epoch, average in enumerate(averages, 1):
+            checked.append(mean_loss(average, reader, targets, validation, settings, device))
             best = int(np.argmin(checked)) + 1
             if epoch == best:
                 kept = deepcopy(average)
@@ -221,29 +187,33 @@ def train(
         architecture=architecture,
         settings=settings,
         input_width=reader.width,
-        classes=problem.classes,
         epoch=best,
         validation_loss=min(checked),
     )
-    return MilModel(header, kept), ~np.isin(np.arange(len(bags)), problem.fitting)
+    return MilModel(endpoint, header, kept), ~np.isin(np.arange(len(bags)), fitting)
 
 
 def descend(
-    network: Network, reader: BagReader, problem: Problem, settings: MilSettings, device: str
+    network: Network,
+    reader: BagReader,
+    targets: Targets,
+    fitting: Integers,
+    settings: MilSettings,
+    device: str,
 ) -> Iterator[Network]:
     """Train, and after each epoch yield a moving average of the weights."""
     rng = generator(settings.seed, "mil", "descent")
-    bags = len(problem.fitting)
+    bags = len(fitting)
     steps = max(min(bags, FEWEST_STEPS), ceil(bags / MOST_BAGS))
     # Adam moves each weight alike, so a narrow network needs longer steps to keep pace.
     rate = network.learning_rate * (512 / settings.mil_width) ** 0.5
     optimiser = torch.optim.AdamW(network.parameters(), rate, weight_decay=WEIGHT_DECAY, fused=True)
     average = deepcopy(network).eval().requires_grad_(False)
     for _ in range(settings.mil_epochs):
-        for batch in np.array_split(rng.permutation(problem.fitting), steps):
+        for batch in np.array_split(rng.permutation(fitting), steps):
             optimiser.zero_grad()
             for rows, tiles, mask in reader.parts(batch, rng, device):
-                loss = network.loss(tiles, mask, problem.targets[rows])
+                loss = network.loss(tiles, mask, targets[rows])
                 torch.autograd.backward(loss.sum() / len(batch))
             optimiser.step()
             for mean, latest in zip(average.parameters(), network.parameters(), strict=True):

@@ -1,30 +1,20 @@
-"""What the penalised models share: classes, scaling, priors and the choice of penalty."""
+"""What the penalised models share: scaling, the LASSO, priors and the choice of penalty."""
 
 from collections.abc import Callable, Sequence
+from typing import Protocol
 
 import numpy as np
+from scipy.optimize import Bounds, minimize
 from scipy.special import expit
 
-from histoprog.cohort.units import Subtypes
 from histoprog.formats.arrays import Floats
 
-# What the penalised models share: classes, scaling, and the choice of penalty on inner folds.
-
 INNER_FOLDS = 3
-FEWEST_PER_CLASS = 5
 _NARROWEST = 0.25
 
 
 class TooLittleDataError(Exception):
     """The training patients cannot support the model. The message is for users."""
-
-
-def modelled_classes(truth: Subtypes) -> list[str]:
-    return [
-        str(label)
-        for label in np.unique(truth.label)
-        if len(set(truth.patient[truth.label == label])) >= FEWEST_PER_CLASS
-    ]
 
 
 def floored(spread: Floats) -> Floats:
@@ -55,6 +45,31 @@ def best_penalty(strongest_first: Sequence[float], loss: Callable[[float], float
         if tried < lowest - 1e-6:
             best, lowest = penalty, tried
     return best
+
+
+class Likelihood(Protocol):
+    x: Floats
+
+    def __call__(self, weights: Floats) -> tuple[float, Floats]:
+        """Return the negative logarithm and its gradient."""
+
+
+def lasso(likelihood: Likelihood, penalty: float | Floats, start: Floats | None = None) -> Floats:
+    """Minimise the mean negative log-likelihood plus `penalty` times the absolute weights.
+
+    Each weight is split into a positive and a negative part, whose bounds give exact zeros.
+    """
+    n, p = likelihood.x.shape
+    costs = np.tile(np.broadcast_to(penalty, p), 2)
+
+    def objective(parts: Floats) -> tuple[float, Floats]:
+        loss, gradient = likelihood(parts[:p] - parts[p:])
+        return loss / n + float(costs @ parts), np.concatenate([gradient, -gradient]) / n + costs
+
+    first = np.zeros(2 * p) if start is None else np.maximum(np.concatenate([start, -start]), 0)
+    options = {"gtol": 1e-5, "ftol": 0}
+    parts = minimize(objective, first, jac=True, bounds=Bounds(0), options=options).x
+    return np.asarray(parts[:p] - parts[p:])
 
 
 # A log-F(2, 2) prior on covariates' log ratios (Greenland and Mansournia, Stat Med 2015).

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path, PurePath
+from typing import Any
 
 from histoprog.cohort.clinical import ClinicalReader, read_subgroups
 from histoprog.cohort.grid import some
@@ -15,6 +16,8 @@ from histoprog.cohort.reviews import (
 from histoprog.cohort.rows import SheetRow
 from histoprog.cohort.table import Table, TableError, column_name, read_table
 from histoprog.encoders.table import hub_name
+from histoprog.endpoints import endpoints_of
+from histoprog.endpoints.classes import labels_in
 from histoprog.formats.atlas import Atlas
 from histoprog.formats.cohort import (
     ClinicalValues,
@@ -25,6 +28,7 @@ from histoprog.formats.cohort import (
 )
 from histoprog.formats.model import Kind
 from histoprog.pipeline.given import Given
+from histoprog.report.findings import Drawable
 
 # What the study knows of its patients beside their outcomes.
 
@@ -87,7 +91,7 @@ _WIDEST_IN_A_CORE_UM = 200
 
 
 def mismatches(given: Given, rows: list[SheetRow], outcomes: Outcomes) -> Iterator[str]:
-    parameters, labels = given.parameters, sorted(set(outcomes.subtype.values()))
+    parameters, labels = given.parameters, sorted(set(labels_in(outcomes).values()))
     if parameters.positive_label not in (None, *labels) and not given.card:
         yield (
             f'--positive_label is {parameters.positive_label}, but "label" holds '
@@ -121,7 +125,7 @@ def _region_problems(given: Given, rows: list[SheetRow], outcomes: Outcomes) -> 
     names = [name for name, arm in given.arms.items() if arm.reads_slides]
     if not names:
         return
-    if not outcomes.survival and not given.card:
+    if not (given.card or any(each.teaches_regions for each in endpoints_of(outcomes))):
         yield f'--arms has {names[0]}, which needs "time" and "event". Add them, or drop the arm.'
     if imported := [row for row in rows if row.features]:
         yield (
@@ -142,7 +146,7 @@ def _region_problems(given: Given, rows: list[SheetRow], outcomes: Outcomes) -> 
         )
 
 
-def warnings(given: Given, rows: list[SheetRow], outcomes: Outcomes) -> Iterator[str]:
+def warnings(given: Given, rows: list[SheetRow], endpoints: list[Drawable[Any]]) -> Iterator[str]:
     whole = [row.slide_id for row in rows if not (row.annotation or row.features)]
     if given.card and given.card.annotated and whole:
         yield f"The model learned from annotations, but these slides have none: {some(whole)}."
@@ -154,21 +158,23 @@ def warnings(given: Given, rows: list[SheetRow], outcomes: Outcomes) -> Iterator
     regions = any(arm.network for arm in given.arms.values())
     if not regions and any(row.has_section for row in rows):
         yield "The sections are only registered. To compare their cells, add nuclei-hot to --arms."
-    if outcomes.subtype and not any("subtype" in arm.tasks for arm in given.arms.values()):
-        yield "The labels are not used, since no arm in --arms predicts subtype."
-    for task in outcomes.tasks:
-        if given.card and task not in given.card.tasks:
-            yield f"The model was not trained for {task}, so those outcomes are not used."
-    lacking = {
-        "survival": {str(row.patient_id) for row in rows} - set(outcomes.survival),
-        "subtype": {row.slide_id for row in rows} - set(outcomes.subtype),
-    }
-    who = {"survival": "Patients without a time and an event", "subtype": "Slides without a label"}
-    for task in outcomes.tasks:
-        if lacking[task]:
+    observed = [endpoint for endpoint in endpoints if endpoint.values]
+    for endpoint in observed:
+        if not any(map(endpoint.suits, given.arms.values())):
             yield (
-                f"{who[task]} ({len(lacking[task])}) are scored, but neither trained on nor "
-                f"evaluated: {some(sorted(lacking[task]))}."
+                f"The {endpoint.noun.split()[-1]}s are not used, since no arm in --arms predicts "
+                f"{endpoint.name}."
+            )
+    for endpoint in observed:
+        if given.card and endpoint.name not in given.card.kinds:
+            yield f"The model was not trained for {endpoint.name}, so those outcomes are not used."
+    for endpoint in observed:
+        everyone = {row.slide_id if endpoint.by_slide else str(row.patient_id) for row in rows}
+        if lacking := sorted(everyone - endpoint.values.keys()):
+            yield (
+                f"{'Slides' if endpoint.by_slide else 'Patients'} without {endpoint.noun} "
+                f"({len(lacking)}) are scored, but neither trained on nor evaluated: "
+                f"{some(lacking)}."
             )
 
 

@@ -8,6 +8,8 @@ from pydantic import JsonValue, ValidationError
 
 from histoprog.cohort.rows import DAYS_IN
 from histoprog.encoders.slide_level import slide_encoders
+from histoprog.endpoints import endpoints_named
+from histoprog.endpoints.survival import SurvivalEndpoint
 from histoprog.formats.atlas import Atlas
 from histoprog.formats.cohort import ClusterReview
 from histoprog.formats.embeddings import Origin
@@ -93,7 +95,9 @@ def read_given(asked: dict[str, JsonValue], folder: Path | None) -> Given:
 
 
 def _read_model(given: Given, folder: Path) -> dict[str, JsonValue]:
-    given.card = ModelCard.read(folder / "model.json")
+    card = ModelCard.read(folder / "model.json")
+    endpoints = {endpoint.name: endpoint for endpoint in endpoints_named(card.kinds)}
+    given.card = card
     if given.card.time_unit not in (None, *DAYS_IN):
         given.problems.append(
             f'The "time_unit" of model.json is "{given.card.time_unit}". '
@@ -109,9 +113,11 @@ def _read_model(given: Given, folder: Path) -> dict[str, JsonValue]:
                 f"The model's arm {name} needs the slide-level encoder {arm.row.slide_encoder}, "
                 f"which this histoprog lacks. Install version {given.card.version}."
             )
-        given.runaway_levels.update(runaway_levels(arm))
-        for task in arm.attention:
-            (folder / "arms" / f"{name}.{task}.safetensors").stat()
+        for task, model in arm.models.items():
+            if isinstance(endpoints[task], SurvivalEndpoint):
+                given.runaway_levels.update(runaway_levels(model))
+            if model.attention:
+                (folder / "arms" / f"{name}.{task}.safetensors").stat()
         if arm.atlas and Atlas.read(folder / "atlas.h5").digest != arm.atlas:
             raise KeyError("atlas.h5 is another study's")
         for network in (

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from itertools import zip_longest
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import numpy as np
 from pydantic import JsonValue
@@ -14,7 +15,6 @@ from histoprog.atlas.composition import hard_counts, soft_counts
 from histoprog.cohort.rows import FEATURE_SUFFIXES, is_missing
 from histoprog.cohort.table import column_name
 from histoprog.errors import HistoprogError
-from histoprog.formats.evaluation import NOT_ESTIMABLE
 from histoprog.formats.masks import TileCounts
 from histoprog.formats.model import FrozenArm, ModelCard
 from histoprog.formats.predictions import (
@@ -27,10 +27,11 @@ from histoprog.formats.predictions import (
 )
 from histoprog.formats.qc_summary import QcSummary
 from histoprog.formats.summaries import TileSummaries
-from histoprog.models.description import describe, pooled, units_in
+from histoprog.models.description import describe, pooled, present
 from histoprog.pipeline.given import read_given
 from histoprog.pipeline.runner import Runner
 from histoprog.pipeline.study import Study, read_study
+from histoprog.report.findings import Drawable
 
 # One patient's files and covariates, as the study of a cohort of one.
 
@@ -176,9 +177,10 @@ def explain(
     summaries: TileSummaries,
 ) -> PatientReport:
     card, arms = ModelCard.read(model / "model.json"), study.parameters.arm_names
+    endpoints = {endpoint.name: endpoint for endpoint in study.endpoints}
     rows = sorted(
         (row for each in scored for row in each.rows),
-        key=lambda row: (row.task != "survival", arms.index(row.arm)),
+        key=lambda row: (list(endpoints).index(row.task), arms.index(row.arm)),
     )
     far = [s.slide_id for s in study.specimens if any(s.key in each.far for each in scored)]
     refused = sorted({f"{u.arm} gives no score: {u.reason}." for e in scored for u in e.unscored})
@@ -199,7 +201,10 @@ def explain(
     return declined(study, qc_summary, []).model_copy(
         update={
             "warnings": [*warnings, *_left_out(study, qc_summary), *refused, *study.notes],
-            "results": [_result(study, frozen[row.arm], row, summaries, far) for row in rows],
+            "results": [
+                _result(study, endpoints[row.task], frozen[row.arm], row, summaries, far)
+                for row in rows
+            ],
             "learned_from": card.columns,
         }
     )
@@ -213,36 +218,40 @@ def _left_out(study: Study, qc_summary: QcSummary) -> Iterator[str]:
 
 
 def _result(
-    study: Study, frozen: FrozenArm, row: Prediction, summaries: TileSummaries, far: list[str]
+    study: Study,
+    endpoint: Drawable[Any],
+    frozen: FrozenArm,
+    row: Prediction,
+    summaries: TileSummaries,
+    far: list[str],
 ) -> Result:
     said = row.model_dump(include=set(Result.model_fields))
-    if row.task == "survival" and frozen.outlook and row.score is not None:
-        chances = {t: frozen.outlook.survival(np.array(row.score), t) for t in study.horizons}
-        said["percentile"] = frozen.outlook.percentile(row.score)
-        said["survival"] = {f"{t:g}": None if np.isnan(p) else float(p) for t, p in chances.items()}
-    drivers = _drivers(study, frozen, row, summaries) if frozen.row.needs_atlas else []
+    drivers = _drivers(study, endpoint, frozen, row, summaries) if frozen.row.needs_atlas else []
     flagged = row.slide_id in far if row.slide_id else bool(far)
-    return Result(**said, drivers=drivers, flag=FAR if flagged else None)
+    result = Result(**said, drivers=drivers, flag=FAR if flagged else None)
+    result = endpoint.explained(result, frozen.models[row.task], study.horizons)
+    return result.model_copy(update={"in_words": endpoint.in_words(result, study.time_unit)})
 
 
 def _drivers(
-    study: Study, frozen: FrozenArm, row: Prediction, summaries: TileSummaries
+    study: Study,
+    endpoint: Drawable[Any],
+    frozen: FrozenArm,
+    row: Prediction,
+    summaries: TileSummaries,
 ) -> list[Driver]:
     """A linear score is a sum over clusters, each against the average training patient."""
     arm = frozen.row
     view = summaries[arm.view(frozen.atlas, frozen.network)]
-    units = [u for u in units_in(view, row.task, study.specimens) if u.slide_id == row.slide_id]
+    units = [
+        u for u in endpoint.units(present(view, study.specimens)) if u.slide_id == row.slide_id
+    ]
     (summary,) = pooled(view, units)
     (x,) = describe(arm, [summary], frozen.settings, frozen.clusters)
-    if row.task == "survival" and frozen.survival:
-        linear = frozen.survival.log_hazard
-        weights = np.array(linear.weights[0])
-    else:
-        assert frozen.subtype
-        linear, classes = frozen.subtype.log_odds, frozen.subtype.classes
-        each = np.array(linear.weights)
-        each = np.vstack([-each, each]) if len(classes) == 2 else each
-        weights = each[np.argmax([row.probabilities[label] for label in classes])]
+    model = frozen.models[row.task]
+    linear = model.linear
+    assert linear
+    weights = endpoint.weights(linear, np.array(row.outputs(model.classes)))
     standard = (x - linear.centre[-len(x) :]) / linear.scale[-len(x) :]
     effects = standard * weights[-len(x) :]
     counts = soft_counts(summary.total) if frozen.settings.soft else hard_counts(summary.total)
@@ -265,7 +274,7 @@ def _drivers(
 
 def lines(report: PatientReport) -> Iterator[str]:
     for result in report.results:
-        yield _survival(result, report.time_unit) if result.task == "survival" else _subtype(result)
+        yield result.in_words
         if result.flag:
             yield f"    Flag: {result.flag}"
         for driver in result.drivers:
@@ -281,22 +290,3 @@ def lines(report: PatientReport) -> Iterator[str]:
         if status.dropped_tiles.keys() & {"padding", "outlying"}:
             yield f"Warning: in {slide}, {status.reason}."
     yield "For research, not for diagnosis."
-
-
-def _survival(result: Result, unit: str | None) -> str:
-    chances = ", ".join(
-        f"{NOT_ESTIMABLE if chance is None else f'{chance:.0%}'} at {time} {unit or ''}".strip()
-        for time, chance in result.survival.items()
-    )
-    if not unit:
-        chances += " (times are in the training table's unit, which the model does not record)"
-    return (
-        f"Survival by {result.arm}: {result.risk_group} risk, score {result.score:.3f}, "
-        f"percentile {result.percentile}.\n    Chance of survival: {chances}"
-    )
-
-
-def _subtype(result: Result) -> str:
-    ranked = sorted(result.probabilities.items(), key=lambda pair: -pair[1])
-    chances = ", ".join(f"{label} {chance:.0%}" for label, chance in ranked)
-    return f"Subtype of {result.slide_id} by {result.arm}: {chances}."

@@ -1,7 +1,7 @@
 """Check everything that the user gave, before any slide is read."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -9,20 +9,23 @@ from typing import Any
 from pydantic import JsonValue
 
 from histoprog.cohort.clinical import ClinicalReader
-from histoprog.cohort.endpoints import outcome_columns
-from histoprog.cohort.folds import TRAIN, assign_folds
+from histoprog.cohort.endpoint import units_of
+from histoprog.cohort.folds import assign_folds
+from histoprog.cohort.follow_up import convert_times, default_horizons, unknown_unit
 from histoprog.cohort.rows import FILES, SheetRow, is_missing
 from histoprog.cohort.sheet import read_sheet
 from histoprog.cohort.sources import ColumnSettings, Source, read_tables
+from histoprog.cohort.splits import TRAIN
 from histoprog.cohort.table import Table
-from histoprog.cohort.units import convert_times, default_horizons, unknown_unit
+from histoprog.endpoints import endpoints_named, endpoints_of, kinds, outcomes_of
+from histoprog.endpoints.classes import labels_in
+from histoprog.endpoints.survival import SurvivalEndpoint
 from histoprog.formats.cohort import (
     DEVELOPMENT,
     FINAL,
     ClinicalValues,
     Outcomes,
     Specimen,
-    Task,
     file_name_of,
     key_of,
     trains,
@@ -43,6 +46,7 @@ from histoprog.pipeline.checks import (
 )
 from histoprog.pipeline.given import Given, read_given
 from histoprog.pipeline.parameters import Parameters
+from histoprog.report.findings import Drawable
 
 _FEWEST_TO_CROSS_VALIDATE = 10
 
@@ -97,8 +101,20 @@ class Study:
         return [specimen for specimen in self.specimens if specimen.cohort == DEVELOPMENT]
 
     @property
-    def tasks(self) -> list[Task]:
-        return self.given.card.tasks if self.given.card else self.outcomes.tasks
+    def endpoints(self) -> list[Drawable[Any]]:
+        """Those that the arms predict."""
+        card = self.given.card
+        return [each for each in endpoints_of(self.outcomes) if not card or each.name in card.kinds]
+
+    @property
+    def follow_up(self) -> Outcomes:
+        """Only the times to an event, which horizons and DOVER need."""
+        timed = [each for each in self.endpoints if isinstance(each, SurvivalEndpoint)]
+        return outcomes_of(timed, self.outcomes.strata)
+
+    @property
+    def labels(self) -> dict[str, str]:
+        return labels_in(self.outcomes)
 
     @property
     def horizons(self) -> list[float]:
@@ -106,8 +122,9 @@ class Study:
             return []
         if self.given.card and not self.parameters.horizons:
             return self.given.card.horizons
-        development = self.outcomes.of(self.development)
-        return self.parameters.chosen_horizons or default_horizons(development)
+        patients = units_of(self.development)
+        timed = (default_horizons(each.known(patients)[1]) for each in endpoints_of(self.follow_up))
+        return self.parameters.chosen_horizons or next(timed, [])
 
     # What the study needs.
 
@@ -117,7 +134,7 @@ class Study:
 
     @property
     def has_models(self) -> bool:
-        return self.parameters.until is None and bool(self.tasks)
+        return self.parameters.until is None and bool(self.outcomes.endpoints)
 
     @property
     def has_embeddings(self) -> bool:
@@ -185,7 +202,6 @@ class Study:
         """The fields of a `Training`, less those that only a regression uses."""
         return self.cohort(fold.training) | {
             "outcomes": self.outcomes.of(fold.training),
-            "tasks": self.tasks,
             "settings": self.parameters.only(ModelSettings),
         }
 
@@ -252,6 +268,9 @@ def read_study(
     study.problems += tables.problems
     if tables.sheet is None:
         return study
+    sought = {kind.usual_name: kind.kind for kind in kinds().values()}
+    endpoints = endpoints_named(sought | (given.card.kinds if given.card else {}))
+    tables.outcomes = [column for endpoint in endpoints for column in endpoint.columns]
     cut = {array.key: array for array in arrays}
     sheet = read_sheet(
         tables, lambda slide_id: cut.get(key_of(slide_id)), learning=parameters.model is None
@@ -263,16 +282,17 @@ def read_study(
     study.time_unit, unit_problems = convert_times(sheet.rows, given.card)
     reader = ClinicalReader(tables.both, sheet.rows)
     study.clinical = read_clinical(reader, given)
-    study.problems += sheet.problems + unit_problems + list(dict.fromkeys(reader.problems))
-    study.columns = outcome_columns(tables, sheet.outcomes.tasks)
-    if given.card and "survival" in given.card.tasks and sheet.outcomes.survival:
+    if given.card and SurvivalEndpoint.kind in given.card.kinds.values() and sheet.has_follow_up:
         study.unknown_unit = unknown_unit(given.card, study.time_unit)
     if study.unknown_unit and parameters.horizon:
         study.unknown_unit += " Until then, follow-up is not ended at the model's --horizon."
         # It is in the model's unit, so it cannot end this cohort's follow-up.
         given.parameters = parameters = parameters.model_copy(update={"horizon": None})
-    outcomes = sheet.outcomes.model_copy(update={"strata": study.clinical.strata})
-    study.outcomes = outcomes.until(parameters.horizon) if parameters.horizon else outcomes
+    endpoints = [replace(each, values=each.read(reader, parameters)) for each in endpoints]
+    study.problems += sheet.problems + unit_problems + list(dict.fromkeys(reader.problems))
+    study.columns = {each.name: each.users_columns(tables) for each in endpoints if each.values}
+    endpoints = [e for e in endpoints if e.values or (given.card and e.name in given.card.kinds)]
+    study.outcomes = outcomes_of(endpoints, study.clinical.strata)
     study.rows = {key_of(row.slide_id): row for row in sheet.rows}
     study.specimens = [
         Specimen(
@@ -280,7 +300,7 @@ def read_study(
         )
         for key, row in study.rows.items()
     ]
-    study.notes += [*sheet.notes, *warnings(given, sheet.rows, study.outcomes)]
+    study.notes += [*sheet.notes, *warnings(given, sheet.rows, endpoints)]
     folds = _folds(study)
     study.specimens = [
         s.model_copy(update={"fold": folds.get(s.patient_id, FINAL)}) for s in study.specimens
@@ -336,4 +356,4 @@ def _folds(study: Study) -> dict[str, str]:
             )
         elif known < parameters.folds:
             study.notes.append(f"There are only {known} sites, and so {known} folds.")
-    return assign_folds(development, outcomes, parameters.folds, parameters.seed, sites)
+    return assign_folds(development, study.endpoints, parameters.folds, parameters.seed, sites)

@@ -19,8 +19,6 @@ from histoprog.formats.pretraining import LossCurve
 from histoprog.report.figure import GREY, HIGH, LOW, Figure, cluster_colour
 from histoprog.report.wording import interval, p_value, short_title
 
-# Pictures of the atlas, and of the encoder behind it.
-
 _MOST_SITES = 25
 _MOST_NAMED_BARS = 60
 

@@ -5,19 +5,16 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from histoprog.cohort.units import Survival, still_followed, units_of, with_truth
 from histoprog.formats.cohort import Specimen
 from histoprog.report.findings import Findings
-from histoprog.report.wording import count
-
-# Where the cohort's slides and patients went.
+from histoprog.report.wording import count, share
 
 Table = list[tuple[str, list[int]]]
 
 
 def cohort_flow(findings: Findings) -> Table:
     """One row for each step, with a count for each cohort."""
-    outcomes, statuses = findings.job.outcomes, findings.qc_summary.statuses
+    statuses = findings.qc_summary.statuses
     unusable, kept = (
         set(findings.qc_summary.unusable),
         {specimen.key for specimen in findings.usable},
@@ -63,20 +60,11 @@ def cohort_flow(findings: Findings) -> Table:
         *([("Tiles of 128 µm with nuclei", tiles(nuclei))] if nuclei else []),
         ("Patients with a used slide", patients(usable)),
     ]
-    if outcomes.survival:
-        died = {patient for patient, follow_up in outcomes.survival.items() if follow_up.event}
-        rows += [
-            (
-                "– with follow-up",
-                patients(lambda s: usable(s) and s.patient_id in outcomes.survival),
-            ),
-            ("– with an event", patients(lambda s: usable(s) and s.patient_id in died)),
-        ]
-    labels = [(s.cohort, outcomes.subtype.get(s.slide_id)) for s in findings.usable]
-    return rows + [
-        (f"Slides of subtype {label}", [labels.count((c, label)) for c in findings.cohorts])
-        for label in sorted(set(outcomes.subtype.values()))
-    ]
+    cohorts = [[s for s in findings.usable if s.cohort == cohort] for cohort in findings.cohorts]
+    for endpoint in findings.endpoints:
+        columns = [dict(endpoint.counts(own)) for own in cohorts]
+        rows += [(step, [column[step] for column in columns]) for step in columns[0]]
+    return rows
 
 
 def kept_tiles(findings: Findings, key: str) -> str:
@@ -90,10 +78,9 @@ def kept_tiles(findings: Findings, key: str) -> str:
 
 
 def dropped_tiles(findings: Findings) -> dict[str, int]:
-    totals: dict[str, int] = {}
+    totals = Counter[str]()
     for status in findings.qc_summary.statuses.values():
-        for reason, tiles in status.dropped_tiles.items():
-            totals[reason] = totals.get(reason, 0) + tiles
+        totals.update(status.dropped_tiles)
     return dict(sorted(totals.items()))
 
 
@@ -106,9 +93,6 @@ def most_damaged(findings: Findings) -> list[Specimen]:
         return specimen.key not in unusable, -sum(status.lost_shares.values())
 
     return sorted(findings.job.specimens, key=damage)
-
-
-# A paper's first table: the patients of each cohort who have a used slide.
 
 
 def table_one(findings: Findings) -> list[dict[str, str]]:
@@ -135,36 +119,17 @@ def _describe(findings: Findings, slides: list[Specimen]) -> Iterator[tuple[str,
         own = [values[patient] for patient in patients if patient in values]
         levels = sorted({value for value in values.values() if isinstance(value, str)})
         yield from (
-            (f"{name}: {each}, n (%)", _share(own.count(each), len(patients))) for each in levels
+            (f"{name}: {each}, n (%)", share(own.count(each), len(patients))) for each in levels
         )
         if not levels:
             yield f"{name}, median (IQR)", _quartiles(np.array(own, float).tolist())
         if any(specimen.patient_id not in values for specimen in findings.usable):
-            yield f"{name}: missing, n (%)", _share(len(patients) - len(own), len(patients))
-    labels = Counter(job.outcomes.subtype.get(slide.slide_id) for slide in slides)
-    for label in sorted(set(job.outcomes.subtype.values())):
-        yield f"Subtype {label}, slides (%)", _share(labels[label], len(slides))
-    _, outcome = with_truth("survival", units_of("survival", slides), job.outcomes)
-    if job.outcomes.survival and isinstance(outcome, Survival):
-        yield "With follow-up, n (%)", _share(len(outcome.time), len(patients))
-        yield "Events, n (% of those)", _share(int(outcome.event.sum()), len(outcome.time))
-        unit = f", {job.time_unit}" if job.time_unit else ""
-        yield f"Median follow-up by reverse Kaplan–Meier{unit}", _follow_up(outcome)
-
-
-def _share(count: int, total: int) -> str:
-    return f"{count:,} ({100 * count / total:.0f})" if total else "–"
+            yield f"{name}: missing, n (%)", share(len(patients) - len(own), len(patients))
+    for endpoint in reversed(findings.endpoints):
+        yield from endpoint.characteristics(slides, job)
 
 
 def _quartiles(values: list[float]) -> str:
     if not values:
         return "–"
     return "{:.4g} ({:.4g} to {:.4g})".format(*np.percentile(values, [50, 25, 75]))
-
-
-def _follow_up(outcome: Survival) -> str:
-    times = np.sort(outcome.time)
-    if not len(times):
-        return "–"
-    halved = times[still_followed(outcome, np.nextafter(times, np.inf)) <= 0.5]
-    return f"{halved[0]:.4g}" if len(halved) else "not reached"

@@ -3,6 +3,7 @@
 import base64
 import colorsys
 import io
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,8 +14,6 @@ from PIL import Image
 
 from histoprog.formats.files import atomically, write_table
 
-# One colour for each cluster, the same in every picture.
-
 _GOLDEN = 0.618034
 _SHADES = ((0.75, 0.85), (0.9, 0.6), (0.45, 0.95))
 
@@ -23,6 +22,7 @@ SERIES = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#00
 
 
 def cluster_rgb(cluster: int) -> tuple[int, int, int]:
+    """The same in every picture."""
     red, green, blue = colorsys.hsv_to_rgb((0.58 + cluster * _GOLDEN) % 1, *_SHADES[cluster % 3])
     return round(255 * red), round(255 * green), round(255 * blue)
 
@@ -30,8 +30,6 @@ def cluster_rgb(cluster: int) -> tuple[int, int, int]:
 def cluster_colour(cluster: int) -> str:
     return "#" + bytes(cluster_rgb(cluster)).hex()
 
-
-# A drawing together with the numbers behind it.
 
 STYLE: Any = {
     "font.family": "sans-serif",
@@ -63,10 +61,22 @@ class Figure:
         return stem.with_suffix(".svg").read_bytes()
 
 
-# Pictures inside a page, so that it needs no other file.
+@dataclass(frozen=True)
+class PlacedFigure:
+    slot: str
+    """Where the page shows it."""
+    subject: tuple[str, ...]
+    figure: Figure
+    task: str = ""
+
+    @property
+    def name(self) -> str:
+        words = (re.sub(r"[^a-z0-9]+", "-", part.lower())[:40] for part in self.subject)
+        return "_".join([self.slot, *words])
 
 
 def picture(source: Path | bytes, longest_px: int) -> str:
+    """To go inside a page, so that it needs no other file."""
     smaller = io.BytesIO()
     with Image.open(io.BytesIO(source) if isinstance(source, bytes) else source) as image:
         image.thumbnail((longest_px, longest_px))

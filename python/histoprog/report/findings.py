@@ -1,38 +1,44 @@
 """All that the stages found. A study that stopped early lacks the later parts."""
 
+from abc import abstractmethod
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Self, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
 
 from histoprog.atlas.gallery import at_random, typical
+from histoprog.cohort.endpoint import Known
+from histoprog.evaluation.scored import Scorable
 from histoprog.formats.atlas import Atlas, AtlasHeader, ClusterSize, ClusterSummary, Umap
 from histoprog.formats.cells import CellComparison, PairedTest, SectionStatus, SectionStatuses
-from histoprog.formats.cohort import DEVELOPMENT, Specimen, Task, trains
+from histoprog.formats.cohort import DEVELOPMENT, Specimen, trains
 from histoprog.formats.evaluation import (
-    HEADLINE_METRIC,
     SIGNIFICANT,
     Comparison,
     Effect,
     Effects,
     Evaluation,
     Metric,
-    Miscalibration,
 )
 from histoprog.formats.files import Document
 from histoprog.formats.masks import TileCounts
+from histoprog.formats.model import EndpointModel
 from histoprog.formats.pictures import Crop, read_crops
+from histoprog.formats.predictions import Result
 from histoprog.formats.pretraining import LossCurve
 from histoprog.formats.qc_summary import QcSummary
 from histoprog.formats.regions import HotAndCold, MappedSlide, MappedSlides, RegionFit
 from histoprog.formats.study import Reported
 from histoprog.formats.tma import Array
-from histoprog.models.arms import primary_arm
-from histoprog.report.wording import listed
+from histoprog.report.wording import Verdict, listed
 
-# What the DOVER stages found, where they ran.
+if TYPE_CHECKING:
+    from histoprog.report.figure import PlacedFigure
 
 _SLIDES_SHOWN = 6
+_FITS_SHOWN = 4
+Part = TypeVar("Part", bound=Document)
 
 
 @dataclass(frozen=True)
@@ -72,11 +78,6 @@ class RegionFindings:
         ]
         hot_and_cold = next(map(HotAndCold.read, parts.glob("*/hot_and_cold.json")), HotAndCold())
         return cls(sorted(fits, key=lambda fit: fit.fold), held_out, shown, hot_and_cold)
-
-
-# What became of the whole arrays and the stained sections, where a study has any.
-
-_FITS_SHOWN = 4
 
 
 @dataclass(frozen=True)
@@ -141,14 +142,11 @@ class SectionFindings:
         )
 
 
-# All that the stages found. A study that stopped early lacks the later parts.
-
-Part = TypeVar("Part", bound=Document)
-
-
 @dataclass(frozen=True)
 class Findings:
     job: Reported
+    endpoints: "list[Drawable[Any]]"
+    """Those that anyone has a value of."""
     parts: Path
     qc_summary: QcSummary
     overlays: dict[str, Path]
@@ -169,7 +167,7 @@ class Findings:
     sections: SectionFindings
 
     @classmethod
-    def read(cls, job: Reported, parts: Path) -> Self:
+    def read(cls, job: Reported, endpoints: "list[Drawable[Any]]", parts: Path) -> Self:
         """Each part lies, under the name that its stage gave it, in a subfolder of `parts`."""
 
         def part(name: str, kind: type[Part]) -> Part | None:
@@ -187,6 +185,7 @@ class Findings:
         kept = [each for each in job.specimens if qc_summary.statuses[each.key].status == "ok"]
         return cls(
             job=job,
+            endpoints=[endpoint for endpoint in endpoints if endpoint.values],
             parts=parts,
             qc_summary=qc_summary,
             overlays={path.stem: path for path in parts.glob("*/overlays/*.jpg")},
@@ -221,7 +220,7 @@ class Findings:
     def _metrics(self) -> dict[tuple[str, ...], Metric]:
         return {(m.cohort, m.split, m.task, m.arm, m.metric): m for m in self.evaluation.metrics}
 
-    def gain(self, cohort: str, task: Task, arm: str) -> Comparison | None:
+    def gain(self, cohort: str, task: str, arm: str) -> Comparison | None:
         """The arm less its rival, whichever way round they were compared."""
         if arm not in self.job.arm_rows:
             return None
@@ -234,8 +233,11 @@ class Findings:
                 return row if row.arm == arm else row.reversed()
         return None
 
-    def primary(self, task: Task) -> str:
-        return primary_arm(self.job.arms, self.job.arm_rows, task) or ""
+    @cached_property
+    def evaluated(self) -> "dict[str, Drawable[Any]]":
+        """The endpoints that have any metric, by name."""
+        tasks = {metric.task for metric in self.evaluation.metrics}
+        return {endpoint.name: endpoint for endpoint in self.endpoints if endpoint.name in tasks}
 
     @cached_property
     def cohorts(self) -> list[str]:
@@ -253,7 +255,7 @@ class Findings:
         return {key for key, tiles in self.artefact_tiles.items() if tiles == statuses[key].tiles}
 
     def metric(
-        self, cohort: str, task: Task, arm: str, name: str, split: str = "held_out"
+        self, cohort: str, task: str, arm: str, name: str, split: str = "held_out"
     ) -> Metric | None:
         return self._metrics.get((cohort, split, task, arm, name))
 
@@ -261,12 +263,16 @@ class Findings:
         test = self.metric(headline.cohort, headline.task, headline.arm, f"{headline.metric}_p")
         return bool(test and test.value <= SIGNIFICANT)
 
-    def tested_by_fold(self, task: Task) -> list[str]:
+    def tested_by_fold(self, task: str) -> list[str]:
         """The cross-validated arms that were not refitted to shuffled outcomes."""
         refitted = {each.arm for each in self.evaluation.refits if each.task == task and each.p}
-        name = f"{HEADLINE_METRIC[task]}_p"
+        name = f"{self.evaluated[task].metric}_p"
         arms = (arm for arm in self.job.arms if self.metric(DEVELOPMENT, task, arm, name))
         return [arm for arm in arms if arm not in refitted]
+
+    @property
+    def within_sites(self) -> list[Metric]:
+        return [each for each in self.evaluation.metrics if each.metric.endswith("_within_site")]
 
     @property
     def confounders(self) -> str:
@@ -276,10 +282,50 @@ class Findings:
         parts = {"within": within, "adjusted for": list(self.job.covariates)}
         return " and ".join(f"{how} {listed(names)}" for how, names in parts.items() if names)
 
-    def miscalibration(self, cohort: str, arm: str) -> Miscalibration | None:
-        gaps = self.evaluation.miscalibrated
-        return next((gap for gap in gaps if (gap.cohort, gap.arm) == (cohort, arm)), None)
 
-    def group_sizes(self, cohort: str, arm: str) -> dict[str, int]:
-        curves = (c for c in self.evaluation.kaplan_meier if (c.cohort, c.arm) == (cohort, arm))
-        return {curve.risk_group: curve.at_risk[0] for curve in curves if not curve.subgroup}
+class Drawable(Scorable[Known]):
+    """What the report, and that of one patient, need of an endpoint."""
+
+    measure: ClassVar[str] = "C-index"
+    """The name of `metric` in a sentence."""
+    regression: ClassVar[str]
+    """The name of the model that `fit` makes, as in "Cox regression"."""
+    network_loss: ClassVar[str] = ""
+    """The name of `loss`, if the methods should give it."""
+    template: ClassVar[str] = ""
+    """The start of its section, if a table of the concordance and its figures will not do."""
+    subgroup_headings: ClassVar[dict[str, str]] = {}
+    """Of those of `subgroup_metrics` that the page shows."""
+
+    @abstractmethod
+    def figures(self, findings: Findings) -> "Iterable[PlacedFigure]":
+        """Without a template, the page shows those whose slot is the endpoint's name."""
+
+    def effect_name(self, label: str | None) -> str:
+        return "Ratio"
+
+    def counts(self, slides: list[Specimen]) -> Iterable[tuple[str, int]]:
+        """Rows of the cohort's flow, given one cohort's usable slides."""
+        yield f"– with {self.name}", len(self.known(self.units(slides))[0])
+
+    def characteristics(self, slides: list[Specimen], job: Reported) -> Iterable[tuple[str, str]]:
+        """Rows of table 1, given the same."""
+        return ()
+
+    def methods(self, findings: Findings) -> str:
+        return f"Discrimination of {self.name} is the {self.measure}."
+
+    def qualified(self, verdict: Verdict, headline: Metric, findings: Findings) -> Verdict:
+        """The verdict on one cohort, with whatever else bears on it."""
+        return verdict
+
+    def doubts(self, headline: Metric, findings: Findings) -> Iterable[Verdict]:
+        """Given after that verdict."""
+        return ()
+
+    def explained(self, result: Result, model: EndpointModel, horizons: list[float]) -> Result:
+        """One patient's result, with what else the model can say of it."""
+        return result
+
+    def in_words(self, result: Result, time_unit: str | None) -> str:
+        return f"{self.name.capitalize()} by {result.arm}: {result.score:.3g}."

@@ -13,7 +13,8 @@ from histoprog.report.figure import GREY, HIGH, LOW, SERIES, Figure
 _GROUP_COLOURS = {"low": LOW, "high": HIGH}
 
 
-def kaplan_meier(curves: list[KaplanMeier], title: str, unit: str) -> Figure:
+def kaplan_meier(curves: list[KaplanMeier], unit: str) -> Figure:
+    title = f"{_title(curves[0])}\n{curves[0].subgroup}".strip()
     drawing = Drawing((4.8, 4.1))
     axes, table = drawing.subplots(2, sharex=True, height_ratios=[6, 1])
     end = max(curve.time[-1] for curve in curves) or 1
@@ -49,7 +50,7 @@ def _draw_curve(axes: Axes, curve: KaplanMeier, colour: str) -> None:
     axes.plot(time, survival, "|", color=colour, markersize=4, markeredgewidth=0.5)
 
 
-def calibration(points: list[Calibration], title: str) -> Figure:
+def calibration(points: list[Calibration]) -> Figure:
     drawing = Drawing((3.2, 3.2))
     axes = drawing.subplots()
     axes.plot([0, 1], [0, 1], ":", color=GREY)
@@ -60,13 +61,13 @@ def calibration(points: list[Calibration], title: str) -> Figure:
         axes.vlines(x, low, high, colour, alpha=0.4)
         axes.plot(x, y, "o-", color=colour, markersize=3, lw=1, label=f"At {horizon:g}")
     axes.set(xlabel="Predicted survival", ylabel="Observed survival", aspect="equal")
-    axes.set_title(title, size=9, wrap=True)
+    axes.set_title(_title(points[0]), size=9, wrap=True)
     axes.legend(loc="best")
     return Figure(drawing, [dict(point) for point in points])
 
 
-def roc(curves: list[Roc], title: str) -> Figure:
-    drawing = Drawing((4.4, 4.1))
+def roc(curves: list[Roc]) -> Figure:
+    drawing, title = Drawing((4.4, 4.1)), _title(curves[0])
     axes = drawing.subplots()
     axes.plot([0, 1], [0, 1], ":", color=GREY)
     labels, lines = list(dict.fromkeys(curve.label for curve in curves)), {}
@@ -93,13 +94,6 @@ def permutation_null(null: list[float], observed: float, name: str, title: str) 
     return Figure(drawing, [{"outcomes": "observed", "value": observed}, *shuffled])
 
 
-def _long_form(curve: KaplanMeier | Roc) -> list[dict[str, object]]:
-    fields = dict(curve)
-    columns = {name: values for name, values in fields.items() if isinstance(values, list)}
-    rows = zip(*columns.values(), strict=True)
-    return [fields | dict(zip(columns, row, strict=True)) for row in rows]
-
-
 def differences(comparisons: list[Comparison], name: str) -> Figure:
     drawing = Drawing((8, 0.8 + 0.28 * len(comparisons)))
     axes = drawing.subplots()
@@ -116,3 +110,14 @@ def differences(comparisons: list[Comparison], name: str) -> Figure:
     axes.set(ylim=(len(comparisons) - 0.5, -0.5))
     axes.set_xlabel(f"Difference in {name}")
     return Figure(drawing, [dict(comparison) for comparison in comparisons])
+
+
+def _long_form(curve: KaplanMeier | Roc) -> list[dict[str, object]]:
+    fields = dict(curve)
+    columns = {name: values for name, values in fields.items() if isinstance(values, list)}
+    rows = zip(*columns.values(), strict=True)
+    return [fields | dict(zip(columns, row, strict=True)) for row in rows]
+
+
+def _title(row: KaplanMeier | Calibration | Roc) -> str:
+    return f"{row.arm}, {row.cohort} cohort"

@@ -1,12 +1,11 @@
 """The report, one page that needs no other file, with its figures, viewer and review pages."""
 
 import io
-import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import replace
 from importlib import metadata
-from itertools import groupby
+from itertools import chain, groupby
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -21,40 +20,96 @@ from PIL import Image
 from histoprog.formats.arrays import Floats, Integers, Pixels
 from histoprog.formats.cells import CellComparison, SectionStatus
 from histoprog.formats.cohort import ClusterReview, file_name_of
-from histoprog.formats.evaluation import HEADLINE_METRIC
 from histoprog.formats.files import atomically, open_hdf5, write_table
 from histoprog.formats.pictures import Placed, Zoom, read_assignments
 from histoprog.formats.predictions import read_attention, read_attention_coords
 from histoprog.formats.regions import HotAndCold, MapHeader
 from histoprog.report import atlas_figures, outcome_figures, region_figures, wording
 from histoprog.report import cohort as flow
-from histoprog.report import region_figures as cell_figures
 from histoprog.report.atlas_figures import forest, strongest
 from histoprog.report.cohort import table_one
-from histoprog.report.figure import STYLE, Figure, cluster_colour, cluster_rgb, data_url, picture
-from histoprog.report.findings import Findings
+from histoprog.report.figure import (
+    STYLE,
+    PlacedFigure,
+    cluster_colour,
+    cluster_rgb,
+    data_url,
+    picture,
+)
+from histoprog.report.findings import Drawable, Findings
 from histoprog.report.tile_maps import attention_colours
-from histoprog.report.verdicts import endpoints, verdicts
-from histoprog.report.wording import METRIC_NAMES
+from histoprog.report.verdicts import sources, verdicts
+
+
+def write_report(findings: Findings, out: Path) -> None:
+    templates = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+    )
+    templates.filters |= {
+        "picture": picture,
+        "colour": cluster_colour,
+        "big": "{:,}".format,
+        "arm": findings.job.arm_rows.get,
+        "plain": "{:g}".format,
+        "cluster": findings.job.review.title,
+        "file": lambda slide: quote(file_name_of(slide), safe=""),
+    }
+    templates.globals |= {"wording": wording, "flow": flow}
+    judged = list(verdicts(findings))
+    known = {"study": findings, "version": metadata.version("histoprog")}
+    methods = Markup(templates.get_template("methods.html").render(known)).striptags()
+    described = table_one(findings)
+    write_table(out / "pages/paper" / "table1.csv", list(described[0]), described)
+    if sections := findings.sections.rows:
+        columns = ["slide_id", "patient_id", *list(SectionStatus.model_fields)[1:]]
+        write_table(out / "pages/sections.csv", columns, (dict(a) | dict(b) for a, b in sections))
+    page = templates.get_template("page.html").render(
+        known,
+        verdicts=judged,
+        sources=sources(findings.job),
+        drawn=_write_figures(findings, out / "figures"),
+        methods=methods,
+        table_one=described,
+        slides=viewer_slides(findings),
+    )
+    lines = [f"{v.headline} {v.evidence}" for v in judged] + findings.evaluation.notes
+    texts = {
+        "report.html": page,
+        "summary.txt": "\n".join(lines),
+        "pages/paper/methods.txt": f"{methods}\n",
+    }
+    for name, wanted in {"slides": findings.overlays, "clusters": findings.clusters}.items():
+        if wanted:
+            review = templates.get_template(f"review_{name}.html")
+            texts[f"pages/review/{name}.html"] = review.render(known)
+    for name, text in texts.items():
+        with atomically(out / name) as draft:
+            draft.write_text(text, encoding="utf-8")
+
+
+def _write_figures(findings: Findings, folder: Path) -> dict[str, dict[str, list[dict[str, str]]]]:
+    """Return the figures by task and then by slot, ready to be put in the page."""
+    folder.mkdir(parents=True, exist_ok=True)
+    slots: dict[str, Any] = defaultdict(lambda: defaultdict(list))
+    uses = Counter[str]()
+    with mpl.rc_context(STYLE):
+        for placed in draw_figures(findings):
+            uses[placed.name] += 1
+            name = placed.name + (f"_{uses[placed.name]}" if uses[placed.name] > 1 else "")
+            svg = placed.figure.write(folder / name)
+            slots[placed.task][placed.slot].append(
+                {"name": name, "source": data_url("svg+xml", svg)}
+            )
+    return slots
+
 
 # Which figures a study gets.
 
 
-@dataclass(frozen=True)
-class PlacedFigure:
-    slot: str
-    """Where the page shows it."""
-    subject: tuple[str, ...]
-    figure: Figure
-
-    @property
-    def name(self) -> str:
-        words = (re.sub(r"[^a-z0-9]+", "-", part.lower())[:40] for part in self.subject)
-        return "_".join([self.slot, *words])
-
-
 def draw_figures(findings: Findings) -> Iterator[PlacedFigure]:
-    evaluation, review = findings.evaluation, findings.job.review
+    review = findings.job.review
     if findings.pretraining:
         yield PlacedFigure("pretraining", (), atlas_figures.loss_curve(findings.pretraining))
     if findings.umap and findings.umap.x:
@@ -67,48 +122,41 @@ def draw_figures(findings: Findings) -> Iterator[PlacedFigure]:
         yield PlacedFigure(
             "sites", (), atlas_figures.clusters_by_site(findings.cluster_summary.sites)
         )
-    unit = findings.job.time_unit or "the samplesheet's unit"
-    for (*arm, part), groups in groupby(
-        evaluation.kaplan_meier, lambda c: (c.cohort, c.arm, c.subgroup)
-    ):
-        drawn = outcome_figures.kaplan_meier(list(groups), f"{_title(*arm)}\n{part}".strip(), unit)
-        yield PlacedFigure(
-            "subgroup" if part else "kaplan_meier", (*arm, *filter(None, [part])), drawn
-        )
-    for subject, points in groupby(evaluation.calibration, lambda c: (c.cohort, c.arm)):
-        drawn = outcome_figures.calibration(list(points), _title(*subject))
-        yield PlacedFigure("calibration", subject, drawn)
-    for subject, folds in groupby(evaluation.roc, lambda c: (c.cohort, c.arm)):
-        yield PlacedFigure("roc", subject, outcome_figures.roc(list(folds), _title(*subject)))
-    for task, metric in HEADLINE_METRIC.items():
-        if compared := [row for row in evaluation.comparisons if row.task == task]:
-            drawn = outcome_figures.differences(compared, METRIC_NAMES[metric])
-            yield PlacedFigure(f"differences_{task}", (), drawn)
-    for refits in evaluation.refits:
-        if (name := HEADLINE_METRIC[refits.task]) in refits.null:
-            drawn = outcome_figures.permutation_null(
-                refits.null[name], refits.observed[name], METRIC_NAMES[name], refits.arm
-            )
-            yield PlacedFigure(f"shuffled_{refits.task}", (refits.arm,), drawn)
-    for label, effects in groupby(findings.effects, lambda effect: effect.label):
-        if shown := strongest(list(effects)):
-            measure = f"Odds ratio of {label}" if label else "Hazard ratio"
-            drawn = forest(shown, findings.gallery, measure, review)
-            yield PlacedFigure(f"forest_{shown[0].task}", (label,) if label else (), drawn)
+    for endpoint in findings.endpoints:
+        own = chain(endpoint.figures(findings), _checks(findings, endpoint))
+        yield from (replace(placed, task=endpoint.name) for placed in own)
     yield from _region_figures(findings.regions.hot_and_cold, review)
     if comparison := findings.sections.comparison:
         yield from _cell_figures(comparison)
+
+
+def _checks(findings: Findings, endpoint: Drawable[Any]) -> Iterator[PlacedFigure]:
+    task, name, measure = endpoint.name, endpoint.metric, endpoint.measure
+    if compared := [row for row in findings.evaluation.comparisons if row.task == task]:
+        yield PlacedFigure("differences", (task,), outcome_figures.differences(compared, measure))
+    for refits in findings.evaluation.refits:
+        if refits.task == task and name in refits.null:
+            null, observed = refits.null[name], refits.observed[name]
+            drawn = outcome_figures.permutation_null(null, observed, measure, refits.arm)
+            yield PlacedFigure("shuffled", (task, refits.arm), drawn)
+    effects = (effect for effect in findings.effects if effect.task == task)
+    for label, own in groupby(effects, lambda effect: effect.label):
+        if shown := strongest(list(own)):
+            drawn = forest(
+                shown, findings.gallery, endpoint.effect_name(label), findings.job.review
+            )
+            yield PlacedFigure("forest", (task, label) if label else (task,), drawn)
 
 
 def _cell_figures(comparison: CellComparison) -> Iterator[PlacedFigure]:
     for cohort, tested in groupby(comparison.tests, lambda test: test.cohort):
         tests = list(tested)
         pairs = [pair for pair in comparison.pairs if pair.cohort == cohort]
-        if cell_figures.commonest(tests):
-            yield PlacedFigure("cell_composition", (cohort,), cell_figures.composition(tests))
-        yield PlacedFigure("cell_counts", (cohort,), cell_figures.counts(pairs, tests))
+        if region_figures.commonest(tests):
+            yield PlacedFigure("cell_composition", (cohort,), region_figures.composition(tests))
+        yield PlacedFigure("cell_counts", (cohort,), region_figures.counts(pairs, tests))
         if points := [point for point in comparison.ripley if point.cohort == cohort]:
-            yield PlacedFigure("ripley", (cohort,), cell_figures.ripley(points, tests))
+            yield PlacedFigure("ripley", (cohort,), region_figures.ripley(points, tests))
 
 
 def _region_figures(hot_and_cold: HotAndCold, review: ClusterReview) -> Iterator[PlacedFigure]:
@@ -122,10 +170,6 @@ def _region_figures(hot_and_cold: HotAndCold, review: ClusterReview) -> Iterator
         yield PlacedFigure(
             "relevant_phenotypes", (), region_figures.phenotypes(hot_and_cold.phenotypes, review)
         )
-
-
-def _title(cohort: str, arm: str) -> str:
-    return f"{arm}, {cohort} cohort"
 
 
 # What the page needs to pan and zoom the chosen slides: their pictures, and their overlays.
@@ -208,67 +252,3 @@ def _png(pixels: Pixels) -> str:
     encoded = io.BytesIO()
     Image.fromarray(pixels).save(encoded, "PNG")
     return data_url("png", encoded.getvalue())
-
-
-# The report, one page that needs no other file, and the pages for review.
-
-
-def write_report(findings: Findings, out: Path) -> None:
-    templates = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).parent),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-    )
-    templates.filters |= {
-        "picture": picture,
-        "colour": cluster_colour,
-        "big": "{:,}".format,
-        "arm": findings.job.arm_rows.get,
-        "plain": "{:g}".format,
-        "cluster": findings.job.review.title,
-        "file": lambda slide: quote(file_name_of(slide), safe=""),
-    }
-    templates.globals |= {"wording": wording, "flow": flow}
-    judged = list(verdicts(findings))
-    known = {"study": findings, "version": metadata.version("histoprog")}
-    methods = Markup(templates.get_template("methods.html").render(known)).striptags()
-    described = table_one(findings)
-    write_table(out / "pages/paper" / "table1.csv", list(described[0]), described)
-    if sections := findings.sections.rows:
-        columns = ["slide_id", "patient_id", *list(SectionStatus.model_fields)[1:]]
-        write_table(out / "pages/sections.csv", columns, (dict(a) | dict(b) for a, b in sections))
-    page = templates.get_template("page.html").render(
-        known,
-        verdicts=judged,
-        endpoints=endpoints(findings.job),
-        figures=_write_figures(findings, out / "figures"),
-        methods=methods,
-        table_one=described,
-        slides=viewer_slides(findings),
-    )
-    lines = [f"{v.headline} {v.evidence}" for v in judged] + findings.evaluation.notes
-    texts = {
-        "report.html": page,
-        "summary.txt": "\n".join(lines),
-        "pages/paper/methods.txt": f"{methods}\n",
-    }
-    for name, wanted in {"slides": findings.overlays, "clusters": findings.clusters}.items():
-        if wanted:
-            review = templates.get_template(f"review_{name}.html")
-            texts[f"pages/review/{name}.html"] = review.render(known)
-    for name, text in texts.items():
-        with atomically(out / name) as draft:
-            draft.write_text(text, encoding="utf-8")
-
-
-def _write_figures(findings: Findings, folder: Path) -> dict[str, list[dict[str, str]]]:
-    """Return each slot's figures, ready to be put in the page."""
-    folder.mkdir(parents=True, exist_ok=True)
-    slots, uses = defaultdict(list), Counter[str]()
-    with mpl.rc_context(STYLE):
-        for placed in draw_figures(findings):
-            uses[placed.name] += 1
-            name = placed.name + (f"_{uses[placed.name]}" if uses[placed.name] > 1 else "")
-            svg = placed.figure.write(folder / name)
-            slots[placed.slot].append({"name": name, "source": data_url("svg+xml", svg)})
-    return slots

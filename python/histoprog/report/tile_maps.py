@@ -14,8 +14,6 @@ from histoprog.formats.masks import MaskHeader
 from histoprog.formats.pictures import write_picture, write_tiles
 from histoprog.report.figure import cluster_rgb
 
-# A slide with each of its tiles tinted.
-
 _OPACITY = 150
 _ROOM_FOR_A_LABEL_PX = 24
 

@@ -1,8 +1,8 @@
 """How numbers and verdicts are written."""
 
 import textwrap
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, replace
+from typing import Literal, Self
 
 from histoprog.formats.cells import PairedTest
 from histoprog.formats.cohort import DEVELOPMENT, ClusterReview
@@ -16,7 +16,6 @@ _CELL_MEASURES = {
     "simpson": ("Simpson diversity", ""),
     "clustering": ("clustering around {}", ", µm"),
 }
-METRIC_NAMES = {"c_index": "C-index", "auc": "AUC"}
 
 
 @dataclass(frozen=True)
@@ -24,6 +23,9 @@ class Verdict:
     kind: Literal["signal", "none", "untested"]
     headline: str
     evidence: str
+
+    def adding(self, sentence: str) -> Self:
+        return replace(self, evidence=f"{self.evidence} {sentence}")
 
 
 def where(cohort: str) -> str:
@@ -59,6 +61,10 @@ def p_value(p: Metric | float | None) -> str:
 
 def listed(names: list[str]) -> str:
     return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+
+
+def share(count: int, total: int) -> str:
+    return f"{count:,} ({100 * count / total:.0f})" if total else "–"
 
 
 def count(number: int, noun: str) -> str:

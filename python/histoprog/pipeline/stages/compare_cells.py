@@ -32,7 +32,7 @@ def plan(study: "Study") -> Tasks:
         keys = set(study.admitted_keys(stained))
         job = CompareCellsJob(
             specimens=[s for s in stained if s.key in keys and not trains(s, s.fold)],
-            subtypes=study.outcomes.subtype,
+            subtypes=study.labels,
             settings=study.parameters.only(ModelSettings),
         )
         yield STUDY, job

@@ -33,7 +33,7 @@ def plan(study: "Study") -> Tasks:
     if study.has_regions:
         job = CompareRegionsJob(
             specimens=study.specimens,
-            outcomes=study.outcomes,
+            outcomes=study.follow_up,
             settings=study.parameters.only(EvaluationSettings),
             umap_tiles=study.parameters.umap_tiles,
         )
@@ -49,10 +49,13 @@ def run(
     out: Path,
 ) -> None:
     from histoprog.dover.comparison import HeldOut, compare_regions, write_tables
+    from histoprog.endpoints import endpoints_of
 
     fits, atlas = fits_by_fold(regions), read_atlases(atlases).get(FINAL)
     with working("Comparing"):
-        held_out = HeldOut(job, TileSummaries(summaries), fits, atlas)
+        held_out = HeldOut(
+            job, endpoints_of(job.outcomes)[0], TileSummaries(summaries), fits, atlas
+        )
         found, tests = compare_regions(held_out, job.umap_tiles)
     found.write(out / "hot_and_cold.json")
     slides = [row for path in mapped.glob("*.json") for row in MappedSlides.read(path).rows]

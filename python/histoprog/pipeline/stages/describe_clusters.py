@@ -45,18 +45,20 @@ def run(
     job: DescribeClustersJob, atlas: FinalAtlas, summaries: Summaries, samples: Samples, out: Path
 ) -> None:
     from histoprog.atlas.sampling import draw_tiles
-    from histoprog.evaluation.clusters import summarise_clusters
+    from histoprog.evaluation.clusters import cluster_effects, summarise_clusters
 
     final, described = Atlas.read(atlas), TileSummaries(summaries)
     summary = summarise_clusters(job, job.review, final, described, out / "tables")
     summary.write(out / "clusters.json")
     development = [specimen for specimen in job.admitted if specimen.cohort == DEVELOPMENT]
     if job.outcomes.tasks:
-        from histoprog.evaluation.effects import cluster_effects
+        from histoprog.endpoints import endpoints_of
 
         learned = job.model_copy(update={"specimens": development})
         with working("Estimating"):
-            effects = cluster_effects(learned, job.review, described, final)
+            effects = cluster_effects(
+                learned, endpoints_of(job.outcomes), job.review, described, final
+            )
         effects.write(out / "effects.json")
         write_records(out / "tables/effects.csv", Effect, effects.rows)
     if job.umap:

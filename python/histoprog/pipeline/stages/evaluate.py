@@ -30,14 +30,16 @@ def run(
     permutations: Annotated[Path, FromEvery("permutation-test/permutations.json")],
     out: Path,
 ) -> None:
+    from histoprog.endpoints import endpoints_of
     from histoprog.evaluation.study import evaluate, write_tables
 
     folds = [Predictions.read(path) for path in predictions.glob("*.json")]
     shuffled = [Refits.read(path) for path in permutations.glob("*.json")]
+    endpoints = endpoints_of(job.outcomes)
     with working("Evaluating"):
-        found, rows = evaluate(job, folds, shuffled)
+        found, rows = evaluate(job, endpoints, folds, shuffled)
     found.write(out / "evaluation.json")
-    write_tables(out / "tables", rows, found, job.specimens)
+    write_tables(out / "tables", rows, found, endpoints, job.specimens)
 
 
 STAGE = Stage(plan, run, outputs=("evaluation.json", "tables"))

@@ -36,7 +36,7 @@ def plan(study: "Study") -> Tasks:
         job = LearnRegionsJob(
             **study.cohort(teachers),
             fold=fold.name,
-            outcomes=Outcomes(survival=study.outcomes.of(teachers).survival),
+            outcomes=study.follow_up.of(teachers),
             taught_by=" and ".join(_TAUGHT_BY[kind] for kind in kinds),
             networks=sorted(networks),
             settings=study.parameters.only(RegionSettings),
@@ -52,6 +52,7 @@ def run(
 ) -> None:
     from histoprog.devices import choose_device
     from histoprog.dover.training import learn_regions
+    from histoprog.endpoints import endpoints_of
 
     files = {path.stem: path for path in patches.glob("*/*.h5")}
     blank, device = RegionFit(fold=job.fold, taught_by=job.taught_by), choose_device(job.device)
@@ -59,7 +60,7 @@ def run(
         fit = learn_regions(
             blank,
             job.admitted,
-            job.outcomes,
+            endpoints_of(job.outcomes)[0],
             files,
             job.networks,
             job.settings,

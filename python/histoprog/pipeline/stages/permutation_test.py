@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from histoprog.formats.atlas import read_atlases
-from histoprog.formats.cohort import FINAL, Task
+from histoprog.formats.cohort import FINAL
 from histoprog.formats.settings import EvaluationSettings
 from histoprog.formats.study import Analysis
 from histoprog.formats.summaries import TileSummaries
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 class PermutationTestJob(Job, Analysis):
-    task: Task
+    task: str
     arm: str
     shared_atlas: bool
     """Whether every fold uses the final atlas."""
@@ -35,14 +35,14 @@ def plan(study: "Study") -> Tasks:
     if not (study.has_models and study.learns and any(s.fold != FINAL for s in development)):
         return
     outcomes = study.outcomes.of(development, stratified=True)
-    for task, (arm, row) in product(outcomes.tasks, study.given.arms.items()):
-        if task in row.tasks and row.cheap_to_refit:
+    for endpoint, (arm, row) in product(study.endpoints, study.given.arms.items()):
+        if outcomes[endpoint.name] and endpoint.suits(row) and row.cheap_to_refit:
             job = PermutationTestJob(
                 **study.cohort(development),
                 outcomes=outcomes,
                 settings=study.parameters.only(EvaluationSettings),
                 covariates=study.covariates_of(development) if row.covariates else {},
-                task=task,
+                task=endpoint.name,
                 arm=arm,
                 shared_atlas=shared,
                 artefacts=study.reviews.clusters.artefacts if shared else [],
@@ -51,6 +51,7 @@ def plan(study: "Study") -> Tasks:
 
 
 def run(job: PermutationTestJob, atlases: Atlases, summaries: Summaries, out: Path) -> None:
+    from histoprog.endpoints import endpoints_of
     from histoprog.evaluation.refitting import refit
     from histoprog.models.summaries import viewpoint
 
@@ -60,7 +61,8 @@ def run(job: PermutationTestJob, atlases: Atlases, summaries: Summaries, out: Pa
     seen = {fold: viewpoint(ARMS[job.arm], atlas, None) for fold, atlas in own.items()}
     views = {fold: described[each.name] for fold, each in seen.items() if each}
     rounds = progress(range(job.settings.permutations), "Shuffling")
-    refit(job, job.arm, job.task, views, rounds, job.artefacts).write(out / "permutations.json")
+    (endpoint,) = (each for each in endpoints_of(job.outcomes) if each.name == job.task)
+    refit(job, job.arm, endpoint, views, rounds, job.artefacts).write(out / "permutations.json")
 
 
 STAGE = Stage(plan, run, outputs=("permutations.json",))

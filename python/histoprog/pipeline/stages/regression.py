@@ -5,6 +5,7 @@ Under `--model` nothing is fitted. In neither case does the job hold a held-out 
 
 import shutil
 from importlib import metadata
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -66,7 +67,7 @@ def _card(study: "Study") -> ModelCard:
         version=metadata.version("histoprog"),
         parameters=study.parameters.frozen
         | (measured.origin.parameters if measured.origin else {}),
-        tasks=study.tasks,
+        kinds={endpoint.name: endpoint.kind for endpoint in study.endpoints},
         columns=study.columns,
         review=study.reviews.clusters,
         covariates=study.clinical.kinds,
@@ -87,6 +88,7 @@ def run(
     frozen: Annotated[Path, FromUser()],
     out: Path,
 ) -> None:
+    from histoprog.endpoints import endpoints_named
     from histoprog.models.scoring import collect, far_specimens, score_arm
 
     described, model = TileSummaries(summaries), out / "model" if job.training else frozen
@@ -96,10 +98,10 @@ def run(
         job.card.write(model / "model.json")
     # The arms are read back, so that a study scores with exactly what it stores.
     arms = [FrozenArm.read(model / "arms" / f"{name}.json") for name in job.arms]
-    entries = (entry for arm in arms for entry in score_arm(arm, job.scoring, described))
+    scored = (score_arm(arm, endpoints_named(arm.kinds), job.scoring, described) for arm in arms)
     atlas = model / "atlas.h5"
     far = far_specimens(described, Atlas.read(atlas).digest) if atlas.exists() else ()
-    collect(job.scoring, arms, entries, far).write(out / "predictions.json")
+    collect(job.scoring, arms, chain(*scored), far).write(out / "predictions.json")
 
 
 def _fit(
@@ -110,13 +112,17 @@ def _fit(
     regions: Path,
     model: Path,
 ) -> None:
+    from histoprog.endpoints import endpoints_of
     from histoprog.models.fitting import fit_arm
 
     clusters = Atlas.read(atlas) if atlas.exists() else None
     learned = RegionFit.read(regions / "regions.json") if regions.exists() else None
     model.mkdir(parents=True, exist_ok=True)
     for arm in progress(arms, "Fitting"):
-        fit_arm(arm, training, summaries, clusters, learned).write(model / "arms" / f"{arm}.json")
+        frozen = fit_arm(
+            arm, endpoints_of(training.outcomes), training, summaries, clusters, learned
+        )
+        frozen.write(model / "arms" / f"{arm}.json")
     if clusters:
         clusters.write(model / "atlas.h5")
     if learned:

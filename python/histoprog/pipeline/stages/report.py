@@ -55,11 +55,12 @@ def plan(study: "Study") -> Tasks:
 
 
 def run(job: ReportJob, parts: Annotated[Path, _PARTS], out: Path) -> None:
+    from histoprog.endpoints import endpoints_of
     from histoprog.report.findings import Findings
     from histoprog.report.page import write_report
 
     with working("Drawing"):
-        write_report(Findings.read(job, parts), out)
+        write_report(Findings.read(job, endpoints_of(job.outcomes), parts), out)
 
 
 STAGE = Stage(plan, run, outputs=("report.html", "figures", "pages", "summary.txt"))

@@ -37,15 +37,17 @@ def run(
     out: Path,
 ) -> None:
     from histoprog.devices import choose_device
-    from histoprog.models.attention import attend
+    from histoprog.endpoints import endpoints_named
+    from histoprog.models.attention import score_arms
     from histoprog.models.scoring import collect
 
     files, attention = embeddings_of(job.admitted, features), out / "attention"
     paths = [next(models.glob(f"*/arms/{arm}.json")) for arm in job.arms]
     arms = {path: FrozenArm.read(path) for path in paths}
+    endpoints = endpoints_named(arms[paths[0]].kinds)
     make_folders(out, "attention", "heatmaps")
     with working("Scoring"):
-        entries = attend(job, arms, files, choose_device(job.device), attention)
+        entries = score_arms(arms, endpoints, job, files, choose_device(job.device), attention)
         collect(job, list(arms.values()), entries).write(out / "predictions.json")
     draw_heatmaps(attention, files, masks, out / "heatmaps")
 

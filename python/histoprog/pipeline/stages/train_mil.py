@@ -32,11 +32,13 @@ def plan(study: "Study") -> Tasks:
 
 def run(job: TrainMilJob, features: Annotated[Path, FromEvery(KEPT_FEATURES)], out: Path) -> None:
     from histoprog.devices import choose_device
+    from histoprog.endpoints import endpoints_of
     from histoprog.models.attention import train_arm
 
     files, arms = embeddings_of(job.admitted, features), out / "model/arms"
+    endpoints, device = endpoints_of(job.outcomes), choose_device(job.device)
     with working(f"Training {job.arm}"):
-        frozen = train_arm(job.arm, job, job.mil, files, choose_device(job.device), arms)
+        frozen = train_arm(job.arm, endpoints, job, job.mil, files, device, arms)
     frozen.write(arms / f"{job.arm}.json")
 
 

@@ -1,8 +1,10 @@
-"""What files of format version 1 relied on without storing it. Nothing here may ever change."""
+"""What earlier format versions relied on without storing it. None of it may ever change."""
 
 from typing import Any
 
 SOFTNESS = 0.25
+"""Of an atlas of version 1."""
+_KINDS = {"survival": "survival", "subtype": "classes"}
 _COLUMNS = ("tiles", "described_by", "cox", "logistic", "network", "attention", "rival")
 _ARMS = {
     "clusters": ("all", "clusters", "ridge", "lasso", None, None, None),
@@ -40,9 +42,37 @@ _SUMMARIES = {
 }
 
 
-def row_of(arm: str) -> dict[str, Any]:
+def _row_of(arm: str) -> dict[str, Any]:
     return dict(zip(_COLUMNS, _ARMS[arm], strict=True)) | {
         "summary": _SUMMARIES[arm],
         "covariates": arm in ("clinical", "clusters-clinical"),
         "pseudo_count": 0.05,
     }
+
+
+def upgraded_arm(stored: dict[str, Any]) -> dict[str, Any]:
+    """Version 1 lacked its row of the table of arms. Up to 2, each endpoint had its own fields."""
+    arm = dict(stored)
+    models: dict[str, Any] = {}
+    if cox := arm.pop("survival", None):
+        models["survival"] = {"linear": cox["log_hazard"]}
+    if logistic := arm.pop("subtype", None):
+        models["subtype"] = {"linear": logistic["log_odds"], "classes": logistic["classes"]}
+    for task, header in arm.pop("attention", {}).items():
+        network = {name: value for name, value in header.items() if name != "classes"}
+        models[task] = {"attention": network, "classes": header["classes"]}
+    for task, codings in arm.pop("covariates", {}).items():
+        models.get(task, {})["covariates"] = codings
+    if baseline := arm.pop("outlook", None):
+        models["survival"]["calibration"] = baseline
+    tried = models.keys() | arm.get("unfitted", {}).keys()
+    return arm | {
+        "row": arm.get("row") or _row_of(arm["arm"]),
+        "kinds": {task: kind for task, kind in _KINDS.items() if task in tried},
+        "models": models,
+    }
+
+
+def upgraded_card(stored: dict[str, Any]) -> dict[str, Any]:
+    kept = {name: stored[name] for name in stored.keys() - {"median_follow_up", "tasks"}}
+    return {"columns": {}, "kinds": {task: _KINDS[task] for task in stored["tasks"]}} | kept
