@@ -122,7 +122,15 @@ class Study:
             outcomes=outcomes_of([self.endpoint]),
             settings=EvaluationSettings(seed=self.seed),
         )
-        return refit(job, "clusters", self.endpoint, views, range(job.settings.permutations), [])
+        return refit(
+            job,
+            "clusters",
+            ARMS["clusters"],
+            self.endpoint,
+            views,
+            range(job.settings.permutations),
+            [],
+        )
 
     def predictions(self, arm):
         learn = self._attention if ARMS[arm].attention else self._regression

@@ -75,7 +75,8 @@ def test_the_schema_is_that_of_the_settings():
 
 def test_planning_and_scoring_load_no_heavy_library():
     modules = "histoprog.cli.app, histoprog.pipeline.plan as plan, histoprog.models.scoring"
-    program = f"import sys, {modules}; plan.stages(); print(*sys.modules)"
+    modules += ", histoprog.endpoints as endpoints"
+    program = f"import sys, {modules}; plan.stages(); endpoints.kinds(); print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
     assert not {"torch", "sklearn", "pandas", "matplotlib"} & set(loaded)
 
@@ -98,6 +99,9 @@ def unedited():
         ("pipeline/stages/embed.py", "def plan(", set()),
         ("formats/settings.py", "class UmapSettings(", {"describe-clusters"}),
         ("slides/qc.py", "def inspect_slide(", {"qc"}),
+        ("endpoints/survival.py", "def qualified(", {"report"}),
+        ("endpoints/survival.py", "def bag_labels(", {"train-mil", "report"}),
+        ("models/arms.py", "ARMS = {", set()),
         ("report/page.css", "body", {"report"}),
     ],
 )
@@ -129,7 +133,9 @@ def test_every_function_that_a_stage_calls_is_in_its_digest(tmp_path):
         # An import runs the bodies of a module and of its classes, whether or not they are used.
         function = code.co_flags & inspect.CO_OPTIMIZED and code.co_filename.endswith(".py")
         if running and function and module.startswith("histoprog."):
-            called.add((running[0], module, code.co_qualname.split(".")[0]))
+            name, *inner = code.co_qualname.split(".")
+            apart = name in digests._module(module).methods
+            called.add((running[0], module, f"{name}.{inner[0]}" if apart else name))
         return None
 
     run = Run(tmp_path / "run", sheet, folds=2, arms="clusters")

@@ -14,6 +14,7 @@ from histoprog.cohort.follow_up import Survival
 from histoprog.formats.atlas import Atlas
 from histoprog.formats.cohort import FINAL, Specimen, trains
 from histoprog.formats.files import write_records, write_table
+from histoprog.formats.model import Arm
 from histoprog.formats.regions import (
     FeatureTest,
     FeatureValues,
@@ -25,8 +26,7 @@ from histoprog.formats.regions import (
 )
 from histoprog.formats.study import Analysis
 from histoprog.formats.summaries import TileSummaries, View
-from histoprog.models.arms import ARMS
-from histoprog.models.description import describe, pooled, present, top_rows
+from histoprog.models.description import EVERY_TILE, describe, pooled, present, top_rows
 from histoprog.models.summaries import viewpoint
 from histoprog.models.tuning import standardise
 from histoprog.nuclei.features import FEATURES
@@ -42,15 +42,16 @@ _FEWEST_PER_OUTCOME = 3
 class HeldOut:
     job: Analysis
     endpoint: Endpoint[Survival]
+    arms: dict[str, Arm]
     summaries: TileSummaries
     regions: dict[str, RegionFit]
     atlas: Atlas | None
 
-    def view(self, arm: str) -> View:
+    def view(self, arm: Arm) -> View:
         """Each specimen's summary from the network of the fold that held it out."""
         found: View = {}
         for fold, fit in self.regions.items():
-            if seen := viewpoint(ARMS[arm], self.atlas, fit):
+            if seen := viewpoint(arm, self.atlas, fit):
                 view = self.summaries[seen.name]
                 own = (s.key for s in self.job.specimens if s.fold == fold and not trains(s, fold))
                 found |= {key: view[key] for key in own if key in view}
@@ -59,7 +60,9 @@ class HeldOut:
 
 def compare_regions(held_out: HeldOut, umap_tiles: int) -> tuple[HotAndCold, list[FeatureTest]]:
     labeller = held_out.regions[FINAL].labeller
-    views = {tiles: held_out.view(f"nuclei-{tiles}") for tiles in ("hot", "cold", "all")}
+    views = {
+        tiles: held_out.view(held_out.arms[f"nuclei-{tiles}"]) for tiles in ("hot", "cold", "all")
+    }
     if labeller is None or not views["hot"]:
         return HotAndCold(), []
     results = [
@@ -90,7 +93,7 @@ def _by_outcome(
     died = outcome.event & ~survived
     if min(died.sum(), survived.sum()) < _FEWEST_PER_OUTCOME:
         return
-    x = describe(ARMS[f"nuclei-{tiles}"], pooled(view, units), job.settings)
+    x = describe(held_out.arms[f"nuclei-{tiles}"], pooled(view, units), job.settings)
     p = np.nan_to_num(mannwhitneyu(x[died], x[survived], method="asymptotic").pvalue, nan=1)
     # The features shown were chosen by outcome, so q allows for all that could have been.
     q = false_discovery_control(p)
@@ -130,7 +133,7 @@ def _layout(
 
 
 def _phenotypes(held_out: HeldOut) -> Iterator[PhenotypeShare]:
-    hot, every = held_out.view("clusters-hot"), held_out.view("clusters")
+    hot, every = held_out.view(held_out.arms["clusters-hot"]), held_out.view(EVERY_TILE)
     if hot:
         counts = (np.sum([hard_counts(v[key].total) for key in hot], axis=0) for v in (every, hot))
         for cluster, (tiles, relevant) in enumerate(zip(*counts, strict=True)):

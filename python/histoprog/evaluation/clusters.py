@@ -25,9 +25,8 @@ from histoprog.formats.files import write_records, write_table
 from histoprog.formats.settings import ModelSettings
 from histoprog.formats.study import Analysis
 from histoprog.formats.summaries import TileSummaries
-from histoprog.models.arms import ARMS
 from histoprog.models.covariates import encode, learn_codings
-from histoprog.models.description import describe, modelled_clusters, pooled, present
+from histoprog.models.description import EVERY_TILE, describe, modelled_clusters, pooled, present
 from histoprog.models.tuning import TooLittleDataError, standardise
 from histoprog.seeding import generator
 
@@ -40,7 +39,7 @@ def summarise_clusters(
     job: Analysis, review: ClusterReview, atlas: Atlas, summaries: TileSummaries, out: Path
 ) -> ClusterSummary:
     """Write the tables of compositions, clusters and sites into `out`."""
-    view, settings = summaries[ARMS["clusters"].view(atlas.digest, None)], job.settings
+    view, settings = summaries[EVERY_TILE.view(atlas.digest, None)], job.settings
     units = units_of(present(view, job.specimens))
     out.mkdir(parents=True, exist_ok=True)
     if not units:
@@ -108,14 +107,13 @@ def cluster_effects(
     atlas: Atlas,
 ) -> Effects:
     rows: list[Effect] = []
-    arm = ARMS["clusters"]
-    view = summaries[arm.view(atlas.digest, None)]
+    view = summaries[EVERY_TILE.view(atlas.digest, None)]
     clusters = modelled_clusters(view, job.specimens, review.artefacts)
     for endpoint in endpoints:
         units, truth = endpoint.known(endpoint.units(present(view, job.specimens)))
         if not (patients := [unit.patient_id for unit in units]):
             continue
-        x = describe(arm, pooled(view, units), job.settings.hardened(), clusters)
+        x = describe(EVERY_TILE, pooled(view, units), job.settings.hardened(), clusters)
         codings = learn_codings(job.covariates, patients, endpoint, truth)
         # Only a slide of a class too rare to be modelled can have a level without a column.
         clinical = np.nan_to_num(encode(codings, job.covariates, patients))

@@ -19,7 +19,6 @@ from histoprog.formats.evaluation import Control, Refits
 from histoprog.formats.model import Arm
 from histoprog.formats.study import Analysis
 from histoprog.formats.summaries import TileSummary, View
-from histoprog.models.arms import ARMS
 from histoprog.models.covariates import encode, learn_codings
 from histoprog.models.description import describe_units, modelled_clusters, pooled, usable_by
 from histoprog.models.fitting import regress
@@ -27,6 +26,7 @@ from histoprog.models.tuning import TooLittleDataError
 from histoprog.seeding import generator
 
 _SMALLEST_LEFT_OUT = 0.1
+_SIZE_ALONE = Arm("the number of tiles", "all", "embeddings", "ridge", "ridge")
 
 
 @dataclass(frozen=True)
@@ -72,13 +72,14 @@ class CrossValidation(Generic[Known]):
 def refit(
     job: Analysis,
     name: str,
+    arm: Arm,
     endpoint: Scorable[Known],
     views: dict[str, View],
     rounds: Iterable[int],
     artefacts: list[int],
 ) -> Refits:
     """`views` holds the arm's summaries for each fold that could make them."""
-    arm, settings, anyone = ARMS[name], job.settings, next(iter(views.values()), {})
+    settings, anyone = job.settings, next(iter(views.values()), {})
     units, truth = endpoint.known(endpoint.units(usable_by(arm, anyone, job.admitted)))
     views = {fold: views[fold] for fold in sorted({unit.fold for unit in units} & set(views))}
     if len(views) < 2:
@@ -99,7 +100,7 @@ def refit(
     controls = []
     if arm.needs_atlas and not arm.covariates:
         summaries = {fold: pooled(view, units) for fold, view in views.items()}
-        controls = list(_controls(job, name, endpoint, folds, summaries, clusters, truth))
+        controls = list(_controls(job, name, arm, endpoint, folds, summaries, clusters, truth))
     return Refits(
         task=endpoint.name,
         arm=name,
@@ -113,6 +114,7 @@ def refit(
 def _controls(
     job: Analysis,
     name: str,
+    arm: Arm,
     endpoint: Scorable[Known],
     folds: NDArray[np.str_],
     summaries: dict[str, list[TileSummary]],
@@ -123,7 +125,7 @@ def _controls(
     metric, seed = endpoint.metric, job.settings.seed
     tiles = np.array([summary.tiles for summary in next(iter(summaries.values()))])
     sizes = dict.fromkeys(summaries, np.log(tiles)[:, None])
-    alone = CrossValidation(endpoint, ARMS["mean"], folds, sizes, seed)
+    alone = CrossValidation(endpoint, _SIZE_ALONE, folds, sizes, seed)
     size = int(np.quantile(tiles, _SMALLEST_LEFT_OUT, method="lower"))
     kept, rng = np.flatnonzero(tiles >= size), generator(seed, "equal", endpoint.name)
     thinned = {}
@@ -131,7 +133,7 @@ def _controls(
         counts = [rng.multivariate_hypergeometric(hard_counts(own[r].total), size) for r in kept]
         modelled = np.array(counts)[:, clusters[fold]]
         thinned[fold] = centred_log_ratio(replace_zeros(modelled, job.settings.zeros))
-    equal = CrossValidation(endpoint, ARMS[name], folds[kept], thinned, seed)
+    equal = CrossValidation(endpoint, arm, folds[kept], thinned, seed)
     trials = {
         "tile_count_alone": (alone.run(truth), len(tiles), None),
         "equal_tile_counts": (equal.run(truth[kept]), len(kept), size),

@@ -75,5 +75,5 @@ GROUPS = {
     "mil": [name for name, arm in ARMS.items() if arm.attention],
     "dover": [name for name, arm in ARMS.items() if arm.reads_slides],
 }
-FAR_TILES = Arm("the tiles that lie far from the atlas", "all", "distance")
-"""Summarised as an arm is, but never fitted."""
+COMPARED = ["nuclei-hot", "nuclei-cold", "nuclei-all", "clusters-hot"]
+"""Those whose tiles the report describes wherever there are regions, fitted or not."""

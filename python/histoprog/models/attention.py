@@ -10,10 +10,9 @@ import numpy as np
 from histoprog.cohort.endpoint import Unit, units_of
 from histoprog.formats.arrays import Floats
 from histoprog.formats.embeddings import Embeddings
-from histoprog.formats.model import EndpointModel, FrozenArm, MilSettings
+from histoprog.formats.model import Arm, EndpointModel, FrozenArm, MilSettings
 from histoprog.formats.predictions import write_attention
 from histoprog.formats.study import Scoring, Training
-from histoprog.models.arms import ARMS
 from histoprog.models.description import present
 from histoprog.models.endpoint import Fittable
 from histoprog.models.fitting import NOBODY
@@ -24,6 +23,7 @@ from histoprog.models.tuning import TooLittleDataError
 
 def train_arm(
     name: str,
+    arm: Arm,
     endpoints: Sequence[Fittable[Any]],
     job: Training,
     mil: MilSettings,
@@ -32,7 +32,7 @@ def train_arm(
     out: Path,
 ) -> FrozenArm:
     """Write each endpoint's weights into `out`. `files` holds the embeddings, by specimen key."""
-    architecture, specimens = ARMS[name].attention, present(files, job.specimens)
+    architecture, specimens = arm.attention, present(files, job.specimens)
     assert architecture
     models, unfitted = {}, {}
     for endpoint in endpoints:
@@ -53,7 +53,7 @@ def train_arm(
         )
     return FrozenArm(
         arm=name,
-        row=ARMS[name],
+        row=arm,
         origin=next((files[specimen.key].header.origin for specimen in specimens), None),
         settings=job.settings,
         kinds={endpoint.name: endpoint.kind for endpoint in endpoints},

@@ -12,6 +12,10 @@ from histoprog.formats.model import Arm
 from histoprog.formats.settings import ModelSettings
 from histoprog.formats.summaries import TileSummary, View, pool
 
+# Summarised as an arm is, but never fitted.
+EVERY_TILE = Arm("the clusters of all tiles", "all", "clusters")
+FAR_TILES = Arm("the tiles that lie far from the atlas", "all", "distance")
+
 
 def present(keys: Container[str], specimens: Iterable[Specimen]) -> list[Specimen]:
     return [specimen for specimen in specimens if specimen.key in keys]

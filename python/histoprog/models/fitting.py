@@ -12,9 +12,14 @@ from histoprog.formats.model import Arm, EndpointModel, FrozenArm, Linear
 from histoprog.formats.regions import RegionFit
 from histoprog.formats.study import Training
 from histoprog.formats.summaries import TileSummaries, View
-from histoprog.models.arms import ARMS
 from histoprog.models.covariates import encode, learn_codings
-from histoprog.models.description import describe_units, modelled_clusters, pooled, usable_by
+from histoprog.models.description import (
+    EVERY_TILE,
+    describe_units,
+    modelled_clusters,
+    pooled,
+    usable_by,
+)
 from histoprog.models.endpoint import Fittable
 from histoprog.models.summaries import viewpoint
 from histoprog.models.tuning import TooLittleDataError
@@ -33,18 +38,18 @@ def regress(
 
 def fit_arm(
     name: str,
+    arm: Arm,
     endpoints: Sequence[Fittable[Any]],
     job: Training,
     summaries: TileSummaries,
     atlas: Atlas | None,
     regions: RegionFit | None,
 ) -> FrozenArm:
-    arm, settings = ARMS[name], job.settings
-    seen = viewpoint(arm, atlas, regions)
+    settings, seen = job.settings, viewpoint(arm, atlas, regions)
     view = summaries[seen.name] if seen else {}
     clusters = []
     if seen and seen.atlas:
-        every_tile = summaries[ARMS["clusters"].view(seen.atlas.digest, None)]
+        every_tile = summaries[EVERY_TILE.view(seen.atlas.digest, None)]
         clusters = modelled_clusters(every_tile, job.admitted, job.artefacts)
     covariates = job.covariates if arm.covariates else {}
     suited = [endpoint for endpoint in endpoints if endpoint.suits(arm)]

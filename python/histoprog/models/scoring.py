@@ -15,9 +15,8 @@ from histoprog.formats.model import FrozenArm
 from histoprog.formats.predictions import Prediction, Predictions, Unscored
 from histoprog.formats.study import Scoring
 from histoprog.formats.summaries import TileSummaries
-from histoprog.models.arms import FAR_TILES
 from histoprog.models.covariates import encode, unseen_level
-from histoprog.models.description import describe_units, present, usable_by
+from histoprog.models.description import FAR_TILES, describe_units, present, usable_by
 from histoprog.models.endpoint import Fittable
 
 Entries = Iterator[Prediction | Unscored]

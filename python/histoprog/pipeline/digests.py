@@ -18,6 +18,8 @@ _SHAPE_NO_RESULT = {"rich", "typer"}
 _LOADED_UNDECLARED = {"openslide-python": {"openslide-bin"}, "tifffile": {"imagecodecs"}}
 _ONLY_ON_A_GPU = {"histoprog.devices", "histoprog.atlas.device_search"}
 _ON_IMPORT, _EVERYTHING = "<on import>", "<everything>"
+_ENDPOINT = re.compile(r"\w*Endpoint|Fittable|Scorable|Drawable")
+"""Their methods count one by one, or an edit to an endpoint's figures would retrain its models."""
 
 Name = tuple[str, str]
 """A module, and one of the names at its top level."""
@@ -58,7 +60,20 @@ def definitions_used(stage: str) -> set[Name]:
         if (name := waiting.pop()) not in used:
             used.add(name)
             waiting += _definition(*name).uses
+        waiting = waiting or sorted(_methods_called(used) - used)
     return used
+
+
+def _methods_called(used: set[Name]) -> set[Name]:
+    """Those of the endpoints in use whose name follows a dot anywhere. A template may call any."""
+    attributes = set().union(*(_definition(*name).attributes for name in used))
+    templated = any("jinja2" in _module(module).packages for module, _ in used)
+    return {
+        (module, f"{name}.{method}")
+        for module, name in used
+        for method in _module(module).methods.get(name, ())
+        if templated or method in attributes
+    }
 
 
 def installation() -> str:
@@ -77,6 +92,8 @@ class _Module:
     lines: list[str]
     statements: dict[str, list[ast.stmt]] = field(default_factory=dict)
     """By each name that they bind. Those that bind none are under `_ON_IMPORT`."""
+    methods: dict[str, list[str]] = field(default_factory=dict)
+    """By class, those that are statements of their own, under `Class.method`."""
     imported: dict[str, list[Name]] = field(default_factory=dict)
     packages: set[str] = field(default_factory=set)
 
@@ -85,6 +102,7 @@ class _Definition(NamedTuple):
     text: str
     uses: list[Name]
     packages: set[str]
+    attributes: set[str]
 
 
 @cache
@@ -99,6 +117,15 @@ def _module(module: str) -> _Module:
                 continue
             case ast.Expr(ast.Constant()) | ast.If(ast.Name("TYPE_CHECKING")):
                 continue
+            case ast.ClassDef(name=name) if _ENDPOINT.fullmatch(name):
+                methods = [
+                    m for m in node.body if isinstance(m, ast.FunctionDef) and m.name[:2] != "__"
+                ]
+                found.methods[name] = [method.name for method in methods]
+                found.statements |= {f"{name}.{method.name}": [method] for method in methods}
+                found.statements[name] = [each for each in node.body if each not in methods]
+                # What is left of the class is its heading.
+                node.body, node.end_lineno = [], node.body[0].lineno - 1
             case ast.FunctionDef(name=name) | ast.ClassDef(name=name):
                 pass
             case ast.Assign([ast.Name(name)]) | ast.AnnAssign(ast.Name(name)):
@@ -112,7 +139,7 @@ def _module(module: str) -> _Module:
 @cache
 def _definition(module: str, name: str) -> _Definition:
     own = _module(module)
-    texts, packages = [], set(own.packages)
+    texts, packages, attributes = [], set(own.packages), set()
     uses = [(module, _ON_IMPORT), *own.imported.get(name, [])]
     if name == _EVERYTHING:
         uses += [(module, each) for each in own.statements]
@@ -125,14 +152,16 @@ def _definition(module: str, name: str) -> _Definition:
                     uses += chain(*_imported(node).values())
                     packages |= _packages(node)
                 case ast.Name("import_module") | ast.Attribute(attr="import_module"):
-                    # It may load any module beside it.
-                    uses += ((each, _EVERYTHING) for each in _siblings(module))
+                    # It may load the endpoint of any module beside it.
+                    uses += ((each, "ENDPOINT") for each in _siblings(module))
+                case ast.Attribute(attr=attribute):
+                    attributes.add(attribute)
                 # An annotation may name a class in quotes.
                 case ast.Name(word) | ast.Constant(str(word)):
                     uses += (
                         [(module, word)] if word in own.statements or word in own.imported else []
                     )
-    return _Definition("\n".join([name, *texts]), uses, packages)
+    return _Definition("\n".join([name, *texts]), uses, packages, attributes)
 
 
 def _imported(node: ast.Import | ast.ImportFrom) -> dict[str, list[Name]]:

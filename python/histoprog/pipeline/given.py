@@ -48,10 +48,6 @@ class Given:
         return [name for name, arm in self.arms.items() if arm.attention]
 
     @property
-    def regressions(self) -> list[str]:
-        return [name for name, arm in self.arms.items() if not arm.attention]
-
-    @property
     def uses_covariates(self) -> bool:
         return bool(self.parameters.covariates) and (
             self.card is None or any(arm.covariates for arm in self.arms.values())

@@ -5,10 +5,12 @@ from typing import TYPE_CHECKING, Annotated
 
 from histoprog.formats.atlas import read_atlases
 from histoprog.formats.cohort import FINAL
+from histoprog.formats.model import Arm
 from histoprog.formats.regions import MappedSlides, fits_by_fold
 from histoprog.formats.settings import EvaluationSettings
 from histoprog.formats.study import Analysis
 from histoprog.formats.summaries import TileSummaries
+from histoprog.models.arms import ARMS, COMPARED
 from histoprog.pipeline.stage import (
     STUDY,
     Atlases,
@@ -26,6 +28,7 @@ if TYPE_CHECKING:
 
 
 class CompareRegionsJob(Job, Analysis):
+    arms: dict[str, Arm]
     umap_tiles: int
 
 
@@ -35,6 +38,7 @@ def plan(study: "Study") -> Tasks:
             specimens=study.specimens,
             outcomes=study.follow_up,
             settings=study.parameters.only(EvaluationSettings),
+            arms={name: ARMS[name] for name in COMPARED},
             umap_tiles=study.parameters.umap_tiles,
         )
         yield STUDY, job
@@ -54,7 +58,7 @@ def run(
     fits, atlas = fits_by_fold(regions), read_atlases(atlases).get(FINAL)
     with working("Comparing"):
         held_out = HeldOut(
-            job, endpoints_of(job.outcomes)[0], TileSummaries(summaries), fits, atlas
+            job, endpoints_of(job.outcomes)[0], job.arms, TileSummaries(summaries), fits, atlas
         )
         found, tests = compare_regions(held_out, job.umap_tiles)
     found.write(out / "hot_and_cold.json")

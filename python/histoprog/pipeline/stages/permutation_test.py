@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING
 
 from histoprog.formats.atlas import read_atlases
 from histoprog.formats.cohort import FINAL
+from histoprog.formats.model import Arm
 from histoprog.formats.settings import EvaluationSettings
 from histoprog.formats.study import Analysis
 from histoprog.formats.summaries import TileSummaries
-from histoprog.models.arms import ARMS
 from histoprog.pipeline.stage import STUDY, Atlases, Job, Stage, Summaries, Tasks
 from histoprog.progress import progress
 
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 class PermutationTestJob(Job, Analysis):
     task: str
     arm: str
+    row: Arm
     shared_atlas: bool
     """Whether every fold uses the final atlas."""
     artefacts: list[int] = []
@@ -44,6 +45,7 @@ def plan(study: "Study") -> Tasks:
                 covariates=study.covariates_of(development) if row.covariates else {},
                 task=endpoint.name,
                 arm=arm,
+                row=row,
                 shared_atlas=shared,
                 artefacts=study.reviews.clusters.artefacts if shared else [],
             )
@@ -58,11 +60,13 @@ def run(job: PermutationTestJob, atlases: Atlases, summaries: Summaries, out: Pa
     described, learned = TileSummaries(summaries), read_atlases(atlases)
     folds = sorted({specimen.fold for specimen in job.specimens})
     own = {fold: learned.get(FINAL if job.shared_atlas else fold) for fold in folds}
-    seen = {fold: viewpoint(ARMS[job.arm], atlas, None) for fold, atlas in own.items()}
+    seen = {fold: viewpoint(job.row, atlas, None) for fold, atlas in own.items()}
     views = {fold: described[each.name] for fold, each in seen.items() if each}
     rounds = progress(range(job.settings.permutations), "Shuffling")
     (endpoint,) = (each for each in endpoints_of(job.outcomes) if each.name == job.task)
-    refit(job, job.arm, endpoint, views, rounds, job.artefacts).write(out / "permutations.json")
+    refit(job, job.arm, job.row, endpoint, views, rounds, job.artefacts).write(
+        out / "permutations.json"
+    )
 
 
 STAGE = Stage(plan, run, outputs=("permutations.json",))

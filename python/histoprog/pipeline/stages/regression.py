@@ -13,7 +13,7 @@ import numpy as np
 
 from histoprog.formats.atlas import Atlas
 from histoprog.formats.cohort import FINAL
-from histoprog.formats.model import FrozenArm, ModelCard
+from histoprog.formats.model import Arm, FrozenArm, ModelCard
 from histoprog.formats.regions import RegionFit
 from histoprog.formats.study import Scoring, Training
 from histoprog.formats.summaries import TileSummaries
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 
 class RegressionJob(Job):
-    arms: list[str]
+    arms: dict[str, Arm]
     training: Training | None
     scoring: Scoring
     card: ModelCard | None
@@ -41,7 +41,7 @@ def plan(study: "Study") -> Tasks:
             artefacts=study.reviews.clusters.artefacts if reviewed else [],
         )
         job = RegressionJob(
-            arms=study.given.regressions,
+            arms={name: arm for name, arm in study.given.arms.items() if not arm.attention},
             training=training if study.learns else None,
             scoring=Scoring(
                 **study.cohort(study.specimens),
@@ -105,7 +105,7 @@ def run(
 
 
 def _fit(
-    arms: list[str],
+    arms: dict[str, Arm],
     training: Training,
     summaries: TileSummaries,
     atlas: Path,
@@ -118,11 +118,10 @@ def _fit(
     clusters = Atlas.read(atlas) if atlas.exists() else None
     learned = RegionFit.read(regions / "regions.json") if regions.exists() else None
     model.mkdir(parents=True, exist_ok=True)
-    for arm in progress(arms, "Fitting"):
-        frozen = fit_arm(
-            arm, endpoints_of(training.outcomes), training, summaries, clusters, learned
-        )
-        frozen.write(model / "arms" / f"{arm}.json")
+    endpoints = endpoints_of(training.outcomes)
+    for name in progress(list(arms), "Fitting"):
+        frozen = fit_arm(name, arms[name], endpoints, training, summaries, clusters, learned)
+        frozen.write(model / "arms" / f"{name}.json")
     if clusters:
         clusters.write(model / "atlas.h5")
     if learned:

@@ -9,7 +9,8 @@ from histoprog.formats.model import Arm
 from histoprog.formats.regions import fits_by_fold
 from histoprog.formats.settings import SelectionSettings
 from histoprog.formats.summaries import View, write_summaries
-from histoprog.models.arms import ARMS, FAR_TILES
+from histoprog.models.arms import ARMS, COMPARED
+from histoprog.models.description import EVERY_TILE, FAR_TILES
 from histoprog.pipeline.stage import (
     KEPT_FEATURES,
     KEPT_NUCLEI,
@@ -35,13 +36,12 @@ class SummariseTilesJob(Job):
 def plan(study: "Study") -> Tasks:
     """Besides the arms that are fitted, take those that the report describes regardless."""
     fitted = study.given.arms.values() if study.has_models else ()
-    compared = ["nuclei-hot", "nuclei-cold", "nuclei-all", "clusters-hot"]
-    arms = {ARMS[name] for name in ["clusters", *(compared if study.has_regions else [])]}
+    arms = {ARMS[name] for name in COMPARED if study.has_regions}
     arms |= {arm for arm in fitted if arm.grid and not arm.attention}
     for batch in study.batches if study.has_atlas or study.has_models else ():
         job = SummariseTilesJob(
             keys=study.admitted_keys(batch.specimens),
-            arms=[*sorted(arms, key=repr), FAR_TILES],
+            arms=[*sorted(arms, key=repr), EVERY_TILE, FAR_TILES],
             settings=study.parameters.only(SelectionSettings),
         )
         yield batch.id, job

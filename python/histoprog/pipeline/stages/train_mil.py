@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from histoprog.formats.embeddings import embeddings_of
-from histoprog.formats.model import MilSettings
+from histoprog.formats.model import Arm, MilSettings
 from histoprog.formats.study import Training
 from histoprog.pipeline.stage import KEPT_FEATURES, FromEvery, Job, Stage, Tasks
 from histoprog.progress import working
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 class TrainMilJob(Job, Training):
     arm: str
+    row: Arm
     mil: MilSettings
     device: str
 
@@ -27,7 +28,8 @@ def plan(study: "Study") -> Tasks:
     mil, device = study.parameters.only(MilSettings), study.parameters.device
     for fold in study.folds if study.has_models else ():
         for arm in study.given.attention_arms:
-            yield fold.id, TrainMilJob(**study.training(fold), arm=arm, mil=mil, device=device)
+            own = {"arm": arm, "row": study.given.arms[arm], "mil": mil, "device": device}
+            yield fold.id, TrainMilJob(**study.training(fold) | own)
 
 
 def run(job: TrainMilJob, features: Annotated[Path, FromEvery(KEPT_FEATURES)], out: Path) -> None:
@@ -38,7 +40,7 @@ def run(job: TrainMilJob, features: Annotated[Path, FromEvery(KEPT_FEATURES)], o
     files, arms = embeddings_of(job.admitted, features), out / "model/arms"
     endpoints, device = endpoints_of(job.outcomes), choose_device(job.device)
     with working(f"Training {job.arm}"):
-        frozen = train_arm(job.arm, endpoints, job, job.mil, files, device, arms)
+        frozen = train_arm(job.arm, job.row, endpoints, job, job.mil, files, device, arms)
     frozen.write(arms / f"{job.arm}.json")
 
 
