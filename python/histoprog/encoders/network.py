@@ -17,7 +17,6 @@ from torch.nn.utils.fusion import fuse_conv_bn_eval
 from histoprog.encoders.hpl import HplNetwork
 from histoprog.encoders.table import WEIGHTS, EncoderRow, Pooling
 from histoprog.encoders.weights import Config, WrongWeightsError, describe, read_config
-from histoprog.encoders.winograd import Winograd
 from histoprog.formats.arrays import Floats, Pixels
 from histoprog.formats.embeddings import EncoderSettings
 
@@ -145,12 +144,10 @@ _PLAIN_BLOCKS = (
 _WORTH_COMPILING = 200_000_000
 
 
-def take_shortcuts(backbone: Backbone, float32_on_cpu: bool) -> None:
+def take_shortcuts(backbone: Backbone) -> None:
     """The backbone must be in evaluation mode, and cannot be trained afterwards."""
     if type(backbone.network).__module__ in _PLAIN_CONVOLUTIONAL:
         _fold_norms(backbone)
-        if float32_on_cpu:
-            _use_winograd(backbone)
     if backbone.pooling == "cls":
         _finish_class_token_alone(backbone)
 
@@ -194,12 +191,6 @@ def _fold_norms(network: nn.Module) -> None:
             if type(layer) is nn.Conv2d and type(norm) is nn.BatchNorm2d:
                 setattr(parent, name, fuse_conv_bn_eval(layer, norm))
                 setattr(parent, next_name, nn.Identity())
-
-
-def _use_winograd(network: nn.Module) -> None:
-    for name, layer in list(network.named_modules()):
-        if type(layer) is nn.Conv2d and Winograd.suits(layer):
-            network.set_submodule(name, Winograd(layer))
 
 
 def _finish_class_token_alone(network: nn.Module) -> None:
@@ -258,7 +249,7 @@ class Encoder:
         with (weights / WEIGHTS).open("rb") as file:
             self.sha256 = hashlib.file_digest(file, "sha256").hexdigest()
         self._network = load(self.row, weights, device).eval().requires_grad_(False)
-        take_shortcuts(self._network, (self.precision, device) == ("float32", "cpu"))
+        take_shortcuts(self._network)
         if device == "cuda" and self.precision != "float32":
             store_in_half(self._network, getattr(torch, self.precision))
         self._network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
