@@ -57,7 +57,7 @@ def outlying_slides(magnitudes: Mapping[str, float], peers: Collection[str]) -> 
 TILES_COMPARED = 16
 _MOST_SLIDES = 1000
 """In one comparison, whose cost grows with the square."""
-_FEWEST_IN_A_GROUP = 6
+_FEWEST_COMPARED = 6
 _FEWEST_NUMBERS = 8
 _FEWEST_IN_A_GROUP = 3
 _MOST_NEIGHBOURS = 0.2
@@ -84,7 +84,7 @@ def of_another_scale(magnitudes: Mapping[str, float]) -> list[str]:
 def of_another_encoder(tiles: Mapping[str, Floats]) -> list[str]:
     """The smaller of two unrelated groups of slides, if there are such, from a few tiles each."""
     keys = sorted(tiles)
-    if len(keys) < _FEWEST_IN_A_GROUP or tiles[keys[0]].shape[1] < _FEWEST_NUMBERS:
+    if len(keys) < _FEWEST_COMPARED or tiles[keys[0]].shape[1] < _FEWEST_NUMBERS:
         return []
     parts = ceil(len(keys) / _MOST_SLIDES)
     return sorted(
