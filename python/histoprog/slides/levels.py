@@ -6,58 +6,25 @@ from dataclasses import dataclass
 from functools import lru_cache, partial
 from io import BytesIO
 from itertools import pairwise
+from typing import Any
 
 import cv2
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image, ImageCms
 
-from histoprog.formats.arrays import Integers, Pixels
+from histoprog.formats.arrays import Floats, Integers, Pixels
 from histoprog.slides.formats import TooLargeError, UnreadableSlideError
-
-# Some writers pad a pyramid's levels to whole tiles, so that their sizes belie their scale.
-
-_Size = tuple[int, int]
-_MOST_DOWNSAMPLE = 4096
-
-
-def true_sizes(levels: Sequence[tuple[_Size, _Size | None]]) -> dict[int, _Size]:
-    """From each level's stored size and that of its tiles. A level of doubtful scale has none."""
-    base = levels[0][0]
-    sizes, finer = {0: base}, 1
-    for index, (size, tile) in enumerate(levels[1:], 1):
-        fitting = _downsamples(base, size, tile, finer) if tile else []
-        if not fitting:
-            sizes[index], finer = size, max(finer, base[0] // max(size[0], 1))
-        elif len(fitting) == 1:
-            finer = fitting[0]
-            width, height = (max(1, round(side / finer)) for side in base)
-            sizes[index] = min(width, size[0]), min(height, size[1])
-    return sizes
-
-
-def _downsamples(base: _Size, size: _Size, tile: _Size, finer: int) -> list[int]:
-    """The likely whole factors, above `finer`, that give this size once it is padded."""
-    if size[0] % tile[0] or size[1] % tile[1]:
-        return []
-    sides = list(zip(base, size, tile, strict=True))
-    fitting = [
-        by
-        for by in range(finer + 1, _MOST_DOWNSAMPLE + 1)
-        if all(own - step < math.ceil(full / by) and full // by <= own for full, own, step in sides)
-    ]
-    exact = [by for by in fitting if all(abs(full / by - own) < 1 for full, own, _ in sides)]
-    halvings = [by for by in fitting if by.bit_count() == 1]
-    return [by for by in exact if by in halvings] or sorted({*exact, *halvings}) or fitting
-
-
-# Read any box at any size from whatever holds a pyramid's levels.
 
 Box = tuple[int, int, int, int]
 """x, y, width and height."""
 Size = tuple[int, int]
 """Width and height."""
 Colour = tuple[int, int, int]
+Samples = NDArray[Any]
+"""Rows by columns by channels: bytes of RGB, or fluorescence as float32."""
 
+WHITE: Colour = 255, 255, 255
 # A level that is nominally 4 times smaller reports 4.003, and must still serve a request for 4.
 DOWNSAMPLE_TOLERANCE = 1.02
 _SHAPE_TOLERANCE = 0.02
@@ -68,15 +35,22 @@ _BLOCK_PX = 2048
 class Level:
     width: int
     height: int
-    read: Callable[[Box], Pixels]
-    """Return a new RGB array for a box that lies inside this level, in its own pixels."""
+    read: Callable[[Box], Samples]
+    """Return a new array for a box that lies inside this level, in its own pixels."""
     tile: Size | None = None
     """The size of its stored tiles, in a format whose writers may pad a level to whole tiles."""
 
 
-def without_padding(levels: Sequence[Level]) -> list[Level]:
-    sizes = true_sizes([((level.width, level.height), level.tile) for level in levels])
-    return [Level(*size, levels[index].read) for index, size in sizes.items()]
+@dataclass(frozen=True)
+class Scan:
+    levels: list[Level]
+    """From finest to coarsest."""
+    spacing: tuple[float, float] | None
+    """The recorded µm/px across and down, plausible or not."""
+    profile: bytes | None
+    background: Colour = WHITE
+    origin: tuple[int, int] = (0, 0)
+    """Where the scanned area starts on the level-0 plane."""
 
 
 class Pyramid:
@@ -86,7 +60,7 @@ class Pyramid:
         self,
         levels: Sequence[Level],
         mpp: float,
-        background: Colour,
+        background: Colour | Floats,
         origin: tuple[int, int] = (0, 0),
         convert: Callable[[Pixels], Pixels] | None = None,
     ) -> None:
@@ -96,10 +70,10 @@ class Pyramid:
         if not all(0 < at.width <= self.width and 0 < at.height <= self.height for at in levels):
             raise UnreadableSlideError("The file is damaged: its levels' sizes make no sense.")
         self._levels = [level for level in levels if self._has_same_shape(level)]
-        self._background = background
+        self._background = np.asarray(background, getattr(background, "dtype", np.uint8))
         self._convert = convert
 
-    def read(self, box: Box, size: Size) -> Pixels:
+    def read(self, box: Box, size: Size) -> Samples:
         pixels = self._read(box, size)
         return self._convert(pixels) if self._convert else pixels
 
@@ -109,7 +83,7 @@ class Pyramid:
         rounding = 1 / self.width + 1 / self.height
         return abs(across - down) <= rounding + _SHAPE_TOLERANCE * across
 
-    def _read(self, box: Box, size: Size) -> Pixels:
+    def _read(self, box: Box, size: Size) -> Samples:
         x, y, width, height = box
         if min(width, height, *size) < 1:
             raise ValueError(f"Cannot read the box {box} at size {size}: one of them is empty.")
@@ -126,7 +100,7 @@ class Pyramid:
         narrowest = self.width / (max(1, downsample) * DOWNSAMPLE_TOLERANCE)
         return [level for level in self._levels if level.width >= narrowest][-1]
 
-    def _read_in_blocks(self, level: Level, window: Box, size: Size) -> Pixels:
+    def _read_in_blocks(self, level: Level, window: Box, size: Size) -> Samples:
         """Shrink the window a block at a time, to `size` but at least a pixel for each block."""
         x, y, width, height = window
         rows = []
@@ -141,25 +115,31 @@ class Pyramid:
             rows.append(np.hstack(blocks))
         return np.vstack(rows)
 
-    def _read_on_glass(self, level: Level, window: Box) -> Pixels:
+    def _read_on_glass(self, level: Level, window: Box) -> Samples:
         inside = overlap(window, (0, 0, level.width, level.height))
         if inside == window:
             return level.read(window)
-        pixels = np.full((window[3], window[2], 3), self._background, np.uint8)
+        pixels = np.full((window[3], window[2], len(self._background)), self._background)
         if min(inside[2:]) > 0:
             pixels[within(inside, window)] = level.read(inside)
         return pixels
 
 
-def resize(pixels: Pixels, size: Size) -> Pixels:
+def resize(pixels: Samples, size: Size) -> Samples:
     height, width = pixels.shape[:2]
     if (width, height) == size:
         return pixels
+    shrinks = width * height > size[0] * size[1]
+    if pixels.dtype != np.uint8:
+        # A cubic would overshoot into negative light, and OpenCV averages four channels at most.
+        method = cv2.INTER_AREA if shrinks else cv2.INTER_LINEAR
+        planes = np.moveaxis(pixels, 2, 0)
+        return np.dstack([cv2.resize(plane, size, interpolation=method) for plane in planes])
     double = 2 * size[0], 2 * size[1]
     if 0.75 < width / double[0] < 1.1 and 0.75 < height / double[1] < 1.1:
         # OpenCV halves so much faster than it shrinks by a fraction that this detour pays.
         pixels = np.asarray(cv2.resize(pixels, double, interpolation=cv2.INTER_LINEAR))
-    method = cv2.INTER_AREA if width * height > size[0] * size[1] else cv2.INTER_CUBIC
+    method = cv2.INTER_AREA if shrinks else cv2.INTER_CUBIC
     return np.asarray(cv2.resize(pixels, size, interpolation=method))
 
 
@@ -184,6 +164,46 @@ def split_axis(start: int, length: int, shrunk: int) -> list[tuple[int, int, int
     cuts = [block * shrunk // blocks for block in range(blocks + 1)]
     edges = [(start + round(cut * length / shrunk), cut) for cut in cuts]
     return [(at, end - at, next_cut - cut) for (at, cut), (end, next_cut) in pairwise(edges)]
+
+
+# Some writers pad a pyramid's levels to whole tiles, so that their sizes belie their scale.
+
+_MOST_DOWNSAMPLE = 4096
+
+
+def without_padding(levels: Sequence[Level]) -> list[Level]:
+    sizes = true_sizes([((level.width, level.height), level.tile) for level in levels])
+    return [Level(*size, levels[index].read) for index, size in sizes.items()]
+
+
+def true_sizes(levels: Sequence[tuple[Size, Size | None]]) -> dict[int, Size]:
+    """From each level's stored size and that of its tiles. A level of doubtful scale has none."""
+    base = levels[0][0]
+    sizes, finer = {0: base}, 1
+    for index, (size, tile) in enumerate(levels[1:], 1):
+        fitting = _downsamples(base, size, tile, finer) if tile else []
+        if not fitting:
+            sizes[index], finer = size, max(finer, base[0] // max(size[0], 1))
+        elif len(fitting) == 1:
+            finer = fitting[0]
+            width, height = (max(1, round(side / finer)) for side in base)
+            sizes[index] = min(width, size[0]), min(height, size[1])
+    return sizes
+
+
+def _downsamples(base: Size, size: Size, tile: Size, finer: int) -> list[int]:
+    """The likely whole factors, above `finer`, that give this size once it is padded."""
+    if size[0] % tile[0] or size[1] % tile[1]:
+        return []
+    sides = list(zip(base, size, tile, strict=True))
+    fitting = [
+        by
+        for by in range(finer + 1, _MOST_DOWNSAMPLE + 1)
+        if all(own - step < math.ceil(full / by) and full // by <= own for full, own, step in sides)
+    ]
+    exact = [by for by in fitting if all(abs(full / by - own) < 1 for full, own, _ in sides)]
+    halvings = [by for by in fitting if by.bit_count() == 1]
+    return [by for by in exact if by in halvings] or sorted({*exact, *halvings}) or fitting
 
 
 # The largest images that are read. Each limit is checked before any pixel is.
@@ -289,9 +309,8 @@ def to_8_bits(samples: Integers, depth: int) -> Pixels:
     return np.asarray(np.minimum(samples >> (depth - 8), 255), np.uint8)
 
 
-# What the reader of any format finds in a file.
+# Levels as they are to be seen: upright, and with all scenes on one plane.
 
-WHITE: Colour = 255, 255, 255
 # By EXIF orientation: whether to transpose the stored pixels, then mirror x, then mirror y.
 _TURNS = {
     2: (False, True, False),
@@ -302,18 +321,6 @@ _TURNS = {
     7: (True, True, True),
     8: (True, False, True),
 }
-
-
-@dataclass(frozen=True)
-class Scan:
-    levels: list[Level]
-    """From finest to coarsest."""
-    spacing: tuple[float, float] | None
-    """The recorded µm/px across and down, plausible or not."""
-    profile: bytes | None
-    background: Colour = WHITE
-    origin: tuple[int, int] = (0, 0)
-    """Where the scanned area starts on the level-0 plane."""
 
 
 def upright(level: Level, orientation: int) -> Level:
@@ -339,8 +346,6 @@ def _read_mirrored(level: Level, mirror_x: bool, mirror_y: bool, box: Box) -> Pi
     return np.ascontiguousarray(pixels[:: -1 if mirror_y else 1, :: -1 if mirror_x else 1])
 
 
-# Lay the separately scanned regions of one slide on one plane, one below another.
-
 # A scene starts on a multiple of this, and so on whole pixels of every level, after as wide a gap.
 STEP_PX = 1024
 
@@ -353,7 +358,7 @@ class Scene:
 
 
 def stack_scenes(main: list[Level], others: list[Scene]) -> list[Level]:
-    """The main image keeps its coordinates."""
+    """Lay separately scanned regions one below another. The main image keeps its coordinates."""
     scenes = [Scene((main[0].width, main[0].height), lambda: main), *others]
     places, top = [], 0
     for scene in scenes:

@@ -1,4 +1,4 @@
-"""The fast path: decode each tile that a TIFF stores once, and cut boxes out of those."""
+"""The tiles and strips that a TIFF stores: check them, decode them, and cut boxes out of them."""
 
 import math
 import re
@@ -12,11 +12,11 @@ from typing import BinaryIO
 
 import imagecodecs
 import numpy as np
-from tifffile import COMPRESSION, PHOTOMETRIC, PLANARCONFIG, TiffFile, TiffPage
+from tifffile import COMPRESSION, PHOTOMETRIC, PLANARCONFIG, TIFF, TiffFile, TiffPage
 
 from histoprog.formats.arrays import Integers, Pixels
 from histoprog.slides.formats import UnreadableRegionError, UnreadableSlideError
-from histoprog.slides.levels import MAX_TILE_PX, Box, Level, overlap, within
+from histoprog.slides.levels import MAX_TILE_PX, Box, Level, check_piece, overlap, within
 
 # Refuse a damaged TIFF before OpenSlide sees it.
 
@@ -26,10 +26,10 @@ MALFORMED = (ValueError, TypeError, ArithmeticError, LookupError, RuntimeError, 
 
 def check_tiff(tiff: TiffFile) -> None:
     for page in tiff.pages:
-        check_tile_size(page.aspage())
+        _check_tile_size(page.aspage())
 
 
-def check_tile_size(page: TiffPage) -> None:
+def _check_tile_size(page: TiffPage) -> None:
     """OpenSlide allocates whatever these tags ask for, and aborts the process if it cannot."""
     sides = [page.tags.valueof(name) for name in ("TileWidth", "TileLength")]
     if sides == [None, None]:
@@ -46,7 +46,7 @@ def check_tile_size(page: TiffPage) -> None:
         )
 
 
-def check_whole(page: TiffPage) -> None:
+def _check_whole(page: TiffPage) -> None:
     spans = zip(page.dataoffsets, page.databytecounts, strict=False)
     end = max((offset + length for offset, length in spans if length), default=0)
     if end > page.parent.filehandle.size:
@@ -67,7 +67,7 @@ _ZEROS_MEAN_DETAIL = re.compile(rb"\xff\xc4..\x10.{16}[^\x00]", re.DOTALL)
 _FILLER_GREY = 128
 
 
-def decoder_for(page: TiffPage) -> Decoder | None:
+def _decoder_for(page: TiffPage) -> Decoder | None:
     interleaved = page.samplesperpixel == 3 and page.planarconfig == PLANARCONFIG.CONTIG
     height, width = page.tilelength, page.tilewidth
     if not interleaved or page.dtype != np.uint8 or max(height, width) > _LARGEST_TILE_PX:
@@ -132,7 +132,83 @@ def _decode_jpeg_2000(height: int, width: int, stream: bytes) -> Pixels | None:
     return pixels
 
 
-# Where a TIFF keeps its tiles.
+# The samples of any tile or strip, through tifffile.
+
+_RAW_ROWS = 16
+
+
+class Pieces:
+    """Pages of one size and layout, cut into `rows` and `columns` of `width` by `height`."""
+
+    def __init__(self, pages: list[TiffPage]) -> None:
+        for page in pages:
+            _check_tile_size(page)
+            _check_whole(page)
+        first = pages[0]
+        if first.compression not in TIFF.DECOMPRESSORS:
+            raise UnreadableSlideError(
+                f"The TIFF's compression, {first.compression}, is unknown. Save it with another."
+            )
+        self.pages = pages
+        # Uncompressed rows can be read a few at a time, however tall their strip is.
+        self._raw = all(map(_is_raw, pages))
+        self.width = first.tilewidth or first.imagewidth
+        self.height = _RAW_ROWS if self._raw else first.tilelength or first.rowsperstrip
+        check_piece(self.width, self.height)
+        self.rows = math.ceil(first.imagelength / self.height)
+        self.columns = math.ceil(first.imagewidth / self.width)
+        # Bio-Formats has tagged YCbCr streams as RGB. tifffile knows them by their JFIF marker.
+        mistagged = first.photometric == PHOTOMETRIC.RGB and first.is_jfif
+        self._checked = _decoder_for(first) if first.is_tiled and not mistagged else None
+
+    def decode(self, row: int, column: int) -> Integers | None:
+        """Rows by columns by samples, or None for a piece that was never scanned."""
+        try:
+            planes = [
+                self._rows(page, plane, row) if self._raw else self._piece(page, plane, row, column)
+                for page in self.pages
+                for plane in range(page.shaped[0])
+            ]
+            found = [plane for plane in planes if plane is not None]
+            if len(found) < len(planes):
+                return None
+            return found[0] if len(found) == 1 else np.concatenate(found, axis=2)
+        except MALFORMED as error:
+            raise UnreadableRegionError("Part of the image is corrupt.") from error
+
+    def _piece(self, page: TiffPage, plane: int, row: int, column: int) -> Integers | None:
+        index = (plane * self.rows + row) * self.columns + column
+        if not page.databytecounts[index]:
+            return None
+        stream = _bytes(page, page.dataoffsets[index], page.databytecounts[index])
+        if self._checked and (pixels := self._checked(stream)) is not None:
+            return pixels
+        if page.compression == COMPRESSION.JPEG and b"\xff\xd9" not in stream[-64:]:
+            raise UnreadableRegionError("Part of the image is cut short.")
+        samples, _, _ = page.decode(stream, index, jpegtables=page.jpegtables)
+        height = min(self.height, page.imagelength - row * self.height)
+        width = min(self.width, page.imagewidth - column * self.width)
+        return np.asarray(samples)[0, :height, :width].reshape(height, width, page.shaped[-1])
+
+    def _rows(self, page: TiffPage, plane: int, row: int) -> Integers:
+        kind = np.dtype(page.dtype).newbyteorder(page.parent.byteorder)
+        line = self.width * page.shaped[-1] * kind.itemsize
+        start = page.dataoffsets[0] + (plane * page.imagelength + row * _RAW_ROWS) * line
+        height = min(_RAW_ROWS, page.imagelength - row * _RAW_ROWS)
+        samples = np.frombuffer(_bytes(page, start, height * line), kind)
+        return samples.reshape(height, self.width, page.shaped[-1])
+
+
+def _is_raw(page: TiffPage) -> bool:
+    return page.is_final and not page.is_tiled and sum(page.databytecounts) >= page.nbytes
+
+
+def _bytes(page: TiffPage, offset: int, length: int) -> bytes:
+    page.parent.filehandle.seek(offset)
+    return page.parent.filehandle.read(length)
+
+
+# The fast path past OpenSlide: decode each stored tile once, and cut boxes out of those.
 
 PLAIN_TIFF_VENDORS = ("aperio", "generic-tiff")
 """Formats whose levels are bare grids. Others overlap, offset or pad their tiles."""
@@ -156,7 +232,7 @@ def read_grids(tiff: TiffFile) -> list[Grid]:
     try:
         pages = [page.aspage() for page in tiff.pages]
         for page in pages:
-            check_whole(page)
+            _check_whole(page)
         return _grids([page for page in pages if page.is_tiled])
     except MALFORMED:
         # OpenSlide may yet make sense of the file.
@@ -173,7 +249,7 @@ def _grids(pages: list[TiffPage]) -> list[Grid]:
 def _grid(page: TiffPage) -> Grid | None:
     rows = math.ceil(page.imagelength / page.tilelength)
     columns = math.ceil(page.imagewidth / page.tilewidth)
-    decode = decoder_for(page)
+    decode = _decoder_for(page)
     if decode is None or not len(page.dataoffsets) == len(page.databytecounts) == rows * columns:
         return None
     offsets, lengths = np.reshape([page.dataoffsets, page.databytecounts], (2, rows, columns))
@@ -181,8 +257,6 @@ def _grid(page: TiffPage) -> Grid | None:
         page.imagewidth, page.imagelength, page.tilewidth, page.tilelength, offsets, lengths, decode
     )
 
-
-# The fast path: decode each tile that a TIFF stores once, and cut boxes out of those.
 
 # One row of stored tiles across 90,000 px.
 _CACHE_BYTES = 64 * 2**20

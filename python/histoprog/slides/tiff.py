@@ -1,4 +1,7 @@
-"""Read through tifffile the TIFFs that OpenSlide refuses or misreads."""
+"""Read through tifffile the TIFFs that OpenSlide refuses or misreads.
+
+Those are OME, untiled, planar, palette, CMYK and 16-bit pictures, and all fluorescence.
+"""
 
 import math
 import re
@@ -7,23 +10,24 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from itertools import product
+from pathlib import Path
 
 import numpy as np
 from defusedxml import ElementTree
 from PIL import Image, ImageCms
 from tifffile import (
-    COMPRESSION,
     EXTRASAMPLE,
     PHOTOMETRIC,
     PLANARCONFIG,
     RESUNIT,
     TIFF,
     TiffFile,
+    TiffFileError,
     TiffPage,
     TiffPageSeries,
 )
 
-from histoprog.formats.arrays import Integers, Pixels
+from histoprog.formats.arrays import Floats, Pixels
 from histoprog.slides.formats import (
     MICROMETRES,
     NotBrightfieldError,
@@ -36,11 +40,12 @@ from histoprog.slides.levels import (
     WHITE,
     Box,
     Level,
+    Pyramid,
+    Samples,
     Scan,
     Scene,
     Size,
     camera_depth,
-    check_piece,
     flatten,
     overlap,
     stack_scenes,
@@ -50,7 +55,7 @@ from histoprog.slides.levels import (
     within,
     without_padding,
 )
-from histoprog.slides.stored_tiles import MALFORMED, check_tile_size, check_whole, decoder_for
+from histoprog.slides.stored_tiles import Pieces
 
 # What an OME-TIFF's XML says of one of its images.
 
@@ -67,6 +72,7 @@ class OmeImage:
     may_be_rgb: bool = True
     """No channel is named for a dye."""
     order: Order = RGB
+    names: tuple[str, ...] = ()
 
 
 def describe_ome(xml: str | None, width: int, height: int, earlier: int = 0) -> OmeImage:
@@ -91,155 +97,12 @@ def describe_ome(xml: str | None, width: int, height: int, earlier: int = 0) -> 
     initials = [name[:1].lower() for name in names]
     named = not dyed and sorted(initials) == sorted("rgb")
     order = tuple(map(initials.index, "rgb")) if named else RGB
-    return OmeImage((across, down or across) if across else None, not dyed, order)
+    called = tuple(channel.get("Name") or channel.get("Fluor", "") for channel in channels)
+    return OmeImage((across, down or across) if across else None, not dyed, order, called)
 
 
-# The stored samples of a TIFF's tiles or strips.
+# Which of a file's images show the tissue, and their colours.
 
-_RAW_ROWS = 16
-
-
-class Pieces:
-    """Pages of one size and layout, cut into `rows` and `columns` of `width` by `height`."""
-
-    def __init__(self, pages: list[TiffPage]) -> None:
-        first = pages[0]
-        if first.compression not in TIFF.DECOMPRESSORS:
-            raise UnreadableSlideError(
-                f"The TIFF's compression, {first.compression}, is unknown. Save it with another."
-            )
-        self.pages = pages
-        # Uncompressed rows can be read a few at a time, however tall their strip is.
-        self._raw = all(map(_is_raw, pages))
-        self.width = first.tilewidth or first.imagewidth
-        self.height = _RAW_ROWS if self._raw else first.tilelength or first.rowsperstrip
-        check_piece(self.width, self.height)
-        self.rows = math.ceil(first.imagelength / self.height)
-        self.columns = math.ceil(first.imagewidth / self.width)
-        # Bio-Formats has tagged YCbCr streams as RGB. tifffile knows them by their JFIF marker.
-        mistagged = first.photometric == PHOTOMETRIC.RGB and first.is_jfif
-        self._checked = decoder_for(first) if first.is_tiled and not mistagged else None
-
-    def decode(self, row: int, column: int) -> Integers | None:
-        """Rows by columns by samples, or None for a piece that was never scanned."""
-        try:
-            planes = [
-                self._rows(page, plane, row) if self._raw else self._piece(page, plane, row, column)
-                for page in self.pages
-                for plane in range(page.shaped[0])
-            ]
-            found = [plane for plane in planes if plane is not None]
-            if len(found) < len(planes):
-                return None
-            return found[0] if len(found) == 1 else np.concatenate(found, axis=2)
-        except MALFORMED as error:
-            raise UnreadableRegionError("Part of the image is corrupt.") from error
-
-    def _piece(self, page: TiffPage, plane: int, row: int, column: int) -> Integers | None:
-        index = (plane * self.rows + row) * self.columns + column
-        if not page.databytecounts[index]:
-            return None
-        stream = _bytes(page, page.dataoffsets[index], page.databytecounts[index])
-        if self._checked and (pixels := self._checked(stream)) is not None:
-            return pixels
-        if page.compression == COMPRESSION.JPEG and b"\xff\xd9" not in stream[-64:]:
-            raise UnreadableRegionError("Part of the image is cut short.")
-        samples, _, _ = page.decode(stream, index, jpegtables=page.jpegtables)
-        height = min(self.height, page.imagelength - row * self.height)
-        width = min(self.width, page.imagewidth - column * self.width)
-        return np.asarray(samples)[0, :height, :width].reshape(height, width, page.shaped[-1])
-
-    def _rows(self, page: TiffPage, plane: int, row: int) -> Integers:
-        kind = np.dtype(page.dtype).newbyteorder(page.parent.byteorder)
-        line = self.width * page.shaped[-1] * kind.itemsize
-        start = page.dataoffsets[0] + (plane * page.imagelength + row * _RAW_ROWS) * line
-        height = min(_RAW_ROWS, page.imagelength - row * _RAW_ROWS)
-        samples = np.frombuffer(_bytes(page, start, height * line), kind)
-        return samples.reshape(height, self.width, page.shaped[-1])
-
-
-def _is_raw(page: TiffPage) -> bool:
-    return page.is_final and not page.is_tiled and sum(page.databytecounts) >= page.nbytes
-
-
-def _bytes(page: TiffPage, offset: int, length: int) -> bytes:
-    page.parent.filehandle.seek(offset)
-    return page.parent.filehandle.read(length)
-
-
-# Read a TIFF's levels through tifffile, a tile or a strip at a time.
-
-TILE_CACHE_BYTES = 128 * 2**20
-# A strip spans the image, and is decoded again for each block across it unless it is kept.
-STRIP_CACHE_BYTES = 512 * 2**20
-_PIECES_SAMPLED_FOR_DEPTH = 64
-_ALPHA_MODES: dict[int, str] = {EXTRASAMPLE.ASSOCALPHA: "RGBa", EXTRASAMPLE.UNASSALPHA: "RGBA"}
-
-
-def read_levels(planes: list[list[TiffPage]], order: Order) -> list[Level]:
-    """`planes` has, for each level, the pages whose samples make up its colour."""
-    stored = [Pieces(pages) for pages in planes]
-    first = planes[0][0]
-    depth = 8 if first.dtype == np.uint8 else _depth(stored[-1])
-    inks = to_srgb(first.iccprofile, "CMYK")
-    levels = []
-    for pieces in stored:
-        page = pieces.pages[0]
-        budget = TILE_CACHE_BYTES if page.is_tiled else STRIP_CACHE_BYTES
-        cache = lru_cache(max(1, budget // (3 * pieces.width * pieces.height)))
-        load = cache(partial(_load, pieces, depth, inks))
-        tile = (pieces.width, pieces.height) if page.is_tiled else None
-        read = partial(_read, pieces, load, order)
-        levels.append(Level(page.imagewidth, page.imagelength, read, tile))
-    return without_padding(levels)
-
-
-def _read(
-    pieces: Pieces, load: Callable[[int, int], Pixels | None], order: Order, box: Box
-) -> Pixels:
-    x, y, width, height = box
-    wide, tall = pieces.width, pieces.height
-    pixels = np.empty((height, width, 3), np.uint8)
-    rows = range(y // tall, math.ceil((y + height) / tall))
-    for row, column in product(rows, range(x // wide, math.ceil((x + width) / wide))):
-        place = column * wide, row * tall, wide, tall
-        part, piece = overlap(place, box), load(row, column)
-        pixels[within(part, box)] = WHITE if piece is None else piece[within(part, place)]
-    return pixels if order == RGB else pixels.take(order, axis=2)
-
-
-def _load(
-    pieces: Pieces, depth: int, inks: ImageCms.ImageCmsTransform | None, row: int, column: int
-) -> Pixels | None:
-    page = pieces.pages[0]
-    if (samples := pieces.decode(row, column)) is None:
-        return None
-    if page.photometric == PHOTOMETRIC.PALETTE and page.colormap is not None:
-        palette = to_8_bits(page.colormap.T, camera_depth(int(page.colormap.max())))
-        return np.asarray(palette.take(samples[..., 0], axis=0, mode="clip"))
-    pixels = to_8_bits(samples, depth)
-    if page.photometric == PHOTOMETRIC.SEPARATED:
-        mode = "CMYK"
-    elif page.photometric == PHOTOMETRIC.YCBCR and page.compression not in TIFF.IMAGE_COMPRESSIONS:
-        mode = "YCbCr"
-    elif page.extrasamples and page.extrasamples[0] in _ALPHA_MODES:
-        mode = _ALPHA_MODES[page.extrasamples[0]]
-    else:
-        return np.ascontiguousarray(pixels[..., :3])
-    size = pixels.shape[1], pixels.shape[0]
-    return flatten(Image.frombytes(mode, size, pixels[..., :4].tobytes()), WHITE, inks)
-
-
-def _depth(pieces: Pieces) -> int:
-    count, brightest = pieces.rows * pieces.columns, 0
-    for index in range(0, count, math.ceil(count / _PIECES_SAMPLED_FOR_DEPTH)):
-        with suppress(UnreadableRegionError):
-            if (samples := pieces.decode(*divmod(index, pieces.columns))) is not None:
-                brightest = max(brightest, int(samples[..., :3].max()))
-    return camera_depth(brightest)
-
-
-# The TIFFs that OpenSlide refuses or misreads: OME, untiled, planar, palette, CMYK and 16-bit.
 
 _NOT_TISSUE = re.compile(r"(.*\n)?\W*(slide )?(label|macro|overview|thumbnail)( image)?\b", re.I)
 # Against the main image: a scene scanned at 10× beside one at 40×.
@@ -263,7 +126,7 @@ def suits_openslide(tiff: TiffFile) -> bool:
     )
 
 
-def main_image(tiff: TiffFile) -> TiffPageSeries:
+def _main_image(tiff: TiffFile) -> TiffPageSeries:
     """The largest image that is no label."""
     images = [each for each in tiff.series if not _is_label(each)]
     if not images:
@@ -273,9 +136,9 @@ def main_image(tiff: TiffFile) -> TiffPageSeries:
 
 def read_tiff(tiff: TiffFile) -> Scan:
     """Read the main image and an OME-TIFF's other scenes, each at its first focal plane."""
-    main = main_image(tiff)
+    main = _main_image(tiff)
     first, ome = main.keyframe, _describe(tiff, main)
-    scan = Scan(_levels(main, ome), recorded_spacing(tiff, first, ome), first.iccprofile)
+    scan = Scan(_levels(main, ome), _recorded_spacing(tiff, first, ome), first.iccprofile)
     scenes = []
     images = [(image, _describe(tiff, image)) for image in tiff.series] if tiff.is_ome else []
     for image, own in images:
@@ -332,14 +195,11 @@ def _is_reduced_copy(
 
 def _levels(image: TiffPageSeries, ome: OmeImage) -> list[Level]:
     planes = [_planes(level, ome) for level in image.levels if not _is_label(level)]
-    for page in (page for level in planes for page in level):
-        check_tile_size(page)
-        check_whole(page)
     orientation = image.keyframe.tags.valueof("Orientation", 1)
-    return [upright(level, orientation) for level in read_levels(planes, ome.order)]
+    return [upright(level, orientation) for level in _colour_levels(planes, ome.order)]
 
 
-def recorded_spacing(tiff: TiffFile, page: TiffPage, ome: OmeImage) -> tuple[float, float] | None:
+def _recorded_spacing(tiff: TiffFile, page: TiffPage, ome: OmeImage) -> tuple[float, float] | None:
     unit = (tiff.imagej_metadata or {}).get("unit") or _UNITS.get(page.resolutionunit, "")
     return ome.spacing or spacing_of(page.resolution, unit)
 
@@ -359,7 +219,7 @@ def _planes(level: TiffPageSeries, ome: OmeImage) -> list[TiffPage]:
     if first.photometric in _SAMPLES:
         if first.samplesperpixel < _SAMPLES[first.photometric] + len(first.extrasamples):
             raise UnreadableSlideError("The TIFF is damaged: it lacks a colour. Copy it again.")
-        return [page_of(level, 0)]
+        return [_page(level, 0)]
     sizes = dict(zip(level.axes, level.shape, strict=True))
     channels = sizes.get("C") or math.prod(n for axis, n in sizes.items() if axis not in "YXZT")
     if channels != 3 or first.dtype != np.uint8 or not ome.may_be_rgb:
@@ -369,13 +229,178 @@ def _planes(level: TiffPageSeries, ome: OmeImage) -> list[TiffPage]:
             else f"its {channels} channels are not red, green and blue"
         )
     if first.samplesperpixel == 3:
-        return [page_of(level, 0)]
+        return [_page(level, 0)]
     later = level.axes.partition("C")[2] if "C" in sizes else ""
     stride = math.prod(sizes[axis] for axis in later if axis not in "YX")
-    return [page_of(level, channel * stride) for channel in range(3)]
+    return [_page(level, channel * stride) for channel in range(3)]
 
 
-def page_of(level: TiffPageSeries, index: int) -> TiffPage:
+def _page(level: TiffPageSeries, index: int) -> TiffPage:
     if (page := level[index]) is None:
         raise UnreadableSlideError("Part of the image is in another file. Save it as one file.")
     return page.aspage()
+
+
+def stage_origin(path: Path) -> tuple[float, float] | None:
+    """The image's top-left corner on the scanner's stage, in µm."""
+    try:
+        with TiffFile(path) as tiff:
+            page = tiff.pages.first
+            unit = MICROMETRES.get(_UNITS.get(page.resolutionunit, ""))
+            x, y = (page.tags.valueof(name) for name in ("XPosition", "YPosition"))
+    except TiffFileError:
+        return None
+    if not (unit and x and y and x[1] and y[1]):
+        return None
+    return unit * x[0] / x[1], unit * y[0] / y[1]
+
+
+# Any number of channels, in the file's own units.
+
+
+@dataclass(frozen=True)
+class Channels:
+    names: list[str]
+    spacing: tuple[float, float] | None
+    pyramids: list[Pyramid]
+    """One for each page, so that only one page's pixels are ever held at full size."""
+
+    def read(self, box: Box, size: Size) -> Floats:
+        return np.concatenate([each.read(box, size) for each in self.pyramids], axis=2)
+
+
+def read_channels(tiff: TiffFile) -> Channels | None:
+    """The main image at its middle focal plane. None for a picture in colours."""
+    image = _main_image(tiff)
+    first, samples = image.keyframe, image.keyframe.samplesperpixel
+    deep_rgb = first.photometric == PHOTOMETRIC.RGB and (tiff.is_ome or first.dtype != np.uint8)
+    if not (deep_rgb or first.photometric == PHOTOMETRIC.MINISBLACK):
+        return None
+    numbers, dark, levels = _channel_pages(image), np.zeros(samples, np.float32), []
+    for level in image.levels:
+        if level.axes == image.axes and level.keyframe.samplesperpixel == samples:
+            stored = [Pieces([_page(level, number)]) for number in numbers]
+            load = _cached(Pieces.decode, stored[0], samples * first.bitspersample / 8)
+            levels.append([_level(pieces, load, dark) for pieces in stored])
+    pyramids = [Pyramid(without_padding(own), 1, dark) for own in zip(*levels, strict=True)]
+    ome = describe_ome(tiff.ome_metadata, *_size(first))
+    names = list(ome.names) if tiff.ome_metadata else _channel_names(tiff, image, numbers)
+    if len(names) != len(numbers) * samples:
+        names = [""] * len(numbers) * samples
+    names = [name.strip() or str(number) for number, name in enumerate(names, 1)]
+    return Channels(names, _recorded_spacing(tiff, first, ome), pyramids)
+
+
+def _channel_pages(image: TiffPageSeries) -> list[int]:
+    """Which of the series' pages hold the channels."""
+    paged = image.shape[: len(image.shape) - len(image.keyframe.shape)]
+    axes = image.axes[: len(paged)]
+    if not paged:
+        return [0]
+    # ImageJ calls a plain stack's images slices, and other writers give the axis no meaning.
+    plain = len(paged) == 1 and not image.keyframe.parent.is_ome
+    along = 0 if plain else max(map(axes.find, "CS"))
+    place = [
+        slice(None) if index == along else length // 2 if axis == "Z" else 0
+        for index, (axis, length) in enumerate(zip(axes, paged, strict=True))
+    ]
+    return list(np.arange(math.prod(paged)).reshape(paged)[tuple(place)].ravel().tolist())
+
+
+def _channel_names(tiff: TiffFile, image: TiffPageSeries, numbers: list[int]) -> list[str]:
+    if tiff.is_qpi:
+        return [_akoya_name(_page(image, number).description) for number in numbers]
+    labels = (tiff.imagej_metadata or {}).get("Labels") or []
+    labels = [labels] if isinstance(labels, str) else labels
+    # A label's later lines are notes.
+    return [labels[number].partition("\n")[0] for number in numbers if number < len(labels)]
+
+
+def _akoya_name(description: str) -> str:
+    """QPTIFF and inForm. The name is a dye's, unless the page also gives the marker."""
+    if not description.lstrip().startswith("<"):
+        return ""
+    page = ElementTree.fromstring(description)
+    name, marker = (page.findtext(tag, "").strip() for tag in ("Name", "Biomarker"))
+    return name if marker in ("", "None", "--") else marker
+
+
+# Levels, read a tile or a strip at a time.
+
+_TILE_CACHE_BYTES = 128 * 2**20
+# A strip spans the image, and is decoded again for each block across it unless it is kept.
+_STRIP_CACHE_BYTES = 512 * 2**20
+_PIECES_SAMPLED_FOR_DEPTH = 64
+_ALPHA_MODES: dict[int, str] = {EXTRASAMPLE.ASSOCALPHA: "RGBa", EXTRASAMPLE.UNASSALPHA: "RGBA"}
+
+_Load = Callable[[Pieces, int, int], Samples | None]
+
+
+def _colour_levels(planes: list[list[TiffPage]], order: Order) -> list[Level]:
+    """`planes` has, for each level, the pages whose samples make up its colour."""
+    stored = [Pieces(pages) for pages in planes]
+    first = planes[0][0]
+    depth = 8 if first.dtype == np.uint8 else _depth(stored[-1])
+    inks = to_srgb(first.iccprofile, "CMYK")
+
+    def load(pieces: Pieces, row: int, column: int) -> Pixels | None:
+        pixels = _colours(pieces, depth, inks, row, column)
+        return pixels if pixels is None or order == RGB else pixels.take(order, axis=2)
+
+    glass = np.array(WHITE, np.uint8)
+    return without_padding([_level(each, _cached(load, each, 3), glass) for each in stored])
+
+
+def _cached(load: _Load, pieces: Pieces, pixel_bytes: float) -> _Load:
+    budget = _TILE_CACHE_BYTES if pieces.pages[0].is_tiled else _STRIP_CACHE_BYTES
+    return lru_cache(max(1, int(budget / (pixel_bytes * pieces.width * pieces.height))))(load)
+
+
+def _level(pieces: Pieces, load: _Load, unscanned: Samples) -> Level:
+    """`unscanned` is the pixel that stands for a missing piece, and gives the type of all."""
+    page, wide, tall = pieces.pages[0], pieces.width, pieces.height
+
+    def read(box: Box) -> Samples:
+        x, y, width, height = box
+        pixels = np.empty((height, width, len(unscanned)), unscanned.dtype)
+        rows = range(y // tall, math.ceil((y + height) / tall))
+        for row, column in product(rows, range(x // wide, math.ceil((x + width) / wide))):
+            place = column * wide, row * tall, wide, tall
+            part, piece = overlap(place, box), load(pieces, row, column)
+            pixels[within(part, box)] = unscanned if piece is None else piece[within(part, place)]
+        if pixels.dtype.kind == "f":
+            pixels[~np.isfinite(pixels)] = 0
+        return pixels
+
+    return Level(page.imagewidth, page.imagelength, read, (wide, tall) if page.is_tiled else None)
+
+
+def _colours(
+    pieces: Pieces, depth: int, inks: ImageCms.ImageCmsTransform | None, row: int, column: int
+) -> Pixels | None:
+    page = pieces.pages[0]
+    if (samples := pieces.decode(row, column)) is None:
+        return None
+    if page.photometric == PHOTOMETRIC.PALETTE and page.colormap is not None:
+        palette = to_8_bits(page.colormap.T, camera_depth(int(page.colormap.max())))
+        return np.asarray(palette.take(samples[..., 0], axis=0, mode="clip"))
+    pixels = to_8_bits(samples, depth)
+    if page.photometric == PHOTOMETRIC.SEPARATED:
+        mode = "CMYK"
+    elif page.photometric == PHOTOMETRIC.YCBCR and page.compression not in TIFF.IMAGE_COMPRESSIONS:
+        mode = "YCbCr"
+    elif page.extrasamples and page.extrasamples[0] in _ALPHA_MODES:
+        mode = _ALPHA_MODES[page.extrasamples[0]]
+    else:
+        return np.ascontiguousarray(pixels[..., :3])
+    size = pixels.shape[1], pixels.shape[0]
+    return flatten(Image.frombytes(mode, size, pixels[..., :4].tobytes()), WHITE, inks)
+
+
+def _depth(pieces: Pieces) -> int:
+    count, brightest = pieces.rows * pieces.columns, 0
+    for index in range(0, count, math.ceil(count / _PIECES_SAMPLED_FOR_DEPTH)):
+        with suppress(UnreadableRegionError):
+            if (samples := pieces.decode(*divmod(index, pieces.columns))) is not None:
+                brightest = max(brightest, int(samples[..., :3].max()))
+    return camera_depth(brightest)
