@@ -3,14 +3,14 @@
 import csv
 import re
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
+from operator import itemgetter
 from pathlib import Path
-
-# Rows of text, before anyone knows which is the header, and how many of them are read.
 
 MOST_BYTES = 50_000_000
 MOST_ROWS = 200_000
@@ -79,9 +79,10 @@ def _cleaned(cell: str) -> str:
     return sys.intern(text)
 
 
-def some(names: list[str], most: int = 10) -> str:
+def some(names: Sequence[object], most: int = 10, between: str = ", ") -> str:
     """List a few names, and count the rest."""
-    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if names[most:] else "")
+    rest = len(names[most:])
+    return between.join(map(str, names[:most])) + (f" and {rest} more" if rest else "")
 
 
 # What a spreadsheet leaves in a cell in place of its value.
@@ -114,39 +115,90 @@ class _QuotingError(GridError):
     pass
 
 
-def text_grids(path: Path) -> list[Grid]:
-    declared = re.match(r'"?sep=([^"\r\n ])', next(_lines(path), ""), re.IGNORECASE)
+def text_grids(path: Path, errors: str = "strict") -> list[Grid]:
+    """`errors` says what becomes of bytes that are not UTF-8, as in `open`."""
+    lines = partial(_lines, path, errors)
+    declared = re.match(r'"?sep=([^"\r\n ])', next(lines(), ""), re.IGNORECASE)
     return [
-        Grid(_top(path, delimiter), partial(_all, path, delimiter), delimiter)
+        Grid(_top(lines, delimiter), partial(_all, lines, delimiter), delimiter)
         for delimiter in (declared[1] if declared else _DELIMITERS)
     ]
 
 
-def _top(path: Path, delimiter: str) -> Rows:
+def stream_columns(
+    path: Path, grid: Grid, header: int, places: list[int]
+) -> Iterator[tuple[int, tuple[str, ...]]]:
+    """Each row's number and its raw cells at `places`, for a table that is too large to hold.
+
+    Every row's cells are counted, which pandas omits when it reads only some columns.
+    """
+    delimiter, width, lines = grid.delimiter, len(grid.top[header]), _lines(path, "replace")
+    pick, used, usual = itemgetter(*places), max(places) + 1, 0
+    deque(islice(_split(lines, delimiter, strict=False), header), 0)
+    for number, line in enumerate(lines, start=header + 1):
+        if '"' in line:
+            cells = _cells(line, lines, delimiter, number, strict=False)
+            count = len(cells)
+            # A stray mark quotes the rows below it, which shows as a cell with their separators.
+            if any("\n" in cell and cell.count(delimiter) >= max(count - 1, 1) for cell in cells):
+                raise GridError(f", row {number}: a quotation mark is not closed. Remove it.")
+        else:
+            cells, count = line.split(delimiter, used), line.count(delimiter) + 1
+        if count != width:
+            if not line.replace(delimiter, "").strip() or (count == 1 and line[0] == "#"):
+                continue
+            whole = cells if '"' in line else line.split(delimiter)
+            if why := overfull(whole, width, delimiter, uneven=usual == width):
+                raise GridError(f", row {number}: {why}")
+            if count < usual and not line.endswith(("\n", "\r")):
+                raise GridError(f" is cut short in row {number}. Export or copy it again.")
+            cells += [""] * (used - count)
+        usual = usual or count
+        yield number, pick(cells)
+
+
+def overfull(row: list[str], width: int, delimiter: str, *, uneven: bool) -> str | None:
+    """Why a row's cells may have moved. A separator at the end of every row moves nothing."""
+    if not (any(map(str.strip, row[width:])) or (uneven and len(row) > width)):
+        return None
+    return (
+        f"has {len(row)} cells, but the header has {width}. "
+        f"Put quotation marks around any cell that holds {delimiter!r}."
+    )
+
+
+def _top(lines: Callable[[], Iterator[str]], delimiter: str) -> Rows:
     """By the wrong separator, the quotation marks need not make sense."""
     top: Rows = {}
     with suppress(_QuotingError):
-        top.update(islice(filled(_split(path, delimiter, strict=False)), ROWS_TO_THE_HEADER))
+        top.update(islice(filled(_split(lines(), delimiter, strict=False)), ROWS_TO_THE_HEADER))
     return top
 
 
-def _all(path: Path, delimiter: str) -> Rows:
-    return dict(filled(_split(path, delimiter, strict=True)))
+def _all(lines: Callable[[], Iterator[str]], delimiter: str) -> Rows:
+    return dict(filled(_split(lines(), delimiter, strict=True)))
 
 
-def _split(path: Path, delimiter: str, *, strict: bool) -> Iterator[list[str]]:
-    # Spaces after a closing quotation mark are an error to the csv module.
-    padded = re.compile(rf'((?:^|{re.escape(delimiter)}) *"(?:[^"]|"")*+") *')
-    lines = (padded.sub(r"\1", line) if '" ' in line else line for line in _lines(path))
-    number = 1
+def _split(lines: Iterator[str], delimiter: str, *, strict: bool) -> Iterator[list[str]]:
+    return (_cells(line, lines, delimiter, n, strict=strict) for n, line in enumerate(lines, 1))
+
+
+def _cells(
+    line: str, later: Iterator[str], delimiter: str, number: int, *, strict: bool
+) -> list[str]:
+    """The row that starts on `line`. A quoted cell may run on into `later` ones."""
+    lines: Iterator[str] = chain([line], later)
+    if strict:
+        # Spaces after a closing quotation mark are an error to the csv module.
+        padded = rf'((?:^|{re.escape(delimiter)}) *"(?:[^"]|"")*+") *'
+        lines = (re.sub(padded, r"\1", each) if '" ' in each else each for each in lines)
     try:
-        for row in csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict):
-            if strict and _holds_rows(row, delimiter):
-                raise csv.Error("a cell takes in the rows below it")
-            yield row
-            number += 1
+        row = next(csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict))
+        if strict and _holds_rows(row, delimiter):
+            raise csv.Error("a cell takes in the rows below it")
     except csv.Error as error:
         raise _QuotingError(f", row {number}: {error}. Check its quotation marks.") from None
+    return row
 
 
 def _holds_rows(row: list[str], delimiter: str) -> bool:
@@ -155,9 +207,9 @@ def _holds_rows(row: list[str], delimiter: str) -> bool:
     return any(0 < cell.count(delimiter) == cell.count("\n") * (len(row) - 1) for cell in broken)
 
 
-def _lines(path: Path) -> Iterator[str]:
+def _lines(path: Path, errors: str) -> Iterator[str]:
     try:
-        with path.open(encoding="utf-8-sig", newline="") as file:
+        with path.open(encoding="utf-8-sig", errors=errors, newline="") as file:
             while line := file.readline(_LONGEST_LINE + 1):
                 if "\0" in line:
                     raise GridError(_NOT_TEXT)

@@ -1,7 +1,6 @@
 """Read a CSV, TSV or xlsx table as people save it, keeping every cell as text."""
 
 from collections import Counter
-from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -14,6 +13,7 @@ from histoprog.cohort.grid import (
     column_name,
     find_header,
     is_workbook,
+    overfull,
     text_grids,
     too_large,
 )
@@ -109,7 +109,12 @@ def _table(header: Header, name: str, anchors: tuple[str, ...], wanted: tuple[st
     repeat = grid.top[header.number]
     rows = {n: row for n, row in grid.read().items() if n > header.number and row != repeat}
     _unmerge(rows, header)
-    misfits = dict(_misfits(rows, len(columns), grid.delimiter)) if grid.delimiter else {}
+    uneven = any(len(row) == len(columns) for row in rows.values())
+    misfits = {
+        number: why
+        for number, row in rows.items()
+        if grid.delimiter and (why := overfull(row, len(columns), grid.delimiter, uneven=uneven))
+    }
     problems += [f"{name}, row {number}: {why}" for number, why in misfits.items()]
     lines = [
         Line(f"{name}, row {number}", dict(zip(columns, row, strict=False)))
@@ -134,12 +139,3 @@ def _unmerge(rows: Rows, header: Header) -> None:
             for row in filter(None, map(rows.get, numbers)):
                 row += [""] * (places.stop - len(row))
                 row[places.start : places.stop] = value * len(places)
-
-
-def _misfits(rows: Rows, width: int, delimiter: str) -> Iterator[tuple[int, str]]:
-    """Rows whose cells may have moved. A separator at the end of every row moves nothing."""
-    uneven = any(len(row) == width for row in rows.values())
-    for number, row in rows.items():
-        if any(row[width:]) or (uneven and len(row) > width):
-            quote = f"Put quotation marks around any cell that holds {delimiter!r}."
-            yield number, f"has {len(row)} cells, but the header has {width}. {quote}"

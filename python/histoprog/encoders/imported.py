@@ -12,6 +12,7 @@ from typing import Any
 import h5py
 import numpy as np
 
+from histoprog.cohort.grid import some
 from histoprog.encoders.checks import TILE_FACTOR, outlying_tiles, peaks_of
 from histoprog.formats.arrays import Flags, Floats, Integers
 from histoprog.formats.embeddings import BLOCK_ROWS, Block, Embeddings, EmbeddingsHeader, Origin
@@ -134,8 +135,6 @@ def _numbers(holder: Any, names: tuple[str, ...]) -> dict[str, float]:
 
 # Tell the rows of an imported bag that are tiles from those that are padding or damage.
 
-_LISTED = 5
-
 
 @dataclass(frozen=True)
 class Sifted:
@@ -153,10 +152,9 @@ class Sifted:
     def reason(self) -> str:
         said = [f"rows dropped as padding: {self.padding.sum()}"] if self.padding.any() else []
         if rows := np.flatnonzero(self.outlying).tolist():
-            listed = ", ".join(map(str, rows[:_LISTED])) + (", …" if rows[_LISTED:] else "")
             said.append(
                 f"tiles dropped for a value over {TILE_FACTOR} times the usual largest: "
-                f"{len(rows)} (row {listed}, counting from 0)"
+                f"{len(rows)} (row {some(rows, 5)}, counting from 0)"
             )
         return "; ".join(said)
 

@@ -13,6 +13,7 @@ import shapely
 from defusedxml import DefusedXmlException, ElementTree
 from shapely import Geometry, Polygon, STRtree
 
+from histoprog.cohort.grid import some
 from histoprog.formats.arrays import Floats, Pixels
 from histoprog.formats.masks import ARTEFACTS, ON_GLASS, Ground
 
@@ -331,9 +332,8 @@ def _names(outline: Outline) -> list[str]:
 
 
 def _listed(names: list[str], separator: str) -> str:
-    distinct = sorted(set(names))
-    shown = separator.join(f'"{name[:_LONGEST_NAME]}"' for name in distinct[:_MOST_LISTED])
-    return shown + (f" and {more} more" if (more := len(distinct[_MOST_LISTED:])) else "")
+    quoted = [f'"{name[:_LONGEST_NAME]}"' for name in sorted(set(names))]
+    return some(quoted, _MOST_LISTED, separator)
 
 
 # Keep only the annotated part of a QC mask.

@@ -9,6 +9,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 from scipy.spatial import KDTree
 
+from histoprog.cohort.grid import some
 from histoprog.cohort.table import Line, TableError, read_table
 from histoprog.cohort.values import Marks, marks_of, parse_number
 from histoprog.formats.arrays import Flags, Floats, Pixels
@@ -20,7 +21,7 @@ from histoprog.slides.tissue import blank, grow, near_tissue
 from histoprog.slides.tma_discs import View, core_radius, find_discs
 from histoprog.slides.tma_fitting import CORRECT, Fit, fit_map, possible_markers
 from histoprog.slides.tma_lattice import Lattice, arrange
-from histoprog.slides.tma_map import ArrayError, CoreMap, Position, core_name, line_number, some
+from histoprog.slides.tma_map import ArrayError, CoreMap, Position, core_name, line_number
 
 # cores.csv, as written and as given back.
 

@@ -7,10 +7,11 @@ from typing import get_args
 
 import numpy as np
 
+from histoprog.cohort.grid import some
 from histoprog.formats.arrays import Flags, Floats, Integers
 from histoprog.formats.tma import Orientation
 from histoprog.slides.tma_lattice import MOST_JOINS, Lattice
-from histoprog.slides.tma_map import ArrayError, CoreMap, core_name, some
+from histoprog.slides.tma_map import ArrayError, CoreMap, core_name
 
 # Every way to lay a map over the cores of a scan, and the cores that speak against each.
 

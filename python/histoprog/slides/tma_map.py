@@ -10,26 +10,10 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from histoprog.cohort.grid import Grid, GridError, fault, find_header, is_workbook, text_grids
+from histoprog.cohort.grid import Grid, GridError, fault, find_header, is_workbook, some, text_grids
 from histoprog.cohort.table import Table, TableError, read_table
 from histoprog.cohort.workbook import workbook_grids
 from histoprog.formats.tma import Core
-
-# What stops the de-arraying of a scan.
-
-_MOST_NAMED = 8
-
-
-class ArrayError(Exception):
-    """The scan, its map or its table of cores cannot be used. Each argument is for users."""
-
-
-def some(names: Sequence[str]) -> str:
-    rest = len(names) - _MOST_NAMED
-    return ", ".join(names[:_MOST_NAMED]) + (f" and {rest} more" if rest > 0 else "")
-
-
-# Whose tissue an array's maker put where.
 
 Position = tuple[int, int]
 """A row and a column, as the map numbers them."""
@@ -44,6 +28,10 @@ _TISSUE = re.compile(
     r"lymph node|muscle|normal|ovary|pancreas|placenta|prostate|skin|spleen|stomach|testis|"
     r"thymus|thyroid|tonsil)( tissue)?( \d)?"
 )
+
+
+class ArrayError(Exception):
+    """The scan, its map or its table of cores cannot be used. Each argument is for users."""
 
 
 @dataclass(frozen=True)
