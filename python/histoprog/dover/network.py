@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from histoprog.formats.arrays import Flags, Floats, Integers, Pixels
 from histoprog.formats.files import atomically
 from histoprog.formats.regions import NetworkSize, RegionHeader
+from histoprog.slides.tissue import LEVELS, optical_density
 
 # The fully convolutional network that scores each place for prognostic relevance.
 
@@ -79,7 +80,7 @@ def relevance_of(logits: Tensor) -> Tensor:
 _SIEVES_PX = (3, 5, 9, 13)
 REACH_PX = max(_SIEVES_PX) - 1
 """How far beyond a cell its descriptors look."""
-_LOG_DENSITY = np.log(LOG_DENSITY_FLOOR - np.log(np.arange(1, 257) / 256)).astype(np.float32)
+_LOG_DENSITY = np.log(LOG_DENSITY_FLOOR + optical_density(LEVELS + 1, 256)).astype(np.float32)
 
 
 def describe_cells(rgb: Pixels) -> Floats:

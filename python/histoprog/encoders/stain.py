@@ -15,6 +15,7 @@ from histoprog.formats.arrays import Floats, Pixels
 from histoprog.formats.embeddings import Stain
 from histoprog.formats.masks import Tiles
 from histoprog.slides.reader import Slide, UnreadableRegionError
+from histoprog.slides.tissue import LEVELS, optical_density
 
 Normaliser = Callable[[Pixels], Pixels]
 """No closure, since it is sent to the processes that read for a GPU."""
@@ -25,7 +26,7 @@ REFERENCES = {
     "macenko": ((0.5626, 0.7201, 0.4062, 1.9705), (0.2159, 0.8012, 0.5581, 1.0308)),
 }
 _WHITE = 240
-_DENSITY = np.log(_WHITE / np.arange(256).clip(min=1)).astype(np.float32)
+_DENSITY = optical_density(LEVELS, _WHITE).astype(np.float32)
 _STAINED = 0.15
 _SURVEYED_TILES, _FEWEST_PIXELS = 64, 200
 _MOST_GAIN = 4

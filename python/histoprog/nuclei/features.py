@@ -29,7 +29,7 @@ from histoprog.nuclei.population import (
     perimeters,
     summarise,
 )
-from histoprog.nuclei.segmentation import haematoxylin, optical_density, rescale, segment_density
+from histoprog.nuclei.segmentation import density_of, haematoxylin, rescale, segment_density
 from histoprog.slides.reader import Slide, UnreadableRegionError
 from histoprog.slides.tiles import lay_grid
 
@@ -200,7 +200,7 @@ FEATURES = tuple(
 
 def describe_tile(rgb: Pixels, mpp: float) -> Floats | None:
     """The tile's `FEATURES`, or None if it has too few whole nuclei."""
-    density = optical_density(rescale(rgb, mpp, FEATURE_MPP))
+    density = density_of(rescale(rgb, mpp, FEATURE_MPP))
     mask = segment_density(density, FEATURE_MPP)
     nuclei = Population.inside(mask, haematoxylin(density), FEATURE_MPP)
     return describe_nuclei(nuclei) if nuclei.count >= MIN_NUCLEI else None

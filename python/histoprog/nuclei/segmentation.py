@@ -11,19 +11,20 @@ from PIL import Image, UnidentifiedImageError
 
 from histoprog.formats.arrays import Flags, Floats, Integers, Pixels
 from histoprog.formats.files import atomically
+from histoprog.slides.tissue import LEVELS, optical_density
 
 # An H&E picture as decadic optical density, in which stains add up.
 
 # Below this level, noise and compression decide a pixel's density.
 _DARKEST = 16
-_DENSITY = np.log10(255 / np.arange(256).clip(min=_DARKEST)).astype(np.float32)
+_DENSITY = optical_density(LEVELS, darkest=_DARKEST, log=np.log10).astype(np.float32)
 # Red is absorbed mostly by haematoxylin. Eosin takes about a quarter as much of it as of blue, so
 # this cancels eosin, and leaves pure haematoxylin its red density.
 _UNMIXING = np.array([[1, 0, -0.25]]) / 0.89
 _GLASS_DENSITY = 0.06
 
 
-def optical_density(rgb: Pixels) -> Floats:
+def density_of(rgb: Pixels) -> Floats:
     return np.asarray(cv2.LUT(rgb, _DENSITY))
 
 
@@ -160,8 +161,8 @@ _STEPS_PER_DENSITY = 200
 def segment_nuclei(rgb: Pixels, mpp: float) -> Integers:
     """An instance mask of the picture's size: 0 is background, and nuclei count from 1."""
     if mpp <= COARSEST_MPP:
-        return segment_density(optical_density(rgb), mpp)
-    fine = segment_density(optical_density(rescale(rgb, mpp, COARSEST_MPP)), COARSEST_MPP)
+        return segment_density(density_of(rgb), mpp)
+    fine = segment_density(density_of(rescale(rgb, mpp, COARSEST_MPP)), COARSEST_MPP)
     size = rgb.shape[1::-1]
     mask = np.asarray(cv2.resize(fine, size, interpolation=cv2.INTER_NEAREST_EXACT), np.int32)
     return keep_labels(mask, np.bincount(mask.ravel()) > 0)

@@ -104,7 +104,19 @@ class Blobs:
         return np.bincount(self.members, values.astype(np.float64)) / self.sizes
 
 
-# An overview as optical density, in which layers of stain and ink add up.
+# Optical density, in which layers of stain and ink add up.
+
+LEVELS = np.arange(256)
+# What each stain absorbs of red, green and blue (Ruifrok and Johnston, 2001).
+HAEMATOXYLIN, EOSIN, DAB = (0.650, 0.704, 0.286), (0.072, 0.990, 0.105), (0.268, 0.570, 0.776)
+
+
+def optical_density(
+    levels: Floats | Integers, white: float = 255, darkest: int = 1, log: np.ufunc = np.log
+) -> Floats:
+    """For a picture of bytes, it is quicker to look each up in that of `LEVELS`."""
+    return np.asarray(0 - log(levels.clip(min=darkest) / white))
+
 
 USUAL_GLASS = (243.0, 243.0, 243.0)
 DARKEST_GLASS = 200
@@ -131,9 +143,10 @@ class Density:
 
     @classmethod
     def of(cls, rgb: Pixels, mpp: float) -> Self:
-        levels = np.arange(256).clip(min=1)
         red, green, blue = (
-            np.asarray(cv2.LUT(channel, np.log(glass / levels).clip(min=0).astype("f4")), "f4")
+            np.asarray(
+                cv2.LUT(channel, optical_density(LEVELS, glass).clip(min=0).astype("f4")), "f4"
+            )
             for channel, glass in zip(cv2.split(rgb), glass_colour(rgb), strict=True)
         )
         return cls(red, green, blue, mpp)

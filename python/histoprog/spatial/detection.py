@@ -12,6 +12,7 @@ import numpy as np
 from histoprog.formats.arrays import Flags, Floats, Integers, Pixels
 from histoprog.nuclei.segmentation import split_hills
 from histoprog.slides.levels import Box
+from histoprog.slides.tissue import DAB, HAEMATOXYLIN, optical_density
 from histoprog.spatial.cells import OTHER, Cells, CellsError, Marker
 from histoprog.spatial.sections import Section
 
@@ -20,15 +21,8 @@ from histoprog.spatial.sections import Section
 IHC_STAINS = ["haematoxylin", "DAB", "both"]
 """In optical density. A nuclear DAB stain hides haematoxylin, and then nuclei are in the sum."""
 
-# Ruifrok and Johnston's absorption of red, green and blue by haematoxylin and by DAB.
-_ABSORPTION = np.array([[0.650, 0.704, 0.286], [0.268, 0.570, 0.776]])
-_UNMIXING = (np.linalg.pinv(_ABSORPTION) @ [[1, 0, 1], [0, 1, 1]]).astype(np.float32)
+_UNMIXING = (np.linalg.pinv([HAEMATOXYLIN, DAB]) @ [[1, 0, 1], [0, 1, 1]]).astype(np.float32)
 _NUCLEAR = re.compile(r"dapi|hoechst|ha?ematoxylin|draq|syto|\bdna|^blue$", re.IGNORECASE)
-
-
-def unmix(rgb: Floats) -> Floats:
-    """8-bit colours as the densities of `IHC_STAINS`."""
-    return np.asarray(-np.log10(rgb.clip(min=1) / 255) @ _UNMIXING)
 
 
 def find_channel(channels: list[str], wanted: str) -> int:
@@ -242,7 +236,10 @@ def _block(section: Section, columns: range, rows: range, step: int, plane: int)
     width = min(columns.stop // step + reach, section.width // step) - left
     height = min(rows.stop // step + reach, section.height // step) - top
     pixels = section.read((left * step, top * step, width * step, height * step), (width, height))
-    pixels = np.nan_to_num(pixels, posinf=0, neginf=0) if section.fluorescent else unmix(pixels)
+    if section.fluorescent:
+        pixels = np.nan_to_num(pixels, posinf=0, neginf=0)
+    else:
+        pixels = optical_density(pixels, log=np.log10) @ _UNMIXING
     nuclei, brightness = find_nuclei(np.ascontiguousarray(pixels[..., plane]), mpp)
     if not brightness.size:
         return np.empty((0, 3 + pixels.shape[2]))
