@@ -12,8 +12,8 @@ import numpy as np
 import typer
 from PIL import Image
 
-from histoprog.formats.masks import Ground
-from histoprog.slides.qc import OVERVIEW_MPP, classify_ground
+from histoprog.formats.masks import PixelClass
+from histoprog.slides.qc import OVERVIEW_MPP, classify_pixels
 
 GATE = 0.9
 
@@ -56,22 +56,24 @@ def measure(folder, mpp=None):
         for name, scale in scales.items():
             rgb = np.asarray(Image.open(folder / f"{name}.jpg").convert("RGB"))
             scale = mpp or scale
-            yield name, f"{name} at {scale:g} µm/px", rgb, classify_ground(rgb, scale)
+            yield name, f"{name} at {scale:g} µm/px", rgb, classify_pixels(rgb, scale)
 
     gated = []
     for name, title, rgb, labels in pictures(MASKED):
         marked = np.asarray(Image.open(folder / f"{name}_mask.png").convert("L")) > 127
-        gated.append(np.mean(labels[marked] != Ground.TISSUE))
-        named = np.mean(labels[marked] > Ground.TISSUE)
+        gated.append(np.mean(labels[marked] != PixelClass.TISSUE))
+        named = np.mean(labels[marked] > PixelClass.TISSUE)
         print(f"{title}: {gated[-1]:.1%} of masked pixels dropped, {named:.1%} as an artefact")
         outside = reference_tissue(rgb) & ~marked
         if outside.mean() > 0.01:
-            print(f"  {np.mean(labels[outside] == Ground.TISSUE):.1%} of unmasked tissue kept")
+            print(f"  {np.mean(labels[outside] == PixelClass.TISSUE):.1%} of unmasked tissue kept")
     for _, title, rgb, labels in pictures(CLEAN):
-        gated.append(np.mean(labels[reference_tissue(rgb)] == Ground.TISSUE))
+        gated.append(np.mean(labels[reference_tissue(rgb)] == PixelClass.TISSUE))
         print(f"{title}: {gated[-1]:.1%} of tissue kept")
     for _, title, _, labels in pictures(EMPTY):
-        print(f"{title}: {np.mean(labels == Ground.TISSUE):.1%} of the picture taken for tissue")
+        print(
+            f"{title}: {np.mean(labels == PixelClass.TISSUE):.1%} of the picture taken for tissue"
+        )
     return min(gated)
 
 

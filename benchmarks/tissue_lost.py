@@ -15,12 +15,12 @@ import pandas as pd
 import typer
 from PIL import Image
 
-from histoprog.formats.masks import ON_GLASS, Ground, QcSettings
-from histoprog.slides.qc import OVERVIEW_MPP, classify_ground, inspect_slide
+from histoprog.formats.masks import ON_GLASS, PixelClass, QcSettings
+from histoprog.slides.qc import OVERVIEW_MPP, classify_pixels, inspect_slide
 
 CANCER = 2
 GLASS, DIM_GLASS, RED_INK = np.array([(243, 242, 243), (194, 189, 179), (215, 40, 60)])
-REPORTED = (Ground.PEN, Ground.FOLD, Ground.BLUR, Ground.EDGE, Ground.GLASS)
+REPORTED = (PixelClass.PEN, PixelClass.FOLD, PixelClass.BLUR, PixelClass.EDGE, PixelClass.GLASS)
 
 
 def reference_tissue(rgb, marked):
@@ -31,7 +31,7 @@ def reference_tissue(rgb, marked):
 
 
 def classify(rgb):
-    return classify_ground(rgb.round().astype(np.uint8), OVERVIEW_MPP)
+    return classify_pixels(rgb.round().astype(np.uint8), OVERVIEW_MPP)
 
 
 def as_scanned(labels, tissue):
@@ -49,9 +49,9 @@ def with_faults(overview, tissue):
     wider = np.hstack([overview, np.broadcast_to(GLASS, (height, 2 * reach, 3))])
     # Ink lies out of focus, and fades over 60 µm.
     ink = ((reach - np.abs(np.arange(wider.shape[1]) - width)) * OVERVIEW_MPP / 60 + 0.5).clip(0, 1)
-    kept = classify(wider * (RED_INK / GLASS) ** ink[:, None]) == Ground.TISSUE
+    kept = classify(wider * (RED_INK / GLASS) ** ink[:, None]) == PixelClass.TISSUE
     beside = np.s_[:, : width - reach - round(100 / OVERVIEW_MPP)]
-    spread = ~kept[beside] & (labels[beside] == Ground.TISSUE)
+    spread = ~kept[beside] & (labels[beside] == PixelClass.TISSUE)
     shares = {
         "relabelled under a dim lamp": np.mean(dim != labels),
         "lost 0.1 mm or more from a red line": np.mean(spread),

@@ -13,7 +13,6 @@ import typer
 from harness import HERE, Row, peer, print_rows, report_of
 
 from histoprog.atlas import discovery, neighbours
-from histoprog.atlas import discovery as leiden
 from histoprog.formats.embeddings import Origin
 from histoprog.formats.settings import AtlasSettings
 
@@ -56,11 +55,11 @@ def cluster(size: int, threads: int, out: Path) -> dict:
         kept["neighbours"] = found[0][:CHECKED_TILES].copy()
         return found
 
-    def communities(*arguments):
-        kept["labels"], modularity = leiden.communities(*arguments)
+    def recorded(*arguments):
+        kept["labels"], modularity = communities(*arguments)
         return kept["labels"], modularity
 
-    with mock.patch.object(discovery, "communities", communities):
+    with mock.patch.object(discovery, "communities", recorded):
         start = time.perf_counter()
         atlas = discovery.discover(tiles, Origin(width=WIDTH), "1", settings, threads, (), search)
         seconds = time.perf_counter() - start

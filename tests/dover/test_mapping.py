@@ -9,9 +9,9 @@ import torch
 from histoprog.dover.mapping import Squares, map_slide, smooth, write_geojson
 from histoprog.dover.network import RegionModel, RegionNetwork
 from histoprog.dover.patches import sample_regions
-from histoprog.formats.masks import Ground, Mask, MaskHeader, QcSettings
+from histoprog.formats.masks import Mask, MaskHeader, PixelClass, QcSettings
 from histoprog.formats.regions import NetworkSize
-from histoprog.slides.reader import UnreadableRegionError
+from histoprog.slides.formats import UnreadableRegionError
 
 WIDTH, HEIGHT = 1000, 600
 
@@ -38,7 +38,7 @@ RED = SimpleNamespace(halo=16, relevance=redness, familiar=lambda densities, _: 
 
 
 def mask(glass_from=WIDTH):
-    labels = np.where(np.arange(WIDTH // 8) < glass_from // 8, Ground.TISSUE, Ground.GLASS)
+    labels = np.where(np.arange(WIDTH // 8) < glass_from // 8, PixelClass.TISSUE, PixelClass.GLASS)
     header = MaskHeader(slide_mpp=1, slide_width=WIDTH, slide_height=HEIGHT, settings=QcSettings())
     return Mask(header, np.tile(labels, (HEIGHT // 8, 1)).astype(np.uint8))
 

@@ -4,7 +4,7 @@ import pytest
 from lifelines import CoxPHFitter
 from PIL import Image
 
-from histoprog.formats.masks import Ground, QcSettings
+from histoprog.formats.masks import PixelClass, QcSettings
 from histoprog.simulate.canvas import Staining
 from histoprog.simulate.regions import (
     TRUTH,
@@ -71,7 +71,7 @@ def test_a_core_gives_nine_tiles(study):
 def test_quality_control_keeps_all_three_tissues_where_the_truth_has_them(study):
     labels = inspect_slide(study / "slides" / "N001-A.svs", None, QcSettings()).mask.labels
     layout = layout_of(study, "N001-A")[::2, ::2]
-    kept = [np.mean(labels[layout == region] == Ground.TISSUE) for region in (1, 2, 3)]
+    kept = [np.mean(labels[layout == region] == PixelClass.TISSUE) for region in (1, 2, 3)]
     assert min(kept) > 0.98
 
 

@@ -11,9 +11,9 @@ from PIL import Image, ImageCms, ImageOps
 
 from histoprog.formats.masks import QcSettings
 from histoprog.simulate.tissue import render
-from histoprog.slides import tiff as tiff_levels
+from histoprog.slides.formats import NoScaleError, UnreadableRegionError
 from histoprog.slides.qc import inspect_slide
-from histoprog.slides.reader import NoScaleError, UnreadableRegionError, open_slide
+from histoprog.slides.reader import open_slide
 from histoprog.spatial.sections import open_section
 from slide_files import (
     in_adobe_rgb,
@@ -420,7 +420,7 @@ def test_a_dark_brightfield_slide_is_not_taken_for_fluorescence(path, darken):
 )
 def test_a_large_image_without_a_pyramid_is_read_in_bounded_memory(path, layout, monkeypatch):
     for budget in ("TILE_CACHE_BYTES", "STRIP_CACHE_BYTES"):
-        monkeypatch.setattr(tiff_levels, budget, 2**20)
+        monkeypatch.setattr(f"histoprog.slides.tiff._{budget}", 2**20)
     shades = (np.arange(4096) // 32).astype("u1")[:, None, None]
     tiff(**layout)(path, np.broadcast_to(shades, (4096, 8192, 3)))
     tracemalloc.start()

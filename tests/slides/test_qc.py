@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 import tifffile
 
-from histoprog.formats.masks import Ground, Mask, QcSettings
+from histoprog.formats.masks import Mask, PixelClass, QcSettings
 from histoprog.simulate.canvas import GLASS, write_pyramid
 from histoprog.simulate.cohort import simulate_cohort
 from histoprog.simulate.tissue import render
@@ -223,7 +223,7 @@ def test_mask_is_read_back_as_it_was_written(scan, tmp_path):
     inspect(scan(tumour(400, 240))).mask.write(tmp_path / "mask.h5")
     mask = Mask.read(tmp_path / "mask.h5")
     assert mask.mpp == 8
-    assert np.array_equal(mask.labels, np.full((30, 50), Ground.TISSUE))
+    assert np.array_equal(mask.labels, np.full((30, 50), PixelClass.TISSUE))
 
 
 def test_simulated_slides_lose_next_to_nothing(tmp_path):

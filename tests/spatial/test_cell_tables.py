@@ -4,10 +4,11 @@ import tifffile
 from typer.testing import CliRunner
 
 from histoprog.cli.app import app
+from histoprog.slides.tiff import stage_origin
 from histoprog.spatial import cell_tables
 from histoprog.spatial.cell_tables import read_cells
 from histoprog.spatial.cells import CellsError
-from histoprog.spatial.sections import Canvas, stage_origin
+from histoprog.spatial.sections import Canvas
 
 QUPATH = """\
 Image|Object type|Classification|Centroid X µm|Centroid Y µm|Nucleus: Area µm^2

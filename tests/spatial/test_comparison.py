@@ -2,14 +2,21 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from astropy.stats import RipleysKEstimator
 
 from histoprog.formats.cells import EVERY, PlacedCells, TiledCells
 from histoprog.formats.cohort import Specimen
-from histoprog.formats.masks import Ground, Mask, MaskHeader, QcSettings
+from histoprog.formats.masks import Mask, MaskHeader, PixelClass, QcSettings
 from histoprog.formats.settings import ModelSettings
 from histoprog.spatial import comparison
-from histoprog.spatial import comparison as regions
-from histoprog.spatial.comparison import RADII_UM, compare_cells, tile_cells
+from histoprog.spatial.comparison import (
+    RADII_UM,
+    cell_k,
+    compare_cells,
+    excess,
+    hot_and_cold,
+    tile_cells,
+)
 
 NAMES, SETTINGS = ["B", "T"], ModelSettings()
 
@@ -44,7 +51,7 @@ def significant(found, subtype=None):
 
 def test_measures_are_those_of_a_hand_calculation():
     cells = tiled([0.9, 0.5, 0.1], [8, 3, 5], [0] * 6 + [1] * 2 + [0] * 3 + [1] * 5, k=4.0)
-    sides = regions.hot_and_cold([cells], NAMES, SETTINGS)
+    sides = hot_and_cold([cells], NAMES, SETTINGS)
     hot, cold = ({(m, n): v for m, n, v in sides[side].measures()} for side in ("hot", "cold"))
     assert (hot["density", EVERY], cold["density", "T"]) == pytest.approx((800, 500))
     assert (hot["share", "B"], cold["share", "B"]) == (0.75, 0)
@@ -57,10 +64,10 @@ def test_measures_are_those_of_a_hand_calculation():
 def test_a_patients_cores_are_ranked_together_whatever_phenotypes_each_has():
     first = replace(tiled([0.9, 0.8], [5, 5], [0] * 10), names=["T"])
     second = tiled([0.1, 0.2, 0.3, 0.4], [5] * 4, [0] * 20)
-    sides = regions.hot_and_cold([first, second], NAMES, SETTINGS)
+    sides = hot_and_cold([first, second], NAMES, SETTINGS)
     shares = [{(m, n): v for m, n, v in each.measures()}["share", "T"] for each in sides.values()]
     assert shares == [1, 0]
-    assert regions.hot_and_cold([second], NAMES, ModelSettings(select="threshold")) == {}
+    assert hot_and_cold([second], NAMES, ModelSettings(select="threshold")) == {}
 
 
 def test_a_difference_planted_in_one_subtype_is_found_there_alone():
@@ -122,8 +129,8 @@ def test_five_patients_are_not_tested():
 def test_only_tissue_that_both_sections_have_is_counted():
     """Of four tiles in a row, the first is half glass, and the section stops before the last."""
     header = MaskHeader(slide_mpp=1, slide_width=512, slide_height=128, settings=QcSettings())
-    labels = np.full((16, 64), Ground.TISSUE, np.uint8)
-    labels[:, :8] = Ground.GLASS
+    labels = np.full((16, 64), PixelClass.TISSUE, np.uint8)
+    labels[:, :8] = PixelClass.GLASS
     points = np.mgrid[68:384:8, 4:128:8].reshape(2, -1).T.astype(float)
     cells = PlacedCells(NAMES, (points[:, 0] > 128).astype(int), points)
     corners, relevance = np.array([[256, 0], [0, 0], [128, 0], [384, 0]]), [0.3, 0.1, np.nan, 0.4]
@@ -136,7 +143,7 @@ def test_only_tissue_that_both_sections_have_is_counted():
 
 def test_a_lumen_that_the_mask_bridges_is_not_taken_for_sparse_cells():
     header = MaskHeader(slide_mpp=1, slide_width=128, slide_height=128, settings=QcSettings())
-    mask = Mask(header, np.full((16, 16), Ground.TISSUE, np.uint8))
+    mask = Mask(header, np.full((16, 16), PixelClass.TISSUE, np.uint8))
     picture = np.full((128, 128, 3), (200, 120, 190), np.uint8)
     picture[20:108, 44:84] = 243
     points = np.mgrid[2:128:4, 2:128:4].reshape(2, -1).T
@@ -146,3 +153,38 @@ def test_a_lumen_that_the_mask_bridges_is_not_taken_for_sparse_cells():
     found = tile_cells(cells, mask, overview, np.zeros((1, 2), int), 128, np.array([0.5]))
     # A cell every 4 µm. With the lumen, it would be a fifth less.
     assert found.counts / found.area_mm2 == pytest.approx([62_500], rel=0.02)
+
+
+PIXEL_UM, SIDE_UM = 8, 800
+SQUARE = np.ones((SIDE_UM // PIXEL_UM,) * 2, bool)
+
+
+def scattered(rng):
+    return rng.uniform(0, SIDE_UM, (400, 2))
+
+
+def clumped(rng):
+    return (scattered(rng)[:20].repeat(20, axis=0) + rng.normal(0, 25, (400, 2))) % SIDE_UM
+
+
+@pytest.mark.parametrize("pattern", [scattered, clumped])
+def test_l_agrees_with_astropy(pattern):
+    points = pattern(np.random.default_rng(0))
+    theirs = RipleysKEstimator(SIDE_UM**2, x_max=SIDE_UM, y_max=SIDE_UM, x_min=0, y_min=0)
+    ours = excess(cell_k(points, SQUARE, PIXEL_UM).mean(axis=0)) + RADII_UM
+    np.testing.assert_allclose(ours, theirs.Lfunction(points, RADII_UM, mode="ripley"), rtol=0.01)
+
+
+def test_two_cells_far_from_the_edge_count_once_they_are_within_reach():
+    k = cell_k(np.array([[380.0, 400], [410, 440]]), SQUARE, PIXEL_UM)
+    np.testing.assert_allclose(k, [SIDE_UM**2 * (RADII_UM >= 50)] * 2, rtol=1e-5)
+
+
+def test_neither_the_rim_of_a_core_nor_a_hole_looks_like_structure():
+    rows, columns = np.indices(SQUARE.shape) + 0.5
+    window = (np.hypot(rows - 50, columns - 50) < 40) & (np.hypot(rows - 60, columns - 45) > 12)
+    points = np.random.default_rng(1).uniform(0, SIDE_UM, (12_000, 2))
+    points = points[window[tuple((points[:, ::-1] // PIXEL_UM).astype(int).T)]]
+    k, rim = cell_k(points, window, PIXEL_UM), np.hypot(*(points - 400).T) > 260
+    # Uncorrected, the rim would be 50 µm short at the longest distance.
+    assert np.abs([excess(k[rim].mean(axis=0)), excess(k[~rim].mean(axis=0))]).max() < 2.5

@@ -67,32 +67,32 @@ def _memberships(distances: Floats) -> Floats:
 _ITERATIONS = 2
 
 
-class Network(NamedTuple):
-    """A graph as igraph holds it. The `Graph` can then be freed, before Leiden's peak of memory."""
+class WeightedGraph(NamedTuple):
+    """As igraph holds it. The `Graph` can then be freed, before Leiden's peak of memory."""
 
     edges: igraph.Graph
     weights: Floats
 
 
-def network_of(graph: Graph) -> Network:
+def network_of(graph: Graph) -> WeightedGraph:
     # igraph would turn an array into one list of Python integers, which triples the peak memory.
     pairs = zip(graph.sources.data, graph.targets.data, strict=True)
-    return Network(igraph.Graph(graph.vertices, pairs), graph.weights)
+    return WeightedGraph(igraph.Graph(graph.vertices, pairs), graph.weights)
 
 
-def _by_igraph(network: Network, resolution: float, seed: int) -> list[int]:
+def _by_igraph(graph: WeightedGraph, resolution: float, seed: int) -> list[int]:
     igraph.set_random_number_generator(random.Random(seed))
-    found = network.edges.community_leiden(
-        "modularity", weights=network.weights.data, resolution=resolution, n_iterations=_ITERATIONS
+    found = graph.edges.community_leiden(
+        "modularity", weights=graph.weights.data, resolution=resolution, n_iterations=_ITERATIONS
     )
     return list(found.membership)
 
 
-def _by_leidenalg(network: Network, resolution: float, seed: int) -> list[int]:
+def _by_leidenalg(graph: WeightedGraph, resolution: float, seed: int) -> list[int]:
     found = leidenalg.find_partition(
-        network.edges,
+        graph.edges,
         leidenalg.RBConfigurationVertexPartition,
-        weights=network.weights.tolist(),
+        weights=graph.weights.tolist(),
         resolution_parameter=resolution,
         n_iterations=_ITERATIONS,
         seed=seed,
@@ -100,24 +100,22 @@ def _by_leidenalg(network: Network, resolution: float, seed: int) -> list[int]:
     return list(found.membership)
 
 
-METHODS: dict[str, Callable[[Network, float, int], list[int]]] = {
+_METHODS: dict[str, Callable[[WeightedGraph, float, int], list[int]]] = {
     "igraph": _by_igraph,
     "leidenalg": _by_leidenalg,
 }
 
 
 def communities(
-    network: Network, method: str, resolution: float, seed: int
+    graph: WeightedGraph, method: str, resolution: float, seed: int
 ) -> tuple[Integers, float]:
     """Return each tile's community, numbered from the largest, and their modularity."""
-    found = METHODS[method](network, resolution, seed)
+    found = _METHODS[method](graph, resolution, seed)
     by_size = np.argsort(-np.bincount(found), kind="stable")
-    return np.argsort(by_size)[found], network.edges.modularity(
-        found, network.weights.data, resolution
-    )
+    return np.argsort(by_size)[found], graph.edges.modularity(found, graph.weights.data, resolution)
 
 
-# Find the phenotypes in a sample of tiles, and freeze them.
+# From tiles to frozen centroids.
 
 _TILES_PER_NEIGHBOUR = 50
 _FEWEST_NEIGHBOURS = 10

@@ -12,7 +12,7 @@ from histoprog.formats.embeddings import Embeddings
 from histoprog.formats.pictures import Caption, Crop
 from histoprog.seeding import generator
 
-TILES_SHOWN = 8
+_TILES_SHOWN = 8
 
 
 def classify_crops(atlas: Atlas, embeddings: Embeddings, crops: list[Crop]) -> Iterator[Crop]:
@@ -54,6 +54,6 @@ def _first(
         turns[cluster].append((taken[cluster, patient], crop))
         taken[cluster, patient] += 1
     return {
-        cluster: [crop for _, crop in sorted(own, key=lambda turn: turn[0])[:TILES_SHOWN]]
+        cluster: [crop for _, crop in sorted(own, key=lambda turn: turn[0])[:_TILES_SHOWN]]
         for cluster, own in sorted(turns.items())
     }

@@ -13,7 +13,7 @@ Neighbours = tuple[Integers, Floats]
 Search = Callable[[Floats, int, int, int], Neighbours]
 """Takes points, k, a seed and a number of threads, on which the result does not depend."""
 
-SHORTLIST_TILES, SHORTLIST_SHARE = 50_000, 0.2
+_SHORTLIST_TILES, _SHORTLIST_SHARE = 50_000, 0.2
 _GROUPS, _GROUPS_AT_ONCE = 512, 16
 _K_MEANS_TILES, _K_MEANS_ROUNDS = 25_000, 6
 _BLOCK_ROWS = 256
@@ -71,10 +71,10 @@ def exact(points: Floats, k: int, seed: int, threads: int) -> Neighbours:
 
 
 def shortlisted(
-    points: Floats, k: int, seed: int, threads: int, fewest: int = SHORTLIST_TILES
+    points: Floats, k: int, seed: int, threads: int, fewest: int = _SHORTLIST_TILES
 ) -> Neighbours:
     """Group the tiles by k-means, and search for each among the tiles nearest its group's mean."""
-    length = max(fewest, round(SHORTLIST_SHARE * len(points)), k + 1)
+    length = max(fewest, round(_SHORTLIST_SHARE * len(points)), k + 1)
     if length >= len(points):
         return exact(points, k, seed, threads)
     found = _Comparison(points, k)
@@ -109,7 +109,7 @@ def _nearest_means(means: Floats, points: Floats) -> Integers:
     )
 
 
-def descent(points: Floats, k: int, seed: int, threads: int) -> Neighbours:
+def _descent(points: Floats, k: int, seed: int, threads: int) -> Neighbours:
     """Search approximately, on one thread, since pynndescent's result depends on their number."""
     from pynndescent import NNDescent
 
@@ -123,4 +123,4 @@ def descent(points: Floats, k: int, seed: int, threads: int) -> Neighbours:
     return np.where(found < 0, own, found), np.where(found < 0, np.inf, distances)
 
 
-SEARCHES: dict[str, Search] = {"shortlists": shortlisted, "exact": exact, "pynndescent": descent}
+SEARCHES: dict[str, Search] = {"shortlists": shortlisted, "exact": exact, "pynndescent": _descent}

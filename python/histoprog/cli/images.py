@@ -138,7 +138,8 @@ def dearray(
         with_map,
         write_cores,
     )
-    from histoprog.slides.reader import UnreadableSlideError, UnsuitableSlideError, open_slide
+    from histoprog.slides.formats import UnreadableSlideError, UnsuitableSlideError
+    from histoprog.slides.reader import open_slide
     from histoprog.slides.tma_discs import View
     from histoprog.slides.tma_map import ArrayError, core_name, read_map
 
@@ -236,7 +237,8 @@ def align(
     from histoprog.cohort.table import TableError
     from histoprog.formats.files import write_table
     from histoprog.formats.pictures import write_picture
-    from histoprog.slides.reader import UnreadableSlideError, UnsuitableSlideError, open_slide
+    from histoprog.slides.formats import UnreadableSlideError, UnsuitableSlideError
+    from histoprog.slides.reader import open_slide
     from histoprog.spatial.landmarks import read_landmarks, read_points
     from histoprog.spatial.registration import register
     from histoprog.spatial.sections import SectionError, open_section

@@ -12,7 +12,7 @@ from itertools import chain, islice
 from operator import itemgetter
 from pathlib import Path
 
-MOST_BYTES = 50_000_000
+_MOST_BYTES = 50_000_000
 MOST_ROWS = 200_000
 MOST_COLUMNS = 5_000
 MOST_CELLS = 10_000_000
@@ -48,8 +48,8 @@ def too_large(limit: str) -> GridError:
 
 def is_workbook(path: Path) -> bool:
     """A file that is too large for any table is refused."""
-    if path.stat().st_size > MOST_BYTES:
-        raise too_large(f"{MOST_BYTES // 10**6} MB")
+    if path.stat().st_size > _MOST_BYTES:
+        raise too_large(f"{_MOST_BYTES // 10**6} MB")
     with path.open("rb") as file:
         return file.read(4) == b"PK\x03\x04"
 
@@ -132,29 +132,30 @@ def stream_columns(
 
     Every row's cells are counted, which pandas omits when it reads only some columns.
     """
-    delimiter, width, lines = grid.delimiter, len(grid.top[header]), _lines(path, "replace")
+    delimiter, width = grid.delimiter, len(grid.top[header])
     pick, used, usual = itemgetter(*places), max(places) + 1, 0
-    deque(islice(_split(lines, delimiter, strict=False), header), 0)
-    for number, line in enumerate(lines, start=header + 1):
-        if '"' in line:
-            cells = _cells(line, lines, delimiter, number, strict=False)
-            count = len(cells)
-            # A stray mark quotes the rows below it, which shows as a cell with their separators.
-            if any("\n" in cell and cell.count(delimiter) >= max(count - 1, 1) for cell in cells):
-                raise GridError(f", row {number}: a quotation mark is not closed. Remove it.")
-        else:
-            cells, count = line.split(delimiter, used), line.count(delimiter) + 1
-        if count != width:
-            if not line.replace(delimiter, "").strip() or (count == 1 and line[0] == "#"):
-                continue
-            whole = cells if '"' in line else line.split(delimiter)
-            if why := overfull(whole, width, delimiter, uneven=usual == width):
-                raise GridError(f", row {number}: {why}")
-            if count < usual and not line.endswith(("\n", "\r")):
-                raise GridError(f" is cut short in row {number}. Export or copy it again.")
-            cells += [""] * (used - count)
-        usual = usual or count
-        yield number, pick(cells)
+    with path.open(encoding="utf-8-sig", errors="replace") as lines:
+        deque(islice(_split(lines, delimiter, strict=False), header), 0)
+        for number, line in enumerate(lines, start=header + 1):
+            if '"' in line:
+                cells = _cells(line, lines, delimiter, number, strict=False)
+                count = len(cells)
+                # A stray mark quotes the rows below it: a cell then holds their separators.
+                if any("\n" in it and it.count(delimiter) >= max(count - 1, 1) for it in cells):
+                    raise GridError(f", row {number}: a quotation mark is not closed. Remove it.")
+            else:
+                cells, count = line.split(delimiter, used), line.count(delimiter) + 1
+            if count != width:
+                if not line.replace(delimiter, "").strip() or (count == 1 and line[0] == "#"):
+                    continue
+                whole = cells if '"' in line else line.split(delimiter)
+                if why := overfull(whole, width, delimiter, uneven=usual == width):
+                    raise GridError(f", row {number}: {why}")
+                if count < usual and not line.endswith("\n"):
+                    raise GridError(f" is cut short in row {number}. Export or copy it again.")
+                cells += [""] * (used - count)
+            usual = usual or count
+            yield number, pick(cells)
 
 
 def overfull(row: list[str], width: int, delimiter: str, *, uneven: bool) -> str | None:

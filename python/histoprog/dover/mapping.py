@@ -14,7 +14,7 @@ from histoprog.dover.network import MPP, STRIDE, RegionModel, describe_cells
 from histoprog.formats.arrays import Flags, Floats, Integers, Pixels
 from histoprog.formats.embeddings import Embeddings
 from histoprog.formats.files import create_hdf5
-from histoprog.formats.masks import Ground, Mask, MaskHeader, corner_of
+from histoprog.formats.masks import Mask, MaskHeader, PixelClass, corner_of
 from histoprog.formats.model import Grid
 from histoprog.formats.pictures import Caption, Crop, to_jpeg, write_picture, write_tiles
 from histoprog.formats.regions import (
@@ -25,11 +25,12 @@ from histoprog.formats.regions import (
     write_tile_scores,
 )
 from histoprog.formats.settings import NUCLEI_TILING
-from histoprog.slides.reader import Slide, UnreadableRegionError
+from histoprog.slides.formats import UnreadableRegionError
+from histoprog.slides.reader import Slide
 
-# Apply region networks to a slide, block by block and without seams.
+# Score a slide block by block, without seams.
 
-BLOCK_CELLS = 96
+_BLOCK_CELLS = 96
 _SMALLEST_BLOCK_CELLS = 8
 Name = TypeVar("Name", bound=Hashable)
 
@@ -57,7 +58,7 @@ def map_slide(
     models: dict[str, RegionModel],
     drawn: str | None,
     grids: dict[Name, Squares],
-    block_cells: int = BLOCK_CELLS,
+    block_cells: int = _BLOCK_CELLS,
 ) -> SlideMap[Name]:
     """Read the slide once for all networks."""
     cell = max(1, round(STRIDE * MPP / slide.mpp))
@@ -93,7 +94,7 @@ def _tissue_cells(mask: Mask, cell: int) -> Flags:
     width, height = mask.header.slide_width, mask.header.slide_height
     size = (-(-width // cell), -(-height // cell))
     labels = cv2.resize(mask.labels, size, interpolation=cv2.INTER_NEAREST_EXACT)
-    return np.asarray(labels == Ground.TISSUE)
+    return np.asarray(labels == PixelClass.TISSUE)
 
 
 def _cell_bounds(squares: Squares, cell: int) -> Integers:
@@ -171,7 +172,7 @@ def smooth(relevance: Floats) -> Floats:
     return np.asarray(means.clip(0, 1))
 
 
-def write_raster(path: Path, header: MapHeader, relevance: Floats) -> None:
+def _write_raster(path: Path, header: MapHeader, relevance: Floats) -> None:
     with create_hdf5(path, header) as file:
         raster = file.create_dataset("relevance", data=relevance, compression="gzip")
         raster.attrs["cell_px"] = header.cell_px
@@ -184,7 +185,7 @@ def write_geojson(path: Path, slide: MaskHeader, tiles: Squares, scores: Floats)
     write_tiles(path, slide, tiles.coords, tiles.side, classes, _CLASSES, {"relevance": scores})
 
 
-def draw_relevance(
+def _draw_relevance(
     overview: Pixels, header: MapHeader, relevance: Floats, tiles: Squares, scores: Floats
 ) -> Pixels:
     """Colour the tissue from blue to red, and cross out the unfamiliar tiles."""
@@ -275,9 +276,9 @@ class Mapper:
         )
         squares, scores = grids["nuclei"], found.scores[network, "nuclei"]
         stem, relevance = self.out / "maps" / key, smooth(found.relevance)
-        write_raster(stem.with_suffix(".h5"), header, relevance)
+        _write_raster(stem.with_suffix(".h5"), header, relevance)
         write_geojson(stem.with_suffix(".geojson"), mask.header, squares, scores)
-        picture = draw_relevance(overview, header, relevance, squares, scores)
+        picture = _draw_relevance(overview, header, relevance, squares, scores)
         write_picture(stem.with_suffix(".png"), picture)
         counts = MappedSlide(
             key=key,

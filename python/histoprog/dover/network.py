@@ -17,12 +17,10 @@ from histoprog.formats.files import atomically
 from histoprog.formats.regions import NetworkSize, RegionHeader
 from histoprog.slides.tissue import LEVELS, optical_density
 
-# The fully convolutional network that scores each place for prognostic relevance.
-
 MPP = 1.0
 _HALVINGS = 3
 STRIDE: int = 2**_HALVINGS
-LOG_DENSITY_FLOOR = 0.1
+_LOG_DENSITY_FLOOR = 0.1
 """Added to optical density before its logarithm, which would otherwise magnify noise on glass."""
 
 
@@ -54,7 +52,7 @@ class RegionNetwork(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         # A stain's strength multiplies optical density, so in its logarithm it is only an offset.
-        log_density = (LOG_DENSITY_FLOOR - images.clamp(min=1 / 255).log()).log()
+        log_density = (_LOG_DENSITY_FLOOR - images.clamp(min=1 / 255).log()).log()
         logits: Tensor = self.head(self.body(log_density))
         return logits
 
@@ -78,9 +76,9 @@ def relevance_of(logits: Tensor) -> Tensor:
 # The network's own features will not do: it keeps only what separates the tissues that it knows.
 
 _SIEVES_PX = (3, 5, 9, 13)
-REACH_PX = max(_SIEVES_PX) - 1
+_REACH_PX = max(_SIEVES_PX) - 1
 """How far beyond a cell its descriptors look."""
-_LOG_DENSITY = np.log(LOG_DENSITY_FLOOR + optical_density(LEVELS + 1, 256)).astype(np.float32)
+_LOG_DENSITY = np.log(_LOG_DENSITY_FLOOR + optical_density(LEVELS + 1, 256)).astype(np.float32)
 
 
 def describe_cells(rgb: Pixels) -> Floats:
@@ -109,7 +107,7 @@ def _cell_means(levels: cv2.typing.MatLike) -> Floats:
 # Familiar descriptors fill an ellipsoid. That is convex, so a tile which mixes two familiar tissues
 # is familiar too, though no training tile need have done so.
 
-KEPT_SHARE = 0.99
+_KEPT_SHARE = 0.99
 _FOLDS = 5
 _RIDGE = 1e-3
 
@@ -122,13 +120,13 @@ class Familiarity:
 
     @classmethod
     def fit(cls, descriptors: Floats, patient: Integers) -> Self:
-        """Size the ellipsoid to hold KEPT_SHARE of the tiles of patients who did not shape it."""
+        """Size the ellipsoid to hold _KEPT_SHARE of the tiles of patients who did not shape it."""
         fold = np.unique(patient, return_inverse=True)[1] % _FOLDS
         distances = [
             cls._around(descriptors[fold != each]).distance(descriptors[fold == each])
             for each in np.unique(fold)
         ]
-        radius = np.quantile(np.concatenate(distances), KEPT_SHARE)
+        radius = np.quantile(np.concatenate(distances), _KEPT_SHARE)
         whole = cls._around(descriptors)
         return cls(whole.centre, whole.axes / (radius or 1))
 
@@ -165,7 +163,7 @@ class RegionModel:
     @property
     def halo(self) -> int:
         """The pixels needed on each side of a block, for it to score as in a whole slide."""
-        return STRIDE * ceil(max(self.network.context / 2, REACH_PX) / STRIDE)
+        return STRIDE * ceil(max(self.network.context / 2, _REACH_PX) / STRIDE)
 
     def relevance(self, rgb: Pixels) -> Floats:
         """From 0 to 1, for each cell of STRIDE pixels of a picture at 1 µm/px."""

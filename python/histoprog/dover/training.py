@@ -38,7 +38,7 @@ from histoprog.models.description import present
 from histoprog.models.tuning import TooLittleDataError
 from histoprog.nuclei.features import FEATURES
 from histoprog.seeding import generator
-from histoprog.slides.tissue import EOSIN, HAEMATOXYLIN, Density, find_stain
+from histoprog.slides.tissue import Density, find_stain
 
 # The weakly labelled tiles that a region network learns from, or is validated on.
 
@@ -87,7 +87,8 @@ def split_by_patient(
 
 LOG_STRENGTH = 0.35
 VECTOR_SHIFT = 0.08
-_STAINS = np.array([HAEMATOXYLIN, EOSIN])
+# Haematoxylin and eosin as unit optical densities (Ruifrok and Johnston, 2001).
+_STAINS = np.array([[0.650, 0.704, 0.286], [0.072, 0.990, 0.105]])
 _UNMIX = np.linalg.inv(np.vstack([_STAINS, np.cross(*_STAINS)]))[:, :2]
 
 

@@ -18,8 +18,6 @@ from histoprog.formats.arrays import Floats
 from histoprog.formats.files import atomically
 from histoprog.formats.settings import TileSettings
 
-# The objective of Barlow Twins.
-
 _EPSILON = 1e-8
 
 

@@ -18,7 +18,7 @@ from histoprog.formats.masks import SlideStatus
 
 TILE_FACTOR = 10
 """In 980 slides of kidney and pleura, no tile's peak is twice that of its slide's median tile."""
-SLIDE_FACTOR = 4
+_SLIDE_FACTOR = 4
 _FEWEST_SLIDES = 5
 _TAIL = 0.05
 
@@ -42,8 +42,8 @@ def outlying_slides(magnitudes: Mapping[str, float], peers: Collection[str]) -> 
     usual = [magnitudes[key] for key in peers]
     if len(usual) < _FEWEST_SLIDES:
         return {}
-    low = np.quantile(usual, _TAIL, method="higher") / SLIDE_FACTOR
-    high = np.quantile(usual, 1 - _TAIL, method="lower") * SLIDE_FACTOR
+    low = np.quantile(usual, _TAIL, method="higher") / _SLIDE_FACTOR
+    high = np.quantile(usual, 1 - _TAIL, method="lower") * _SLIDE_FACTOR
     median = float(np.median(usual))
     return {key: own / median for key, own in magnitudes.items() if not low <= own <= high}
 
@@ -76,7 +76,7 @@ def of_another_scale(magnitudes: Mapping[str, float]) -> list[str]:
     """The smaller side of a wide gap in the slides' magnitudes, if there is one."""
     keys = sorted(magnitudes, key=magnitudes.__getitem__)
     for at in range(1, len(keys)):
-        if magnitudes[keys[at]] > SLIDE_FACTOR * magnitudes[keys[at - 1]]:
+        if magnitudes[keys[at]] > _SLIDE_FACTOR * magnitudes[keys[at - 1]]:
             return sorted(keys[:at] if 2 * at <= len(keys) else keys[at:])
     return []
 

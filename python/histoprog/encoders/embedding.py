@@ -21,7 +21,7 @@ from histoprog.formats.arrays import Flags, Floats, Integers, Pixels
 from histoprog.formats.embeddings import Block, Embeddings, EmbeddingsHeader, Origin
 from histoprog.formats.masks import SlideStatus, Tiles, TilesHeader, corner_of
 from histoprog.formats.pictures import Caption, Crop, pictured_rows, to_jpeg
-from histoprog.slides.reader import Slide, UnreadableRegionError, open_slide
+from histoprog.slides.reader import Slide, open_slide, read_tiles
 
 # Read blocks of tiles for an encoder: in threads for a CPU, and in processes for a GPU.
 
@@ -54,7 +54,7 @@ class Request:
     pictured: Flags
 
 
-Found = tuple[list[int], dict[int, bytes]]
+Readable = tuple[list[int], dict[int, bytes]]
 """The rows that were not corrupt, and a JPEG of each of those that is pictured."""
 
 
@@ -69,21 +69,17 @@ class ThreadReaders:
             resources.close()
 
     @contextmanager
-    def read(self, request: Request) -> Iterator[tuple[Pixels, Found]]:
+    def read(self, request: Request) -> Iterator[tuple[Pixels, Readable]]:
         pixels = np.empty(request.slide.block_shape, np.uint8)
         rows, jpegs = self.fill(request, pixels)
         yield pixels[: len(rows)], (rows, jpegs)
 
-    def fill(self, request: Request, pixels: Pixels) -> Found:
+    def fill(self, request: Request, pixels: Pixels) -> Readable:
         slide, side, px = self._slide(request.slide), request.slide.header.side, pixels.shape[1]
         rows, jpegs = list[int](), {}
-        wanted = zip(request.rows.tolist(), request.coords.tolist(), request.pictured, strict=True)
-        for row, (x, y), pictured in wanted:
-            try:
-                tile = slide.read((x, y, side, side), (px, px))
-            except UnreadableRegionError:
-                continue
-            if pictured:
+        for number, tile in read_tiles(slide, request.coords, side, px):
+            row = int(request.rows[number])
+            if request.pictured[number]:
                 jpegs[row] = to_jpeg(tile)
             pixels[len(rows)] = request.normalise(tile)
             rows.append(row)
@@ -120,7 +116,7 @@ class ProcessReaders:
         self._pool.shutdown(cancel_futures=True)
 
     @contextmanager
-    def read(self, request: Request) -> Iterator[tuple[Pixels, Found]]:
+    def read(self, request: Request) -> Iterator[tuple[Pixels, Readable]]:
         """The pixels are overwritten once the context is left."""
         number = self._free.get()
         try:
@@ -146,7 +142,7 @@ def _die_with_parent() -> None:
         os._exit(1)
 
 
-def _fill_in_worker(request: Request, number: int) -> Found:
+def _fill_in_worker(request: Request, number: int) -> Readable:
     return _worker_reader.fill(request, _pixels_in(_worker_memory[number], request))
 
 
@@ -154,7 +150,7 @@ def _pixels_in(memory: mmap.mmap, request: Request) -> Pixels:
     return np.ndarray(request.slide.block_shape, np.uint8, memory)
 
 
-# Stream slides' tiles through an encoder, reading while it works.
+# Embed a slide, a band of tiles at a time.
 
 # One batch is at work on the GPU, one is queued behind it, and one is on its way.
 _GPU_LANES = 3
@@ -223,7 +219,7 @@ class Embedder:
             written += len(rows)
             yield np.concatenate(features)[order], coords[rows[order]]
 
-    def _embed_block(self, request: Request) -> tuple[Floats, Found]:
+    def _embed_block(self, request: Request) -> tuple[Floats, Readable]:
         size, none = BATCH_TILES[self.encoder.device], np.empty((0, self.encoder.width), np.float32)
         with self._readers.read(request) as (pixels, found):
             batches = (pixels[start : start + size] for start in range(0, len(pixels), size))

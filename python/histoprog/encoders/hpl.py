@@ -18,7 +18,7 @@ from histoprog.encoders.weights import WrongWeightsError, write_row
 from histoprog.formats.arrays import Floats
 from histoprog.formats.files import atomically
 
-# The network of Histomorphological Phenotype Learning, with its spectral norms folded in.
+# The network, with its spectral norms folded in.
 
 _CHANNELS = (32, 32, 64, 128, 256, 512)
 _EPSILON = 1e-3

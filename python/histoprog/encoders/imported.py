@@ -4,7 +4,7 @@ import errno
 import pickle
 import re
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -20,7 +20,7 @@ from histoprog.formats.files import NewerFormatError, open_hdf5
 from histoprog.formats.masks import SlideStatus
 from histoprog.formats.pictures import Caption, Crop, pictured_rows, to_jpeg
 from histoprog.formats.settings import TileSettings
-from histoprog.slides.reader import Slide, UnreadableRegionError
+from histoprog.slides.reader import Slide, read_tiles
 
 # Find the features and their coordinates in the HDF5 files of CLAM, TRIDENT, STAMP and HPL.
 
@@ -29,7 +29,7 @@ _STAMP_1_PX, _STAMP_1_UM = 224, 256
 """Its default tile, which later versions also assume of its files."""
 _HPL_FEATURES = "img_z_latent"
 _HPL_TILE = re.compile(rb"(\d+)_(\d+)\.\w+$")
-HALF_WRITTEN = "the file is half-written: some tiles have no features. Embed the slide again"
+_HALF_WRITTEN = "the file is half-written: some tiles have no features. Embed the slide again"
 
 
 class BadFeaturesError(Exception):
@@ -37,7 +37,7 @@ class BadFeaturesError(Exception):
 
 
 @dataclass
-class Found:
+class _Stored:
     features: Any
     """Anything that slices like a matrix, so that a large file can stay on disk."""
     coords: Any = None
@@ -49,7 +49,7 @@ class Found:
     """Whether the coordinates and the side are micrometres, and not level-0 pixels."""
 
 
-def find_features(file: h5py.File, slide_id: str, tile_um: float) -> Found:
+def _find_features(file: h5py.File, slide_id: str, tile_um: float) -> _Stored:
     arrays = [name for name in file if isinstance(file.get(name), h5py.Dataset)]
     if "features" in arrays:
         return _of_trident(file)
@@ -63,34 +63,36 @@ def find_features(file: h5py.File, slide_id: str, tile_um: float) -> Found:
     )
 
 
-def _of_trident(file: h5py.File) -> Found:
+def _of_trident(file: h5py.File) -> _Stored:
     """CLAM's files are these without the attributes, and ours are these with more."""
-    found = Found(file["features"], file.get("coords"), encoder=_text(file["features"], "encoder"))
+    stored = _Stored(
+        file["features"], file.get("coords"), encoder=_text(file["features"], "encoder")
+    )
     if "histoprog" in file.attrs:
-        found.header = EmbeddingsHeader.from_hdf5(file)
-    size = {} if found.coords is None else _numbers(found.coords, _SIZES)
-    found.side = size.get("patch_size_level0")
+        stored.header = EmbeddingsHeader.from_hdf5(file)
+    size = {} if stored.coords is None else _numbers(stored.coords, _SIZES)
+    stored.side = size.get("patch_size_level0")
     if {"patch_size", "target_magnification"} <= size.keys():
-        found.scale = f"{size['patch_size']:g} px at {size['target_magnification']:g}x"
-    return found
+        stored.scale = f"{size['patch_size']:g} px at {size['target_magnification']:g}x"
+    return stored
 
 
-def _of_stamp(file: h5py.File) -> Found:
+def _of_stamp(file: h5py.File) -> _Stored:
     if (kind := _text(file, "feat_type")) not in (None, "tile"):
         raise BadFeaturesError(f"the file holds STAMP's features of a {kind}, not of its tiles")
     size = _numbers(file, ("tile_size", "tile_size_um", "tile_size_px"))
-    found = Found(file["feats"], encoder=_text(file, "extractor"), in_um=True)
+    stored = _Stored(file["feats"], encoder=_text(file, "extractor"), in_um=True)
     if _text(file, "unit") == "um" or "tile_size_um" in size:
         # Version 2.0 calls it `tile_size`, and gives no size in pixels.
-        found.coords, found.side = (
+        stored.coords, stored.side = (
             file.get("coords"),
             size.get("tile_size_um", size.get("tile_size")),
         )
         pixels = f"{size['tile_size_px']:g} px" if "tile_size_px" in size else "tiles"
-        found.scale = f"{pixels} across {found.side:g} µm" if found.side else None
+        stored.scale = f"{pixels} across {stored.side:g} µm" if stored.side else None
     elif "coords" in file:
-        found.coords, found.side = _places_of_stamp_1(np.asarray(file["coords"])), _STAMP_1_UM
-    return found
+        stored.coords, stored.side = _places_of_stamp_1(np.asarray(file["coords"])), _STAMP_1_UM
+    return stored
 
 
 def _places_of_stamp_1(coords: Integers) -> Floats | None:
@@ -103,7 +105,7 @@ def _places_of_stamp_1(coords: Integers) -> Floats | None:
     return places * (_STAMP_1_UM / _STAMP_1_PX)
 
 
-def _of_hpl(file: h5py.File, latents: list[str], slide_id: str, tile_um: float) -> Found:
+def _of_hpl(file: h5py.File, latents: list[str], slide_id: str, tile_um: float) -> _Stored:
     example = ""
     for latent in latents:
         prefix = latent.removesuffix(_HPL_FEATURES)
@@ -117,7 +119,7 @@ def _of_hpl(file: h5py.File, latents: list[str], slide_id: str, tile_um: float) 
             places = [_HPL_TILE.search(name) for name in tiles[rows].astype(bytes).ravel()]
             cells = [[int(place[1]), int(place[2])] for place in places if place]
             coords = tile_um * np.array(cells) if len(cells) == len(rows) else None
-            return Found(file[latent][rows], coords, encoder="HPL", side=tile_um, in_um=True)
+            return _Stored(file[latent][rows], coords, encoder="HPL", side=tile_um, in_um=True)
         example = names[0].decode(errors="replace") if len(names) else example
     raise BadFeaturesError(
         f'the file has no tile of "{slide_id}". Give "slide_id" as it names slides, such as '
@@ -137,14 +139,14 @@ def _numbers(holder: Any, names: tuple[str, ...]) -> dict[str, float]:
 
 
 @dataclass(frozen=True)
-class Sifted:
+class _Dropped:
     """A flag for each row of the file."""
 
     padding: Flags
     outlying: Flags
 
     @property
-    def dropped(self) -> dict[str, int]:
+    def counts(self) -> dict[str, int]:
         counts = {"padding": int(self.padding.sum()), "outlying": int(self.outlying.sum())}
         return {reason: count for reason, count in counts.items() if count}
 
@@ -169,8 +171,8 @@ class Sifted:
             yield features[own], None if coords is None else coords[own]
 
 
-def sift(blocks: Iterable[Block], coords: Integers | None) -> Sifted:
-    """Only the bag itself is consulted, so a slide is sifted alike in any study."""
+def _rows_to_drop(blocks: Iterable[Block], coords: Integers | None) -> _Dropped:
+    """Only the bag itself is consulted, so a slide loses the same rows in any study."""
     measured = []
     for features, _ in blocks:
         # No encoder gives one value throughout a row, unless a row is one value.
@@ -182,17 +184,17 @@ def sift(blocks: Iterable[Block], coords: Integers | None) -> Sifted:
     tiles = np.flatnonzero(~blank)
     if coords is not None and len(np.unique(coords[tiles[-1] + 1 :], axis=0)) > 1:
         # Padding has no places of its own, so these tiles were listed and never embedded.
-        raise BadFeaturesError(HALF_WRITTEN)
+        raise BadFeaturesError(_HALF_WRITTEN)
     if len(tiles) > 1 and (contents[tiles] == contents[tiles[0]]).all():
         raise BadFeaturesError(f"all {len(tiles)} tiles are identical. Embed the slide again")
     # A bag may also be filled up with copies of its last tile.
     tiles = tiles[: np.flatnonzero(np.diff(contents[tiles], prepend=0))[-1] + 1]
     padding, outlying = np.ones(len(blank), bool), np.zeros(len(blank), bool)
     padding[tiles], outlying[tiles] = False, outlying_tiles(peaks[tiles])
-    return Sifted(padding, outlying)
+    return _Dropped(padding, outlying)
 
 
-# Take in embeddings that were made elsewhere.
+# Open a file of any kind, check it, and copy it into our layout.
 
 _TILE_UM = TileSettings().tile_um
 
@@ -203,24 +205,24 @@ def import_features(
     """Write the file to `out` in our layout, or say why it cannot be used."""
     plain = _PLAIN.get(path.suffix.lower())
     try:
-        with plain(path) if plain else _open_hdf5(path, slide_id, tile_um) as found:
-            if found.features.shape[:1] == (0,):
+        with plain(path) if plain else _open_hdf5(path, slide_id, tile_um) as stored:
+            if stored.features.shape[:1] == (0,):
                 return SlideStatus(status="excluded", reason="the file holds no tiles", mpp=mpp)
-            _check(found)
-            sifted = sift(_blocks(found), _coords(found, slice(None)))
-            if found.in_um:
-                _to_pixels(found, mpp)
-            header = _header(found, mpp)
-            blocks = sifted.kept(_blocks(found))
-            embeddings = Embeddings.write(out, header, blocks, sifted.kept_rows)
+            _check(stored)
+            dropped = _rows_to_drop(_blocks(stored), _coords(stored, slice(None)))
+            if stored.in_um:
+                _to_pixels(stored, mpp)
+            header = _header(stored, mpp)
+            blocks = dropped.kept(_blocks(stored))
+            embeddings = Embeddings.write(out, header, blocks, dropped.kept_rows)
     except (BadFeaturesError, NewerFormatError) as error:
         return SlideStatus(status="unreadable", reason=str(error), mpp=mpp)
     return SlideStatus(
         status="ok",
-        reason=sifted.reason,
+        reason=dropped.reason,
         mpp=header.slide_mpp,
         tiles=embeddings.tiles,
-        dropped_tiles=sifted.dropped,
+        dropped_tiles=dropped.counts,
     )
 
 
@@ -239,49 +241,49 @@ def _blaming_the_file(*also: type[Exception]) -> Iterator[None]:
 
 
 @contextmanager
-def _open_hdf5(path: Path, slide_id: str, tile_um: float) -> Iterator[Found]:
+def _open_hdf5(path: Path, slide_id: str, tile_um: float) -> Iterator[_Stored]:
     with _blaming_the_file():
         file = open_hdf5(path)
     with file:
         with _blaming_the_file(TypeError):
-            found = find_features(file, slide_id, tile_um)
-        yield found
+            stored = _find_features(file, slide_id, tile_um)
+        yield stored
 
 
 @contextmanager
-def _open_numpy(path: Path) -> Iterator[Found]:
+def _open_numpy(path: Path) -> Iterator[_Stored]:
     with _blaming_the_file():
         features = np.lib.format.open_memmap(path, mode="r")
-    yield Found(features)
+    yield _Stored(features)
 
 
 @contextmanager
-def _open_torch(path: Path) -> Iterator[Found]:
+def _open_torch(path: Path) -> Iterator[_Stored]:
     import torch
 
     with _blaming_the_file(pickle.UnpicklingError, RuntimeError, IndexError, KeyError):
-        stored = torch.load(path, map_location="cpu", weights_only=True)
-    named = stored if isinstance(stored, dict) else {"features": stored}
+        loaded = torch.load(path, map_location="cpu", weights_only=True)
+    named = loaded if isinstance(loaded, dict) else {"features": loaded}
     if not isinstance(features := named.get("features"), torch.Tensor):
         raise BadFeaturesError('the file holds neither a tensor nor one named "features"')
     with _blaming_the_file(TypeError):
         coords = np.asarray(named["coords"], float) if "coords" in named else None
-    yield Found(features.detach().float().numpy(), coords)
+    yield _Stored(features.detach().float().numpy(), coords)
 
 
 _PLAIN = {".npy": _open_numpy, ".pt": _open_torch}
 
 
-def _check(found: Found) -> None:
-    shape, kind = found.features.shape, found.features.dtype
+def _check(stored: _Stored) -> None:
+    shape, kind = stored.features.shape, stored.features.dtype
     if len(shape) != 2 or not shape[1] or kind.kind not in "fiu":
         raise BadFeaturesError(f"the features are {kind} of shape {shape}, not numbers in N × D")
-    if found.coords is not None and getattr(found.coords, "shape", None) != (shape[0], 2):
+    if stored.coords is not None and getattr(stored.coords, "shape", None) != (shape[0], 2):
         raise BadFeaturesError(
             f"the coordinates are not an array of {shape[0]} × 2, so the file may be half-written"
         )
-    if isinstance(found.features, h5py.Dataset) and _has_gaps(found.features):
-        raise BadFeaturesError(HALF_WRITTEN)
+    if isinstance(stored.features, h5py.Dataset) and _has_gaps(stored.features):
+        raise BadFeaturesError(_HALF_WRITTEN)
 
 
 def _has_gaps(features: h5py.Dataset) -> bool:
@@ -289,40 +291,40 @@ def _has_gaps(features: h5py.Dataset) -> bool:
     if not features.chunks:
         return False
     with _blaming_the_file(RuntimeError):
-        stored = features.id.get_num_chunks()
-    return bool(stored < np.ceil(np.divide(features.shape, features.chunks)).prod())
+        chunks = features.id.get_num_chunks()
+    return bool(chunks < np.ceil(np.divide(features.shape, features.chunks)).prod())
 
 
-def _to_pixels(found: Found, mpp: float | None) -> None:
+def _to_pixels(stored: _Stored, mpp: float | None) -> None:
     """Without the slide's scale, micrometres cannot be placed."""
-    if mpp is None or found.coords is None:
-        found.coords = found.side = None
+    if mpp is None or stored.coords is None:
+        stored.coords = stored.side = None
         return
     with _blaming_the_file(TypeError):
-        found.coords = np.asarray(found.coords, float) / mpp
-    found.side = found.side and found.side / mpp
+        stored.coords = np.asarray(stored.coords, float) / mpp
+    stored.side = stored.side and stored.side / mpp
 
 
-def _header(found: Found, mpp: float | None) -> EmbeddingsHeader:
-    origin = Origin(width=found.features.shape[1], encoder=found.encoder, scale=found.scale)
-    side = round(found.side) if found.side else None
-    header = found.header or EmbeddingsHeader(origin=origin, side=side)
+def _header(stored: _Stored, mpp: float | None) -> EmbeddingsHeader:
+    origin = Origin(width=stored.features.shape[1], encoder=stored.encoder, scale=stored.scale)
+    side = round(stored.side) if stored.side else None
+    header = stored.header or EmbeddingsHeader(origin=origin, side=side)
     return header.model_copy(update={"slide_mpp": mpp or header.slide_mpp, "corner": (0, 0)})
 
 
-def _blocks(found: Found) -> Iterator[Block]:
-    for start in range(0, len(found.features), BLOCK_ROWS):
+def _blocks(stored: _Stored) -> Iterator[Block]:
+    for start in range(0, len(stored.features), BLOCK_ROWS):
         rows = slice(start, start + BLOCK_ROWS)
         with _blaming_the_file(TypeError):
-            features = np.asarray(found.features[rows], np.float32)
+            features = np.asarray(stored.features[rows], np.float32)
         if not np.isfinite(features).all():
             raise BadFeaturesError("some features are NaN or infinite")
-        yield features, _coords(found, rows)
+        yield features, _coords(stored, rows)
 
 
-def _coords(found: Found, rows: slice) -> Integers | None:
+def _coords(stored: _Stored, rows: slice) -> Integers | None:
     with _blaming_the_file(TypeError):
-        return None if found.coords is None else np.rint(found.coords[rows]).astype(np.int64)
+        return None if stored.coords is None else np.rint(stored.coords[rows]).astype(np.int64)
 
 
 # Put another tool's embeddings on their slide, so that galleries and maps can show them.
@@ -349,13 +351,11 @@ def place(key: str, imported: Embeddings, slide: Slide, out: Path) -> list[Crop]
     blocks = ((block, None if n else coords) for n, block in enumerate(imported.blocks()))
     source_rows = imported.source_rows()
     Embeddings.write(out, header, blocks, source_rows)
-    crops = []
-    for row in np.flatnonzero(pictured_rows(key, len(coords))).tolist():
-        x, y = coords[row].tolist()
-        with suppress(UnreadableRegionError):
-            pixels = slide.read((x, y, side, side), (_CROP_PX, _CROP_PX))
-            crops.append(Crop(Caption(key=key, row=source_rows[row]), to_jpeg(pixels)))
-    return crops
+    pictured = pictured_rows(key, len(coords))
+    return [
+        Crop(Caption(key=key, row=source_rows[pictured][number]), to_jpeg(tile))
+        for number, tile in read_tiles(slide, coords[pictured], side, _CROP_PX)
+    ]
 
 
 def _grid_step(coords: Integers) -> int:

@@ -76,7 +76,7 @@ def untrained(row: EncoderRow) -> Any:
     return timm.create_model(row.architecture, pretrained=False, checkpoint_path=None, **arguments)
 
 
-def load(row: EncoderRow, folder: Path, device: str) -> Backbone:
+def _load(row: EncoderRow, folder: Path, device: str) -> Backbone:
     if row.library == "transformers":
         return _from_transformers(row, folder)
     # A CPU takes half a minute to draw the random weights that a ViT-g starts from.
@@ -144,7 +144,7 @@ _PLAIN_BLOCKS = (
 _WORTH_COMPILING = 200_000_000
 
 
-def take_shortcuts(backbone: Backbone) -> None:
+def _take_shortcuts(backbone: Backbone) -> None:
     """The backbone must be in evaluation mode, and cannot be trained afterwards."""
     if type(backbone.network).__module__ in _PLAIN_CONVOLUTIONAL:
         _fold_norms(backbone)
@@ -152,14 +152,14 @@ def take_shortcuts(backbone: Backbone) -> None:
         _finish_class_token_alone(backbone)
 
 
-def store_in_half(network: nn.Module, dtype: torch.dtype) -> None:
+def _store_in_half(network: nn.Module, dtype: torch.dtype) -> None:
     """Round once the weights that autocast would round for every batch."""
     for layer in network.modules():
         if type(layer) in (nn.Linear, nn.Conv2d):
             layer.to(dtype)
 
 
-class Compiled:
+class _Compiled:
     """A large transformer with its blocks compiled, for one thread at a time.
 
     The blocks are alike, so they compile once, where the whole network would take each in turn.
@@ -203,7 +203,7 @@ def _finish_class_token_alone(network: nn.Module) -> None:
 # Carry batches to a GPU and their results back, while it works on others.
 
 
-class GpuTransfers:
+class _GpuTransfers:
     """`work` as a function between tensors on the host. Call it from several threads at once.
 
     `work` must only queue kernels: whatever waits for the GPU would leave it idle between batches.
@@ -233,7 +233,7 @@ class GpuTransfers:
         return result.clone()
 
 
-# A pretrained network as a function from tiles to embeddings.
+# The encoder, from bytes to embeddings.
 
 BATCH_TILES = {"cpu": 8, "cuda": 128}
 _FAST_BFLOAT16 = ("avx512_bf16", "amx_bf16")
@@ -248,16 +248,16 @@ class Encoder:
         self.precision = choose_precision(settings.precision, device, self.row.gpu_precision)
         with (weights / WEIGHTS).open("rb") as file:
             self.sha256 = hashlib.file_digest(file, "sha256").hexdigest()
-        self._network = load(self.row, weights, device).eval().requires_grad_(False)
-        take_shortcuts(self._network)
+        self._network = _load(self.row, weights, device).eval().requires_grad_(False)
+        _take_shortcuts(self._network)
         if device == "cuda" and self.precision != "float32":
-            store_in_half(self._network, getattr(torch, self.precision))
+            _store_in_half(self._network, getattr(torch, self.precision))
         self._network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.pooling = self._network.pooling
         self._forward = (
-            Compiled(self._network, BATCH_TILES[device]) if device == "cuda" else self._network
+            _Compiled(self._network, BATCH_TILES[device]) if device == "cuda" else self._network
         )
-        self._run = GpuTransfers(self.on_device) if device == "cuda" else self.on_device
+        self._run = _GpuTransfers(self.on_device) if device == "cuda" else self.on_device
         blank = np.zeros((1, self.row.input_px, self.row.input_px, 3), np.uint8)
         self.width = self.row.width or self(blank).shape[1]
 

@@ -32,7 +32,7 @@ class TrainingError(HistoprogError):
 
 
 @dataclass
-class TrainingState:
+class _TrainingState:
     """Random streams are seeded by the step, and so need no place here."""
 
     learner: torch.nn.Module
@@ -72,7 +72,7 @@ class TrainingState:
         self.optimiser.load_state_dict(adam)
 
 
-# Train an encoder by Barlow Twins, on tiles alone.
+# The training loop.
 
 _BETAS = (0.5, 0.999)
 
@@ -108,7 +108,7 @@ class Pretraining:
         self.learner = Learner(self.settings.pretrain or "hpl", samples[0].tiling).to(device)
         adam = torch.optim.Adam(self.learner.parameters(), self.settings.pretrain_rate, _BETAS)
         scaler = torch.amp.GradScaler(device, enabled=self.precision == "float16")
-        self.state = TrainingState(self.learner, adam, scaler)
+        self.state = _TrainingState(self.learner, adam, scaler)
         digest = hashlib.sha256(f"{code} {settings.model_dump_json()} {self.precision}".encode())
         for jpeg in self.jpegs:
             digest.update(jpeg)

@@ -5,7 +5,6 @@ of a nearly blank tile into stain.
 """
 
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 
 import cv2
@@ -14,7 +13,7 @@ import numpy as np
 from histoprog.formats.arrays import Floats, Pixels
 from histoprog.formats.embeddings import Stain
 from histoprog.formats.masks import Tiles
-from histoprog.slides.reader import Slide, UnreadableRegionError
+from histoprog.slides.reader import Slide, read_tiles
 from histoprog.slides.tissue import LEVELS, optical_density
 
 Normaliser = Callable[[Pixels], Pixels]
@@ -28,7 +27,7 @@ REFERENCES = {
 _WHITE = 240
 _DENSITY = optical_density(LEVELS, _WHITE).astype(np.float32)
 _STAINED = 0.15
-_SURVEYED_TILES, _FEWEST_PIXELS = 64, 200
+_TILES_FITTED, _FEWEST_PIXELS = 64, 200
 _MOST_GAIN = 4
 _NARROWEST_ANGLE = np.radians(5)
 
@@ -38,11 +37,9 @@ def slide_normaliser(stain: Stain, slide: Slide, tiles: Tiles) -> Normaliser:
     if stain == "none":
         return np.asarray
     side, px = tiles.header.side, tiles.header.tiling.tile_px
-    pixels = [np.empty((0, 3), np.uint8)]
-    for x, y in tiles.coords[:: 1 + len(tiles.coords) // _SURVEYED_TILES].tolist():
-        with suppress(UnreadableRegionError):
-            pixels.append(slide.read((x, y, side, side), (px, px))[::3, ::3].reshape(-1, 3))
-    return fit_normaliser(stain, np.concatenate(pixels))
+    spread = tiles.coords[:: 1 + len(tiles.coords) // _TILES_FITTED]
+    pixels = [tile[::3, ::3].reshape(-1, 3) for _, tile in read_tiles(slide, spread, side, px)]
+    return fit_normaliser(stain, np.concatenate([np.empty((0, 3), np.uint8), *pixels]))
 
 
 def fit_normaliser(stain: Stain, pixels: Pixels) -> Normaliser:

@@ -17,7 +17,7 @@ from histoprog.formats.files import atomically
 # An encoder's folder: config.json, which says what the network is, and model.safetensors.
 
 Config = dict[str, Any]
-PREPROCESSOR = "preprocessor"
+_PREPROCESSOR = "preprocessor"
 """The key under which config.json takes in transformers' preprocessor_config.json."""
 _OURS = "histoprog"
 
@@ -86,13 +86,13 @@ def _of_timm(config: Config) -> EncoderRow:
 
 
 def _of_transformers(config: Config) -> EncoderRow:
-    if PREPROCESSOR not in config:
+    if _PREPROCESSOR not in config:
         raise WrongWeightsError(
             f"a transformers model's {CONFIG} does not say how it normalises pixels. Run "
             "`histoprog fetch-encoder local --source FOLDER --out DIR` on a folder that also has "
             "preprocessor_config.json, and pass DIR as --weights."
         )
-    told = config[PREPROCESSOR]
+    told = config[_PREPROCESSOR]
     side = told.get("do_center_crop") and told.get("crop_size") or told["size"]  # noqa: RUF021
     normalised = told.get("do_normalize", True)
     return EncoderRow(
@@ -158,7 +158,7 @@ def _install(
 ) -> None:
     try:
         told = dict(json.loads(config.read_bytes()))
-        told |= {PREPROCESSOR: json.loads(preprocessing.read_bytes())} if preprocessing else {}
+        told |= {_PREPROCESSOR: json.loads(preprocessing.read_bytes())} if preprocessing else {}
         describe(encoder, told)
         with atomically(out / WEIGHTS) as draft:
             (_unpickle if weights.name == _PICKLED else shutil.copyfile)(weights, draft)

@@ -9,8 +9,6 @@ import numpy as np
 from histoprog.formats.arrays import Floats, Integers
 from histoprog.formats.files import Document, Record, create_hdf5, open_hdf5
 
-# How a fluorescence or IHC section lies on its H&E.
-
 _INVERSION_STEPS = 30
 
 Row = tuple[float, float, float]
@@ -88,7 +86,7 @@ class Fit(Document):
         return self.transform
 
 
-# The cells of a stained section: on their H&E, by tile, and compared between regions.
+# The cells: on their H&E, by tile, and compared between regions.
 
 Side = Literal["hot", "cold"]
 Measure = Literal["density", "share", "shannon", "simpson", "clustering"]

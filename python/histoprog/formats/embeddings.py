@@ -15,8 +15,6 @@ from histoprog.formats.files import Document, Record, create_hdf5, open_hdf5
 from histoprog.formats.masks import QcSettings
 from histoprog.formats.settings import SampleSettings, TileSettings
 
-# How tiles become embeddings.
-
 Precision = Literal["auto", "float32", "bfloat16", "float16"]
 Stain = Literal["none", "reinhard", "macenko"]
 

@@ -12,8 +12,6 @@ from pydantic import BaseModel, ConfigDict, model_validator
 
 from histoprog.errors import HistoprogError
 
-# How files are stored: versioned, validated, and never half written.
-
 
 class NewerFormatError(HistoprogError):
     """The message is for users."""

@@ -12,12 +12,10 @@ from histoprog.formats.arrays import Integers, Pixels
 from histoprog.formats.files import Document, Record, create_hdf5, open_hdf5
 from histoprog.formats.settings import TileSettings
 
-# What QC found at each place on a slide. Every tile grid is a function of this mask.
-
 Icc = Literal["apply", "ignore"]
 
 
-class Ground(IntEnum):
+class PixelClass(IntEnum):
     """The values of a mask. BLUR to UNREADABLE mark tissue that is lost."""
 
     GLASS = 0
@@ -37,10 +35,16 @@ class Ground(IntEnum):
         return self.name.lower()
 
 
-ARTEFACTS = (Ground.UNREADABLE, Ground.PEN, Ground.EDGE, Ground.FOLD, Ground.BLUR)
+ARTEFACTS = (
+    PixelClass.UNREADABLE,
+    PixelClass.PEN,
+    PixelClass.EDGE,
+    PixelClass.FOLD,
+    PixelClass.BLUR,
+)
 
 # A mark on bare glass costs no tissue, but it still spoils a tile that shows it.
-ON_GLASS = {Ground.PEN: Ground.PEN_ON_GLASS, Ground.EDGE: Ground.EDGE_ON_GLASS}
+ON_GLASS = {PixelClass.PEN: PixelClass.PEN_ON_GLASS, PixelClass.EDGE: PixelClass.EDGE_ON_GLASS}
 
 
 class QcSettings(Record):
@@ -88,7 +92,10 @@ class MaskHeader(Document):
 
 @dataclass(frozen=True)
 class Mask:
-    """`labels` holds a Ground for each pixel, and spans the whole level-0 plane."""
+    """`labels` holds a PixelClass for each pixel, and spans the whole level-0 plane.
+
+    Every grid of tiles is a function of it.
+    """
 
     header: MaskHeader
     labels: Pixels
@@ -100,10 +107,9 @@ class Mask:
     def forgiven(self) -> Self:
         """With every artefact that can be read taken for tissue, or for glass."""
         labels = self.labels.copy()
-        labels[np.isin(labels, [each for each in ARTEFACTS if each != Ground.UNREADABLE])] = (
-            Ground.TISSUE
-        )
-        labels[np.isin(labels, list(ON_GLASS.values()))] = Ground.GLASS
+        readable = [each for each in ARTEFACTS if each != PixelClass.UNREADABLE]
+        labels[np.isin(labels, readable)] = PixelClass.TISSUE
+        labels[np.isin(labels, list(ON_GLASS.values()))] = PixelClass.GLASS
         return type(self)(self.header, labels)
 
     def write(self, path: Path) -> None:
@@ -116,9 +122,6 @@ class Mask:
             return cls(MaskHeader.from_hdf5(file), file["labels"][:])
 
 
-# What became of one slide.
-
-
 class SlideStatus(Document):
     status: Literal["ok", "excluded", "unreadable"]
     reason: str = ""
@@ -126,7 +129,7 @@ class SlideStatus(Document):
     tissue_mm2: float | None = None
     """All tissue, clean or not."""
     lost_shares: dict[str, float] = {}
-    """The share of that tissue lost to each artefact, by the lower-case name of its Ground."""
+    """The share of that tissue lost to each artefact, by the lower-case name of its class."""
     tiles: int = 0
     dropped_tiles: dict[str, int] = {}
     """Tiles on tissue that were dropped, by the same names."""
@@ -141,9 +144,6 @@ class SlideStatus(Document):
     @property
     def usable(self) -> bool:
         return self.status == "ok" and self.tiles > 0
-
-
-# The tiles kept on one slide.
 
 
 class TilesHeader(Document):

@@ -6,7 +6,6 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
 
 import numpy as np
 from PIL import Image
@@ -15,8 +14,6 @@ from histoprog.formats.arrays import Flags, Floats, Integers, Pixels
 from histoprog.formats.files import Document, Record, atomically, create_hdf5, open_hdf5
 from histoprog.formats.masks import MaskHeader
 from histoprog.seeding import generator
-
-# RGB pictures, in the format that their names say.
 
 
 def write_picture(path: Path, pixels: Pixels, quality: int = 90) -> None:
@@ -37,6 +34,8 @@ def scale_bar_length(most: float) -> float:
 
 # JPEG pictures of single tiles, so that cohort stages never need to open a slide.
 
+_CROPS_PER_SLIDE = 48
+
 
 class Caption(Record):
     key: str
@@ -47,7 +46,7 @@ class Caption(Record):
     """To the cluster's centroid."""
     side_um: float | None = None
     relevance: float | None = None
-    ground: str | None = None
+    kind: str | None = None
     """What QC took it for."""
 
 
@@ -59,6 +58,11 @@ class _Captions(Document):
 class Crop:
     caption: Caption
     jpeg: bytes
+
+
+def pictured_rows(key: str, tiles: int) -> Flags:
+    """Which of a slide's tiles are kept as pictures, for the galleries."""
+    return generator(0, "crops", key).permutation(tiles) < _CROPS_PER_SLIDE
 
 
 def to_jpeg(tile: Pixels) -> bytes:
@@ -111,16 +115,7 @@ def read_assignments(path: Path, keys: set[str]) -> dict[str, Placed]:
         return {key: (sides[key], file[key][:]) for key in keys & sides.keys()}
 
 
-# Which of a slide's tiles are kept as pictures, for the galleries.
-
-_CROPS_PER_SLIDE = 48
-
-
-def pictured_rows(key: str, tiles: int) -> Flags:
-    return generator(0, "crops", key).permutation(tiles) < _CROPS_PER_SLIDE
-
-
-# Write tiles for QuPath.
+# Tiles for QuPath.
 
 _TILE_CORNERS = np.array([[0, 0], [1, 0], [1, 1], [0, 1], [0, 0]])
 
@@ -133,7 +128,6 @@ def write_tiles(
     classes: Sequence[str],
     colours: Mapping[str, Sequence[int]],
     measurements: Mapping[str, Floats] | None = None,
-    kind: Literal["detection", "annotation"] = "detection",
 ) -> None:
     """A square at each level-0 corner, with its class, that class's RGB and its measurements.
 
@@ -145,7 +139,7 @@ def write_tiles(
     for row, (corner, name) in enumerate(zip(corners, classes, strict=True)):
         values = {key: float(column[row]) for key, column in (measurements or {}).items()}
         properties = {
-            "objectType": kind,
+            "objectType": "detection",
             "classification": {"name": name, "color": [int(part) for part in colours[name]]},
             "measurements": {key: round(v, 4) for key, v in values.items() if math.isfinite(v)},
         }

@@ -14,8 +14,6 @@ from histoprog.formats.cohort import DEVELOPMENT, Specimen
 from histoprog.formats.files import Document, Record, create_hdf5, open_hdf5
 from histoprog.formats.settings import Seeded, TileSettings
 
-# What goes into the training of an encoder, and the record that it leaves.
-
 
 class PretrainSettings(Seeded):
     pretrain: str | None = Field(
@@ -71,11 +69,8 @@ class LossCurve(Document):
     epochs: list[EpochLoss]
 
 
-# How many tiles each slide gives to the training of an encoder.
-
-
 def quotas(specimens: Iterable[Specimen], tiles: int) -> dict[str, int]:
-    """By key. Development patients have equal shares, and an external cohort has none."""
+    """The tiles that each slide gives, by key: equal shares for development patients alone."""
     own = [specimen for specimen in specimens if specimen.cohort == DEVELOPMENT]
     slides = Counter(specimen.patient_id for specimen in own)
     return {s.key: max(1, tiles // (len(slides) * slides[s.patient_id])) for s in own}

@@ -1,4 +1,7 @@
-"""DOVER's settings, what a fold learned of regions, and what it says of each slide."""
+"""DOVER's settings, what a fold learned of regions, and what it says of each slide.
+
+What is kept of a labeller and its networks holds no patient's ID or outcome.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -14,8 +17,6 @@ from histoprog.formats.embeddings import MISSING, Embeddings, Origin, UnpairedTi
 from histoprog.formats.files import Document, Record, create_hdf5, open_hdf5
 from histoprog.formats.model import Grid, Network
 from histoprog.formats.settings import OutcomeSettings
-
-# DOVER's settings, and what is kept of its labeller and network. No patient's ID or outcome.
 
 # Beyond 8 layers, a crop and the context that it needs no longer fit in a tile.
 _SIZE_LIMITS = {"region_width": (4, 512), "region_depth": (3, 8)}
@@ -189,7 +190,7 @@ def read_tile_scores(path: Path, network: str, grid: Grid, tiles: Embeddings) ->
     if found.sum() < min(len(rows), len(scored)):
         raise UnpairedTilesError(
             f"{path} scores other tiles than {tiles.path} holds: only {found.sum()} of its "
-            f"{len(scored)} lie on one of them. Run `maps` again on these tiles."
+            f"{len(scored)} lie on one of them. Run `map-regions` again on these tiles."
         )
     paired = np.full(len(rows), np.nan, scores.dtype)
     paired[found] = scores[rows[found]]
@@ -218,6 +219,9 @@ class MappedSlide(Record):
 
 class MappedSlides(Document):
     rows: list[MappedSlide]
+
+
+# Hot regions against cold ones.
 
 
 class FeatureTest(Record):

@@ -30,13 +30,13 @@ from histoprog.nuclei.population import (
     summarise,
 )
 from histoprog.nuclei.segmentation import density_of, haematoxylin, rescale, segment_density
-from histoprog.slides.reader import Slide, UnreadableRegionError
+from histoprog.slides.reader import Slide, read_tiles
 from histoprog.slides.tiles import lay_grid
 
 # How close nuclei gather into clusters. Paths are counted in links.
 
 
-def measure_clusters(points: Neighbourhood) -> dict[str, Floats]:
+def _measure_clusters(points: Neighbourhood) -> dict[str, Floats]:
     links = points.linked.astype(np.float32)
     degrees = links.sum(axis=1)
     hops = np.where(np.isfinite(points.hops), points.hops, 0)
@@ -71,8 +71,8 @@ def measure_clusters(points: Neighbourhood) -> dict[str, Floats]:
 
 # How all of a tile's nuclei are laid out: Voronoi, Delaunay, spanning tree and density.
 
-NEAREST = {f"nearest_{k}": k for k in (3, 5, 7)}
-WITHIN = {f"within_{radius}um": radius for radius in (5, 10, 15, 20, 25)}
+_NEAREST = {f"nearest_{k}": k for k in (3, 5, 7)}
+_WITHIN = {f"within_{radius}um": radius for radius in (5, 10, 15, 20, 25)}
 _SAME_POINT_UM = 0.01
 
 
@@ -95,8 +95,8 @@ def measure_layout(points: Neighbourhood) -> dict[str, Floats]:
         "area": cell_areas.sum(keepdims=True),
         "count": np.array([count], float),
         "density": np.array([count / (points.width * points.height)]),
-        **{name: nearest[:, :k].mean(axis=1) for name, k in NEAREST.items()},
-        **{name: (nearest <= radius).sum(axis=1) for name, radius in WITHIN.items()},
+        **{name: nearest[:, :k].mean(axis=1) for name, k in _NEAREST.items()},
+        **{name: (nearest <= radius).sum(axis=1) for name, radius in _WITHIN.items()},
     }
 
 
@@ -131,21 +131,21 @@ def _tree_candidates(points: Neighbourhood, mesh: cv2.Subdiv2D) -> Flags:
 
 # The table of nuclear features, and a tile's vector of them.
 
-FEATURE_MPP = 0.5
+_FEATURE_MPP = 0.5
 """Texture and the roughness of outlines depend on the size of a pixel, so it is fixed."""
-MIN_NUCLEI = 10
+_MIN_NUCLEI = 10
 
 
-class Group(NamedTuple):
+class _Group(NamedTuple):
     """Measures that are taken of the same things, and the statistics kept of each."""
 
     measures: tuple[str, ...]
     statistics: tuple[str, ...]
 
 
-class Family(NamedTuple):
+class _Family(NamedTuple):
     measure: Callable[[Population], dict[str, Floats]]
-    groups: list[Group]
+    groups: list[_Group]
 
 
 _OUTLINE = (
@@ -159,39 +159,39 @@ _WHOLE_GRAPH = (
 )
 _REGULARITY = ("mean", "sd", "min_max", "disorder")
 
-FAMILIES = {
-    "shape": Family(measure_shapes, [Group(_OUTLINE, ("mean", "sd", "median", "min_max"))]),
-    "orientation": Family(measure_orientations, [Group(HARALICK, ("mean", "sd", "range"))]),
-    "texture": Family(
+_FAMILIES = {
+    "shape": _Family(measure_shapes, [_Group(_OUTLINE, ("mean", "sd", "median", "min_max"))]),
+    "orientation": _Family(measure_orientations, [_Group(HARALICK, ("mean", "sd", "range"))]),
+    "texture": _Family(
         measure_textures,
-        [Group(HARALICK, ("mean", "sd")), Group(("haematoxylin",), ("mean", "sd"))],
+        [_Group(HARALICK, ("mean", "sd")), _Group(("haematoxylin",), ("mean", "sd"))],
     ),
-    "global_graph": Family(
+    "global_graph": _Family(
         lambda nuclei: measure_layout(nuclei.neighbourhood),
         [
-            Group(("voronoi_area", "voronoi_perimeter"), _REGULARITY),
-            Group(("voronoi_chord",), _REGULARITY),
-            Group(("delaunay_side",), _REGULARITY),
-            Group(("delaunay_area",), _REGULARITY),
-            Group(("tree_edge",), _REGULARITY),
-            Group(("area", "count", "density"), ("value",)),
-            Group((*NEAREST, *WITHIN), ("mean", "sd", "disorder")),
+            _Group(("voronoi_area", "voronoi_perimeter"), _REGULARITY),
+            _Group(("voronoi_chord",), _REGULARITY),
+            _Group(("delaunay_side",), _REGULARITY),
+            _Group(("delaunay_area",), _REGULARITY),
+            _Group(("tree_edge",), _REGULARITY),
+            _Group(("area", "count", "density"), ("value",)),
+            _Group((*_NEAREST, *_WITHIN), ("mean", "sd", "disorder")),
         ],
     ),
-    "cluster_graph": Family(
-        lambda nuclei: measure_clusters(nuclei.neighbourhood),
+    "cluster_graph": _Family(
+        lambda nuclei: _measure_clusters(nuclei.neighbourhood),
         [
-            Group(("degree", "clustering"), ("mean", "sd", "median")),
-            Group(("eccentricity", "path_length"), ("mean", "sd", "median")),
-            Group(("edge_length",), ("mean", "sd", "skewness", "kurtosis")),
-            Group(_WHOLE_GRAPH, ("value",)),
+            _Group(("degree", "clustering"), ("mean", "sd", "median")),
+            _Group(("eccentricity", "path_length"), ("mean", "sd", "median")),
+            _Group(("edge_length",), ("mean", "sd", "skewness", "kurtosis")),
+            _Group(_WHOLE_GRAPH, ("value",)),
         ],
     ),
 }
 
 FEATURES = tuple(
     f"{name}.{measure}.{statistic}"
-    for name, family in FAMILIES.items()
+    for name, family in _FAMILIES.items()
     for group in family.groups
     for measure in group.measures
     for statistic in group.statistics
@@ -200,16 +200,16 @@ FEATURES = tuple(
 
 def describe_tile(rgb: Pixels, mpp: float) -> Floats | None:
     """The tile's `FEATURES`, or None if it has too few whole nuclei."""
-    density = density_of(rescale(rgb, mpp, FEATURE_MPP))
-    mask = segment_density(density, FEATURE_MPP)
-    nuclei = Population.inside(mask, haematoxylin(density), FEATURE_MPP)
-    return describe_nuclei(nuclei) if nuclei.count >= MIN_NUCLEI else None
+    density = density_of(rescale(rgb, mpp, _FEATURE_MPP))
+    mask = segment_density(density, _FEATURE_MPP)
+    nuclei = Population.inside(mask, haematoxylin(density), _FEATURE_MPP)
+    return describe_nuclei(nuclei) if nuclei.count >= _MIN_NUCLEI else None
 
 
 def describe_nuclei(nuclei: Population) -> Floats:
-    """The `FEATURES` of a population of at least `MIN_NUCLEI`."""
+    """The `FEATURES` of a population of at least `_MIN_NUCLEI`."""
     values = []
-    for family in FAMILIES.values():
+    for family in _FAMILIES.values():
         measured = family.measure(nuclei)
         for group in family.groups:
             rows = np.array([measured[name] for name in group.measures], float)
@@ -219,12 +219,12 @@ def describe_nuclei(nuclei: Population) -> Floats:
 
 # Measure the nuclei of a whole slide, tile by tile, once for every fold and arm.
 
-COARSEST_MPP = 2
+_COARSEST_MPP = 2
 """A coarser slide does not show its nuclei."""
 _TILES_AT_ONCE = 256
 
 
-def survey_nuclei(slide: Slide, mask: Mask, out: Path) -> Embeddings:
+def describe_slide(slide: Slide, mask: Mask, out: Path) -> Embeddings:
     """Write the features of the clean tiles that have enough nuclei, as embeddings are written."""
     grid = lay_grid(mask, NUCLEI_TILING.tile_um, NUCLEI_TILING.min_tile_tissue)
     origin = Origin(
@@ -233,19 +233,15 @@ def survey_nuclei(slide: Slide, mask: Mask, out: Path) -> Embeddings:
     header = EmbeddingsHeader(
         origin=origin, slide_mpp=slide.mpp, side=grid.side, corner=corner_of(mask.header.core)
     )
-    blocks = _measure(slide, grid.coords, grid.side) if slide.mpp <= COARSEST_MPP else ()
+    blocks = _measure(slide, grid.coords, grid.side) if slide.mpp <= _COARSEST_MPP else ()
     return Embeddings.write(out, header, blocks)
 
 
 def _measure(slide: Slide, coords: Integers, side: int) -> Iterator[Block]:
     for start in range(0, len(coords), _TILES_AT_ONCE):
-        found = {}
-        for x, y in coords[start : start + _TILES_AT_ONCE].tolist():
-            try:
-                tile = slide.read((x, y, side, side), (NUCLEI_TILING.tile_px,) * 2)
-            except UnreadableRegionError:
-                continue
+        corners, found = coords[start : start + _TILES_AT_ONCE], {}
+        for row, tile in read_tiles(slide, corners, side, NUCLEI_TILING.tile_px):
             if (features := describe_tile(tile, NUCLEI_TILING.tile_mpp)) is not None:
-                found[x, y] = features
+                found[row] = features
         if found:
-            yield np.array(list(found.values())), np.array(list(found))
+            yield np.array(list(found.values())), corners[list(found)]

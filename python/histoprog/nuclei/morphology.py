@@ -135,8 +135,8 @@ def _entropy(shares: Floats) -> Floats:
 
 # The amount and the grain of chromatin in each nucleus.
 
-LEVELS = 16
-LEVEL_STEP = 0.1
+_LEVELS = 16
+_LEVEL_STEP = 0.1
 """As a share of the nucleus's mean density, so that a stronger stain has the same texture."""
 
 
@@ -147,8 +147,8 @@ def measure_textures(nuclei: Population) -> dict[str, Floats]:
     labels, stain = mask[places], nuclei.stain.ravel()[places]
     owners = labels.astype(np.intp) - 1
     means = np.bincount(owners, stain) / np.bincount(owners)
-    steps = (stain / means.clip(min=1e-6)[owners] - 1) / LEVEL_STEP + LEVELS / 2
-    own = steps.clip(0, LEVELS - 1).astype(np.uint8)
+    steps = (stain / means.clip(min=1e-6)[owners] - 1) / _LEVEL_STEP + _LEVELS / 2
+    own = steps.clip(0, _LEVELS - 1).astype(np.uint8)
     levels = np.zeros(mask.size, np.uint8)
     levels[places] = own
 
@@ -156,13 +156,13 @@ def measure_textures(nuclei: Population) -> dict[str, Floats]:
     neighbours = places + np.array([[1], [nuclei.mask.shape[1]]])
     paired = mask[neighbours] == labels
     first, owner = (np.broadcast_to(values, paired.shape)[paired] for values in (own, owners))
-    matrices = co_occurrence(owner, first, levels[neighbours[paired]], LEVELS)
+    matrices = co_occurrence(owner, first, levels[neighbours[paired]], _LEVELS)
     return {"haematoxylin": means, **haralick(matrices)}
 
 
 # How the long axes of neighbouring nuclei agree, in each cluster.
 
-BINS = 18
+_BINS = 18
 
 
 def measure_orientations(nuclei: Population) -> dict[str, Floats]:
@@ -173,6 +173,6 @@ def measure_orientations(nuclei: Population) -> dict[str, Floats]:
     # Angles count from the cluster's usual one, at the centre of the middle bin. Otherwise 179°
     # would be far from 1°, and the values would depend on how the section lay on the glass.
     turns = np.angle(axes * usual[clusters].conj()) / (2 * np.pi)
-    bins = (np.rint(turns * BINS).astype(np.intp) + BINS // 2) % BINS
+    bins = (np.rint(turns * _BINS).astype(np.intp) + _BINS // 2) % _BINS
     first, second = np.nonzero(nuclei.neighbourhood.linked)
-    return haralick(co_occurrence(clusters[first], bins[first], bins[second], BINS))
+    return haralick(co_occurrence(clusters[first], bins[first], bins[second], _BINS))

@@ -19,21 +19,21 @@ from histoprog.nuclei.segmentation import keep_labels
 
 Points = NDArray[np.complexfloating[Any, Any]]
 
-POINTS = 32
-SMOOTHING_UM = 0.5
+_POINTS = 32
+_SMOOTHING_UM = 0.5
 # A traced border runs through the centres of its pixels: half a pixel inside a level edge, and
 # less inside a slanted one.
 _INSET_PX = 0.45
 
 
-def trace(mask: Integers, mpp: float) -> Points:
+def _trace(mask: Integers, mpp: float) -> Points:
     """One row of evenly spaced points for each label, running so that its area is positive."""
     borders = [
         _border(mask, label, box) for label, box in enumerate(ndimage.find_objects(mask), start=1)
     ]
     rough, lengths = _resample(borders)
-    harmonics = np.fft.fftfreq(POINTS, 1 / POINTS)
-    damping = np.exp(-0.5 * (2 * np.pi * SMOOTHING_UM / mpp * harmonics / lengths[:, None]) ** 2)
+    harmonics = np.fft.fftfreq(_POINTS, 1 / _POINTS)
+    damping = np.exp(-0.5 * (2 * np.pi * _SMOOTHING_UM / mpp * harmonics / lengths[:, None]) ** 2)
     # Damping the first harmonics too would shrink small nuclei.
     spectrum = np.fft.fft(rough) * np.where(np.abs(harmonics) > 1, damping, 1)
     outwards = np.exp(1j * np.angle(np.fft.ifft(spectrum * harmonics)))
@@ -75,13 +75,13 @@ def _resample(borders: list[Integers]) -> tuple[Points, Floats]:
     travelled = np.abs(np.diff(corners, prepend=corners[0])).cumsum()
     lengths = travelled[closings] - travelled[closings - sizes]
     # Backwards, since OpenCV's order gives negative areas.
-    stops = travelled[closings, None] - lengths[:, None] * np.arange(POINTS) / POINTS
+    stops = travelled[closings, None] - lengths[:, None] * np.arange(_POINTS) / _POINTS
     return np.interp(stops, travelled, corners), lengths.clip(min=1)
 
 
 # Nuclei as points, and the local graph that links the close ones.
 
-LINK_UM = 15
+_LINK_UM = 15
 
 
 @dataclass(frozen=True)
@@ -99,7 +99,7 @@ class Neighbourhood:
 
     @cached_property
     def linked(self) -> Flags:
-        return self.distances <= LINK_UM
+        return self.distances <= _LINK_UM
 
     @cached_property
     def hops(self) -> Floats:
@@ -116,9 +116,6 @@ class Neighbourhood:
         starts = np.append(0, edges.sum(axis=1).cumsum()).astype(np.int32)
         columns = (np.flatnonzero(edges) % len(edges)).astype(np.int32)
         return csr_array((self.distances[edges], columns, starts), shape=edges.shape)
-
-
-# The whole nuclei of a tile, with the geometry that several feature families share.
 
 
 @dataclass(frozen=True)
@@ -162,7 +159,7 @@ class Population:
 
     @cached_property
     def _traced(self) -> Points:
-        return trace(self.mask, self.mpp)
+        return _trace(self.mask, self.mpp)
 
     @cached_property
     def _fan(self) -> Floats:
@@ -185,7 +182,7 @@ class Population:
 _NOTHING = 1e-6
 
 
-class Sample:
+class _Sample:
     """Rows of measurements, with the passes over them that several statistics need."""
 
     def __init__(self, rows: Floats) -> None:
@@ -207,11 +204,11 @@ def _ratio(top: Floats, bottom: Floats) -> Floats:
     return np.asarray(top / np.maximum(bottom, _NOTHING))
 
 
-STATISTICS: dict[str, Callable[[Sample], Floats]] = {
+_STATISTICS: dict[str, Callable[[_Sample], Floats]] = {
     "value": lambda sample: sample.mean,
     "mean": lambda sample: sample.mean,
     "sd": lambda sample: sample.sd,
-    "median": Sample.median,
+    "median": _Sample.median,
     "range": lambda sample: sample.most - sample.least,
     "min_max": lambda sample: _ratio(sample.least, sample.most),
     # The same as 1 − 1 / (1 + SD / mean).
@@ -225,5 +222,5 @@ def summarise(rows: Floats, statistics: tuple[str, ...]) -> Floats:
     """A column for each statistic. Where there was nothing to measure, all are 0."""
     if not rows.size:
         return np.zeros((len(rows), len(statistics)))
-    sample = Sample(rows)
-    return np.array([STATISTICS[name](sample) for name in statistics]).T
+    sample = _Sample(rows)
+    return np.array([_STATISTICS[name](sample) for name in statistics]).T

@@ -25,8 +25,8 @@ from histoprog.simulate.tissue import MPP, NUCLEUS_SPACING_UM
 
 # Where each patient's cores lie on a simulated tissue microarray, and what each is made of.
 
-CORE_UM, SQUARE_UM, PITCH_UM = 600, 640, 760
-COLUMNS, CONTROL = 8, "control"
+_CORE_UM, _SQUARE_UM, _PITCH_UM = 600, 640, 760
+_COLUMNS, CONTROL = 8, "control"
 _BLANKS = {(1, 2), (2, 4), (3, 1)}
 _LOST_SHARE = 0.03
 _HOLE_SHARE, _HOLE_UM = 0.12, 20
@@ -46,39 +46,39 @@ class ArrayTruth(Document):
 
     def tissue(self, array: str, planted: PlantedCore) -> Pixels:
         """The core's layout. Its holes are all that adjacent sections have in common."""
-        rng, side = generator(self.seed, "core", array, planted.core.name), SQUARE_UM // LAYOUT_MPP
-        offsets = np.arange(LAYOUT_MPP / 2, SQUARE_UM, LAYOUT_MPP) - SQUARE_UM / 2
+        rng, side = generator(self.seed, "core", array, planted.core.name), _SQUARE_UM // LAYOUT_MPP
+        offsets = np.arange(LAYOUT_MPP / 2, _SQUARE_UM, LAYOUT_MPP) - _SQUARE_UM / 2
         holes = smooth_noise(rng, side, _HOLE_UM / LAYOUT_MPP)
-        inside = np.hypot(offsets, offsets[:, None]) < CORE_UM / 2
+        inside = np.hypot(offsets, offsets[:, None]) < _CORE_UM / 2
         inside &= holes > np.quantile(holes, _HOLE_SHARE)
         return (inside * planted.region).astype(np.uint8)
 
 
-def lay_out(cores: list[tuple[str, Region]], rng: np.random.Generator) -> Iterator[PlantedCore]:
+def _lay_out(cores: list[tuple[str, Region]], rng: np.random.Generator) -> Iterator[PlantedCore]:
     """After a control, in random order, on a turned grid with a sector gap and a few blanks."""
     shuffled = [(CONTROL, Region.DECOY), *(cores[n] for n in rng.permutation(len(cores)))]
-    grid = ((1 + n // COLUMNS, 1 + n % COLUMNS) for n in range(len(shuffled) + len(_BLANKS)))
+    grid = ((1 + n // _COLUMNS, 1 + n % _COLUMNS) for n in range(len(shuffled) + len(_BLANKS)))
     places = [place for place in grid if place not in _BLANKS][: len(shuffled)]
-    straight = np.array([c + 0.5 * (c > COLUMNS // 2) + 1j * r for r, c in places]) * PITCH_UM
+    straight = np.array([c + 0.5 * (c > _COLUMNS // 2) + 1j * r for r, c in places]) * _PITCH_UM
     centres = straight * np.exp(1j * rng.uniform(-0.07, 0.07))
     centres += rng.uniform(-25, 25, (len(places), 2)) @ [1, 1j]
-    centres += PITCH_UM * (1 + 1j) - centres.real.min() - 1j * centres.imag.min()
+    centres += _PITCH_UM * (1 + 1j) - centres.real.min() - 1j * centres.imag.min()
     for (row, column), at, (patient, region) in zip(places, centres, shuffled, strict=True):
         present = patient == CONTROL or rng.random() > _LOST_SHARE
-        where = {"x": round(at.real), "y": round(at.imag), "radius": CORE_UM / 2}
+        where = {"x": round(at.real), "y": round(at.imag), "radius": _CORE_UM / 2}
         core = Core.model_validate(where | {"row": row, "column": column, "present": present})
         yield PlantedCore(core=core, patient=patient, region=region)
 
 
-def extent_um(cores: list[PlantedCore]) -> tuple[int, int]:
+def _extent_um(cores: list[PlantedCore]) -> tuple[int, int]:
     """The scan's width and height."""
-    width, height = np.max([(each.core.x, each.core.y) for each in cores], axis=0) + PITCH_UM
+    width, height = np.max([(each.core.x, each.core.y) for each in cores], axis=0) + _PITCH_UM
     return round(width), round(height)
 
 
-# Whole tissue microarrays of DOVER's benchmark tissue, with their maps and a clinical table.
+# The H&E scans of DOVER's benchmark tissue, their maps and a clinical table.
 
-TRUTH = "truth.json"
+_TRUTH = "truth.json"
 _CORES_PER_ARRAY = 60
 _TEXTURES = {Region.INFORMATIVE.value: "fibrous", Region.DECOY.value: "granular"}
 _EVENT_SHARE = 0.6
@@ -102,11 +102,11 @@ def simulate_arrays(
             for name, (grade, decoy) in zip(names, grades, strict=True)
         },
         arrays={
-            f"TMA{n}": list(lay_out(cores[at:][:_CORES_PER_ARRAY], generator(seed, f"TMA{n}")))
+            f"TMA{n}": list(_lay_out(cores[at:][:_CORES_PER_ARRAY], generator(seed, f"TMA{n}")))
             for n, at in enumerate(range(0, len(cores), _CORES_PER_ARRAY), 1)
         },
     )
-    truth.write(out / TRUTH)
+    truth.write(out / _TRUTH)
     for array in track(list(truth.arrays)):
         _write_scan(out / "scans" / f"{array}.svs", truth, array)
         _write_map(out / "maps" / f"{array}.csv", truth.arrays[array])
@@ -127,7 +127,7 @@ def simulate_arrays(
 
 
 def _write_scan(path: Path, truth: ArrayTruth, array: str) -> None:
-    width, height = (round(um / MPP) for um in extent_um(truth.arrays[array]))
+    width, height = (round(um / MPP) for um in _extent_um(truth.arrays[array]))
     scan = np.empty((height, width, 3), np.uint8)
     scan[:] = np.full((width, 3), GLASS)
     for planted in (each for each in truth.arrays[array] if each.core.present):
@@ -135,7 +135,7 @@ def _write_scan(path: Path, truth: ArrayTruth, array: str) -> None:
         staining = vary_staining(generator(truth.seed, "stain", planted.patient))
         rng = generator(truth.seed, "pixels", array, planted.core.name)
         pixels = render(truth.tissue(array, planted), _TEXTURES, patient, staining, rng)
-        left, top = (round((at - SQUARE_UM / 2) / MPP) for at in (planted.core.x, planted.core.y))
+        left, top = (round((at - _SQUARE_UM / 2) / MPP) for at in (planted.core.x, planted.core.y))
         square = scan[top : top + len(pixels), left : left + len(pixels)]
         square[:] = cv2.min(square, pixels)
     write_pyramid(path, scan, MPP, (1, 4, 16))
@@ -146,7 +146,7 @@ def _write_map(path: Path, cores: list[PlantedCore]) -> None:
     for planted in cores:
         letter, column = planted.core.name.split("-")
         rows.setdefault(letter, {"": letter})[column] = planted.patient
-    write_table(path, ["", *map(str, range(1, COLUMNS + 1))], rows.values())
+    write_table(path, ["", *map(str, range(1, _COLUMNS + 1))], rows.values())
 
 
 # The section next to a simulated array's, stained for immune and tumour cells.
@@ -186,13 +186,13 @@ def write_sections(out: Path, truth: ArrayTruth, name: str, immune: float) -> Pa
 def _section(truth: ArrayTruth, array: str, immune: float) -> Pixels:
     """The whole is turned a little, and each core has floated a little more."""
     rng, cores = generator(truth.seed, "section", array), truth.arrays[array]
-    width, height = extent_um(cores)
+    width, height = _extent_um(cores)
     planes = np.zeros((1 + len(PHENOTYPES), round(height / _MPP), round(width / _MPP)), np.uint8)
     middle, turn = (width + 1j * height) / 2, np.exp(1j * rng.uniform(-0.05, 0.05))
     for planted in (each for each in cores if each.core.present):
         points, kinds = _cells(truth, array, planted, immune)
         centre = planted.core.x + 1j * planted.core.y + rng.uniform(-30, 30, 2) @ [1, 1j]
-        own = (points - SQUARE_UM / 2) @ [1, 1j] * np.exp(1j * rng.uniform(-0.12, 0.12))
+        own = (points - _SQUARE_UM / 2) @ [1, 1j] * np.exp(1j * rng.uniform(-0.12, 0.12))
         placed = (middle + (centre + own - middle) * turn) / _MPP
         shades = rng.uniform(120, 220, (len(points), 2)).tolist()
         for at, kind, (nuclear, marker) in zip(placed, kinds, shades, strict=True):
@@ -208,7 +208,7 @@ def _cells(
     """Other cells than the H&E's, in the same tissue."""
     rng = generator(truth.seed, "cells", array, planted.core.name)
     layout = truth.tissue(array, planted)
-    points = Canvas(SQUARE_UM, 1, rng).pack(NUCLEUS_SPACING_UM, jitter=0.3)
+    points = Canvas(_SQUARE_UM, 1, rng).pack(NUCLEUS_SPACING_UM, jitter=0.3)
     columns, rows = (points // LAYOUT_MPP).astype(int).T % len(layout)
     points = points[layout[rows, columns] > 0]
     mix = COLD_MIX * (HOT_MIX / COLD_MIX) ** (immune * (planted.region == Region.INFORMATIVE))

@@ -127,9 +127,11 @@ class Staining:
     """The red, green and blue optical density of haematoxylin, then of eosin."""
 
     @classmethod
-    def vary(cls, rng: np.random.Generator) -> Self:
+    def vary(
+        cls, rng: np.random.Generator, strength_sd: float = 0.06, hue_sd: float = 0.025
+    ) -> Self:
         """The standard stain, a little off in strength and hue."""
-        strength, hue = rng.lognormal(0, 0.06, (2, 1)), rng.lognormal(0, 0.025, (2, 3))
+        strength, hue = rng.lognormal(0, strength_sd, (2, 1)), rng.lognormal(0, hue_sd, (2, 3))
         return cls(_ABSORBANCE * strength * hue)
 
     def colour(self, stains: Pixels) -> Pixels:
@@ -143,6 +145,10 @@ class Staining:
 
 
 # Write pixels as a slide, the way that an Aperio scanner does.
+
+
+def slide_file(slide_id: str) -> str:
+    return f"slides/{slide_id}.svs"
 
 
 def write_pyramid(

@@ -1,6 +1,5 @@
 """A cohort of slides whose mix of tissue patterns carries a planted risk."""
 
-import csv
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,11 +7,11 @@ from typing import Literal, Self
 
 import cv2
 import numpy as np
-from PIL import Image
 
 from histoprog.formats.arrays import Flags, Floats, Integers, Pixels
-from histoprog.formats.files import Document, Record, atomically
-from histoprog.simulate.canvas import Staining, smooth_noise, write_pyramid
+from histoprog.formats.files import Document, Record, write_table
+from histoprog.formats.pictures import write_picture
+from histoprog.simulate.canvas import Staining, slide_file, smooth_noise, write_pyramid
 from histoprog.simulate.tissue import PATTERNS, cut
 
 # What is planted in a simulated cohort, and the outcomes that follow from it.
@@ -48,7 +47,7 @@ class Truth(Document):
     patients: dict[str, PlantedPatient]
 
 
-PLANTED = (
+_PLANTED = (
     PlantedPattern(name="solid tumour", hazard=1),
     PlantedPattern(name="glands", favours="epithelioid"),
     PlantedPattern(name="spindle cells", favours="sarcomatoid"),
@@ -57,11 +56,11 @@ PLANTED = (
 )
 
 
-def plant(shares: dict[str, float], effect: float) -> PlantedPatient:
+def _plant(shares: dict[str, float], effect: float) -> PlantedPatient:
     """The risk and subtype odds of a patient with these pattern shares."""
     leaning = {"sarcomatoid": 1, "epithelioid": -1, None: 0}
-    harm = sum(pattern.hazard * shares[pattern.name] for pattern in PLANTED)
-    lean = sum(leaning[pattern.favours] * shares[pattern.name] for pattern in PLANTED)
+    harm = sum(pattern.hazard * shares[pattern.name] for pattern in _PLANTED)
+    lean = sum(leaning[pattern.favours] * shares[pattern.name] for pattern in _PLANTED)
     return PlantedPatient(
         risk=effect * _LOG_HAZARD_PER_SHARE * harm,
         sarcomatoid_log_odds=effect * _LOG_ODDS_PER_SHARE * lean,
@@ -69,14 +68,14 @@ def plant(shares: dict[str, float], effect: float) -> PlantedPatient:
     )
 
 
-def draw_survival(patient: PlantedPatient, rng: np.random.Generator) -> tuple[float, bool]:
+def _draw_survival(patient: PlantedPatient, rng: np.random.Generator) -> tuple[float, bool]:
     """Months of follow-up and whether they ended in death, under proportional hazards."""
     death = _TYPICAL_MONTHS * (rng.exponential() / np.exp(patient.risk)) ** (1 / 1.5)
     last_seen = rng.uniform(*_FOLLOW_UP_MONTHS)
     return float(min(death, last_seen)), bool(death <= last_seen)
 
 
-def draw_subtype(patient: PlantedPatient, rng: np.random.Generator) -> Subtype:
+def _draw_subtype(patient: PlantedPatient, rng: np.random.Generator) -> Subtype:
     return "sarcomatoid" if rng.logistic() < patient.sarcomatoid_log_odds else "epithelioid"
 
 
@@ -180,12 +179,16 @@ def simulate_cohort(
     Truth(
         seed=seed,
         effect=effect,
-        patterns=dict(enumerate(PLANTED, start=1)),
+        patterns=dict(enumerate(_PLANTED, start=1)),
         patients={patient.patient_id: patient.planted for patient in everyone},
     ).write(out / "truth" / "truth.json")
-    samplesheet = out / "samplesheet.csv"
-    _write_samplesheet(samplesheet, everyone)
-    return samplesheet
+    rows = (
+        {"slide_id": name, "patient_id": each.patient_id, "slide": slide_file(name), **each.columns}
+        for each in everyone
+        for name in each.sections
+    )
+    write_table(out / "samplesheet.csv", _COLUMNS, rows)
+    return out / "samplesheet.csv"
 
 
 def draw_patient(number: int, cohort: str, seed: int, size_mm: float, effect: float) -> Patient:
@@ -196,14 +199,14 @@ def draw_patient(number: int, cohort: str, seed: int, size_mm: float, effect: fl
     blocks = "AB" if number % _SECOND_SLIDE_EVERY == 2 else "A"
     sections = {f"{patient_id}-{block}": Section.draw(1000 * size_mm, mix, rng) for block in blocks}
     areas = np.sum([section.areas for section in sections.values()], axis=0)
-    planted = plant(dict(zip(PATTERNS, areas / areas.sum(), strict=True)), effect)
-    months, died = draw_survival(planted, rng)
+    planted = _plant(dict(zip(PATTERNS, areas / areas.sum(), strict=True)), effect)
+    months, died = _draw_survival(planted, rng)
     columns: dict[str, object] = {
         "cohort": cohort,
         "site": ("north", "south")[number % 2] if cohort == "development" else "east",
         "time": round(months, 2),
         "event": int(died),
-        "label": draw_subtype(planted, rng),
+        "label": _draw_subtype(planted, rng),
     }
     return Patient(
         patient_id, sections, Staining.vary(rng), planted, columns, int(rng.integers(2**63))
@@ -213,20 +216,5 @@ def draw_patient(number: int, cohort: str, seed: int, size_mm: float, effect: fl
 def _write_slides(out: Path, patient: Patient, mpp: float) -> None:
     rng = np.random.default_rng(patient.texture_seed)
     for slide_id, section in patient.sections.items():
-        write_pyramid(out / _slide_file(slide_id), section.render(mpp, patient.staining, rng), mpp)
-        with atomically(out / "truth" / f"{slide_id}.png") as draft:
-            Image.fromarray(section.layout).save(draft)
-
-
-def _write_samplesheet(path: Path, patients: Iterable[Patient]) -> None:
-    with atomically(path) as draft, draft.open("w", newline="", encoding="utf-8") as file:
-        sheet = csv.DictWriter(file, _COLUMNS, lineterminator="\n")
-        sheet.writeheader()
-        for patient in patients:
-            for slide_id in patient.sections:
-                names = {"slide_id": slide_id, "patient_id": patient.patient_id}
-                sheet.writerow({**names, "slide": _slide_file(slide_id), **patient.columns})
-
-
-def _slide_file(slide_id: str) -> str:
-    return f"slides/{slide_id}.svs"
+        write_pyramid(out / slide_file(slide_id), section.render(mpp, patient.staining, rng), mpp)
+        write_picture(out / "truth" / f"{slide_id}.png", section.layout)

@@ -1,6 +1,5 @@
 """A cohort of cores and slides in which only some regions carry a planted risk."""
 
-import csv
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from enum import IntEnum
@@ -10,12 +9,12 @@ from typing import Literal
 
 import cv2
 import numpy as np
-from PIL import Image
 
 from histoprog.formats.arrays import Flags, Floats, Pixels
-from histoprog.formats.files import Document, Record, atomically
+from histoprog.formats.files import Document, Record, write_table
+from histoprog.formats.pictures import write_picture
 from histoprog.seeding import generator
-from histoprog.simulate.canvas import Canvas, Staining, smooth_noise, write_pyramid
+from histoprog.simulate.canvas import Canvas, Staining, slide_file, smooth_noise, write_pyramid
 from histoprog.simulate.tissue import MPP, NUCLEUS_SPACING_UM, draw_nuclei, mottle, stroma
 
 # Where informative, decoy and novel tissue lie on a TMA core or a whole slide.
@@ -93,18 +92,16 @@ def write_outcomes(
     followed until `event_share` of it has had an event. `seed` defaults to that of the slides.
     """
     truth = RegionTruth.read(out / TRUTH)
-    path = out / f"{name.removesuffix('.csv')}.csv"
-    with atomically(path) as draft, draft.open("w", newline="", encoding="utf-8") as file:
-        sheet = csv.writer(file, lineterminator="\n")
-        sheet.writerow(_COLUMNS)
-        for cohort, members in groupby(truth.patients.items(), lambda item: item[1].cohort):
-            patients = dict(members)
-            risk = effect * LOG_HAZARD_PER_GRADE * np.array([p.grade for p in patients.values()])
-            rng = generator(truth.seed if seed is None else seed, "outcomes", cohort)
-            follow_ups = zip(patients.items(), *follow(risk, event_share, rng), strict=True)
-            for (patient_id, patient), months, died in follow_ups:
-                shared = patient.kind, cohort, f"{months:.5g}", int(died)
-                sheet.writerows((s, patient_id, slide_file(s), *shared) for s in patient.slides)
+    path, rows = out / f"{name.removesuffix('.csv')}.csv", []
+    for cohort, members in groupby(truth.patients.items(), lambda item: item[1].cohort):
+        patients = dict(members)
+        risk = effect * LOG_HAZARD_PER_GRADE * np.array([p.grade for p in patients.values()])
+        rng = generator(truth.seed if seed is None else seed, "outcomes", cohort)
+        follow_ups = zip(patients.items(), *follow(risk, event_share, rng), strict=True)
+        for (patient_id, patient), months, died in follow_ups:
+            shared = patient.kind, cohort, f"{months:.5g}", int(died)
+            rows += [(s, patient_id, slide_file(s), *shared) for s in patient.slides]
+    write_table(path, _COLUMNS, (dict(zip(_COLUMNS, row, strict=True)) for row in rows))
     return path
 
 
@@ -117,19 +114,12 @@ def follow(risk: Floats, event_share: float, rng: np.random.Generator) -> tuple[
     return np.minimum(death, stay * study_months), death / stay <= study_months
 
 
-def slide_file(slide_id: str) -> str:
-    return f"slides/{slide_id}.svs"
-
-
 # DOVER's benchmark: nuclei show a patient's grade in some tissue, and mislead in the rest.
 #
 # Only the texture of the stroma tells which tissue is which.
 
-__all__ = ["Region", "RegionTruth", "simulate_regions", "write_outcomes"]
-
 _CORES = [Region.INFORMATIVE, Region.INFORMATIVE, Region.DECOY, Region.DECOY]
 _ISLANDS = {"external": [Region.INFORMATIVE], "novel": [Region.INFORMATIVE, Region.NOVEL]}
-_STAIN_STRENGTH_SD, _STAIN_HUE_SD = 0.12, 0.04
 
 
 def simulate_regions(
@@ -197,8 +187,7 @@ def render(
 
 
 def vary_staining(rng: np.random.Generator) -> Staining:
-    strength = rng.lognormal(0, _STAIN_STRENGTH_SD, (2, 1))
-    return Staining(Staining().absorbance * strength * rng.lognormal(0, _STAIN_HUE_SD, (2, 3)))
+    return Staining.vary(rng, strength_sd=0.12, hue_sd=0.04)
 
 
 def _draw_patient(cohort: str, number: int, seed: int) -> tuple[str, GradedPatient]:
@@ -224,5 +213,4 @@ def _write_slides(out: Path, truth: RegionTruth, patient_id: str, size_mm: float
     for slide_id, layout in zip(patient.slides, layouts, strict=True):
         pixels = render(layout, truth.textures, patient, staining, rng)
         write_pyramid(out / slide_file(slide_id), pixels, MPP)
-        with atomically(out / "truth" / f"{slide_id}.png") as draft:
-            Image.fromarray(layout).save(draft)
+        write_picture(out / "truth" / f"{slide_id}.png", layout)

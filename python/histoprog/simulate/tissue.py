@@ -79,7 +79,7 @@ PATTERNS: dict[str, Callable[[Canvas], None]] = {
 
 
 @cache
-def texture(pattern: str, mpp: float) -> Pixels:
+def _texture(pattern: str, mpp: float) -> Pixels:
     """The stain amounts of a square of the pattern, which repeats without seams."""
     rng = np.random.default_rng(list(PATTERNS).index(pattern))
     side = round(_REPEAT_UM / mpp)
@@ -95,7 +95,10 @@ def texture(pattern: str, mpp: float) -> Pixels:
 
 def cut(pattern: str, size: tuple[int, int], mpp: float, rng: np.random.Generator) -> Pixels:
     """The stain amounts of a (width, height) piece of the pattern, shifted and turned at random."""
-    square = texture(pattern, mpp)
+    return _cut(_texture(pattern, mpp), size, rng)
+
+
+def _cut(square: Pixels, size: tuple[int, int], rng: np.random.Generator) -> Pixels:
     if rng.random() < 0.5:
         square = np.asarray(cv2.transpose(square))
     flipped = cv2.flip(square, int(rng.integers(-1, 2))) if rng.random() < 0.75 else square
@@ -146,7 +149,7 @@ TEXTURES: dict[str, tuple[Callable[[Canvas], None], float]] = {
 
 def stroma(texture: str, side: int, rng: np.random.Generator) -> Pixels:
     """The stain amounts of a square of stroma, shifted and turned at random."""
-    return _cut(_fibre_texture(texture), side, rng)
+    return _cut(_fibre_texture(texture), (side, side), rng)
 
 
 def draw_nuclei(canvas: Canvas, centres: Floats, grade: float) -> None:
@@ -159,7 +162,7 @@ def draw_nuclei(canvas: Canvas, centres: Floats, grade: float) -> None:
 def mottle(stains: Pixels, rng: np.random.Generator) -> Pixels:
     """Soften the drawn edges as a lens does, and add the grain of chromatin and protein."""
     soft = cv2.GaussianBlur(stains, (3, 3), 0)
-    return np.asarray(cv2.multiply(soft, _cut(_granules(), len(stains), rng), scale=1 / 128))
+    return np.asarray(cv2.multiply(soft, _cut(_granules(), (len(stains),) * 2, rng), scale=1 / 128))
 
 
 @cache
@@ -179,12 +182,3 @@ def _granules() -> Pixels:
     """A factor for each stain, where 128 is one."""
     noise = smooth_noise(np.random.default_rng(0), _REPEAT_PX, 0.5 / MPP)
     return np.dstack([128 * (1 + 0.09 * noise)] * 2).clip(0, 255).astype(np.uint8)
-
-
-def _cut(square: Pixels, side: int, rng: np.random.Generator) -> Pixels:
-    turned = cv2.transpose(square) if rng.random() < 0.5 else square
-    flipped = cv2.flip(turned, int(rng.integers(-1, 2))) if rng.random() < 0.75 else turned
-    x, y = rng.integers(len(square), size=2).tolist()
-    beyond = max(0, side - len(square))
-    repeated = cv2.copyMakeBorder(flipped, y, beyond, x, beyond, cv2.BORDER_WRAP)
-    return np.asarray(repeated[:side, :side])

@@ -15,12 +15,10 @@ from shapely import Geometry, Polygon, STRtree
 
 from histoprog.cohort.grid import some
 from histoprog.formats.arrays import Floats, Pixels
-from histoprog.formats.masks import ARTEFACTS, ON_GLASS, Ground
-
-# What the annotation formats have in common.
+from histoprog.formats.masks import ARTEFACTS, ON_GLASS, PixelClass
 
 _FARTHEST_PX = 1e9
-EVERYWHERE = shapely.box(-_FARTHEST_PX, -_FARTHEST_PX, _FARTHEST_PX, _FARTHEST_PX)
+_EVERYWHERE = shapely.box(-_FARTHEST_PX, -_FARTHEST_PX, _FARTHEST_PX, _FARTHEST_PX)
 """Beyond any vertex."""
 
 
@@ -29,7 +27,7 @@ class AnnotationError(Exception):
 
 
 @dataclass(frozen=True)
-class Outline:
+class _Outline:
     names: tuple[str, ...]
     """Any of these chooses it. Blank ones do not count."""
     rings: list[Floats]
@@ -41,7 +39,7 @@ class Outline:
     """Its class is one that QuPath leaves out of an analysis."""
 
 
-def ring(vertices: object) -> Floats:
+def _vertices(vertices: object) -> Floats:
     points = np.array(vertices, np.float64)
     if points.size == 0:
         return np.empty((0, 2))
@@ -52,11 +50,11 @@ def ring(vertices: object) -> Floats:
 
 # The area that an outline encloses, however it was drawn.
 
-MAX_SELF_CROSSINGS = 20_000
+_MAX_SELF_CROSSINGS = 20_000
 _EDGES_AT_A_TIME = 64
 
 
-def enclosed(outlines: list[Outline], everything: list[Outline]) -> Geometry:
+def _enclosed(outlines: list[_Outline], everything: list[_Outline]) -> Geometry:
     """The union of `outlines`, less their layers' negative ones among `everything`.
 
     A layer of negative outlines alone cuts every layer. An island inside a negative one is kept.
@@ -77,7 +75,7 @@ def enclosed(outlines: list[Outline], everything: list[Outline]) -> Geometry:
     return shapely.union_all(areas)
 
 
-def _area(outline: Outline) -> Geometry:
+def _area(outline: _Outline) -> Geometry:
     border, *holes = [_inside(each) for each in outline.rings] or [Polygon()]
     return shapely.difference(border, shapely.union_all(holes)) if holes else border
 
@@ -99,10 +97,10 @@ def _check_crossings(ring: Floats) -> None:
     tree, twice = STRtree(edges), 0
     for start in range(0, len(edges), _EDGES_AT_A_TIME):
         twice += tree.query(edges[start : start + _EDGES_AT_A_TIME], "crosses").shape[1]
-        if twice > 2 * MAX_SELF_CROSSINGS:
+        if twice > 2 * _MAX_SELF_CROSSINGS:
             raise AnnotationError(
                 "An outline in the annotation file crosses itself more than the limit of "
-                f"{MAX_SELF_CROSSINGS:,} times. Draw it again."
+                f"{_MAX_SELF_CROSSINGS:,} times. Draw it again."
             )
 
 
@@ -116,23 +114,25 @@ def is_ignored(name: str) -> bool:
     return any(part.strip().endswith("*") for part in name.split(":"))
 
 
-def read_qupath(node: Any, names: tuple[str, ...] = (), ignored: bool = False) -> Iterator[Outline]:
+def _read_qupath(
+    node: Any, names: tuple[str, ...] = (), ignored: bool = False
+) -> Iterator[_Outline]:
     match node:
         case list():
             for member in node:
-                yield from read_qupath(member, names, ignored)
+                yield from _read_qupath(member, names, ignored)
         case {"features": members} | {"geometries": members}:
-            yield from read_qupath(members, names, ignored)
+            yield from _read_qupath(members, names, ignored)
         case {"geometry": geometry}:
             properties = node.get("properties") or {}
             if geometry is not None and _kind(node, properties) not in _DETECTIONS:
                 classes, name = _classes(properties), str(properties.get("name") or "")
-                yield from read_qupath(geometry, classes or (name,), any(map(is_ignored, classes)))
+                yield from _read_qupath(geometry, classes or (name,), any(map(is_ignored, classes)))
         case {"type": "Polygon", "coordinates": rings}:
-            yield Outline(names, [ring(each) for each in rings], ignored=ignored)
+            yield _Outline(names, [_vertices(each) for each in rings], ignored=ignored)
         case {"type": "MultiPolygon", "coordinates": polygons}:
             for rings in polygons:
-                yield Outline(names, [ring(each) for each in rings], ignored=ignored)
+                yield _Outline(names, [_vertices(each) for each in rings], ignored=ignored)
         case {"type": "Point" | "MultiPoint" | "LineString" | "MultiLineString"}:
             pass
         case _:
@@ -165,7 +165,7 @@ _CIRCLE = np.column_stack([np.cos(_ANGLES), np.sin(_ANGLES)])
 _SQUARE = np.array([[-1, -1], [1, -1], [1, 1], [-1, 1]])
 
 
-def read_aperio(root: Element) -> Iterator[Outline]:
+def _read_aperio(root: Element) -> Iterator[_Outline]:
     for number, layer in enumerate(root.iterfind("Annotation")):
         names = _layer_names(layer)
         for region in layer.iterfind("Regions/Region"):
@@ -179,10 +179,10 @@ def read_aperio(root: Element) -> Iterator[Outline]:
                     low + high + (high - low) * (_CIRCLE if kind == _ELLIPSE else _SQUARE)
                 ) / 2
             negative = region.get("NegativeROA") == "1"
-            yield Outline((*names, region.get("Text", "")), [points], number, negative)
+            yield _Outline((*names, region.get("Text", "")), [points], number, negative)
 
 
-def read_asap(root: Element) -> Iterator[Outline]:
+def _read_asap(root: Element) -> Iterator[_Outline]:
     parents = {group.get("Name"): group.get("PartOfGroup") for group in root.iter("Group")}
     for annotation in root.iterfind("Annotations/Annotation"):
         if annotation.get("Type", "polygon").lower() in _ASAP_AREAS:
@@ -191,7 +191,7 @@ def read_asap(root: Element) -> Iterator[Outline]:
                 groups.append(group)
                 group = parents.get(group)
             vertices = sorted(annotation.iter("Coordinate"), key=lambda v: int(v.get("Order", 0)))
-            yield Outline(tuple(groups), [_points(vertices)])
+            yield _Outline(tuple(groups), [_points(vertices)])
 
 
 def _layer_names(layer: Element) -> list[str]:
@@ -205,20 +205,20 @@ def _layer_names(layer: Element) -> list[str]:
 
 def _points(vertices: Iterable[Element]) -> Floats:
     # Both programs write decimal commas where the computer's language has them.
-    return ring([[float(v.attrib[axis].replace(",", ".")) for axis in "XY"] for v in vertices])
+    return _vertices([[float(v.attrib[axis].replace(",", ".")) for axis in "XY"] for v in vertices])
 
 
 # Open an annotation file of any format, within limits.
 
-MAX_BYTES = 100_000_000
-MAX_POLYGONS = 100_000
-MAX_VERTICES = 2_000_000
+_MAX_BYTES = 100_000_000
+_MAX_POLYGONS = 100_000
+_MAX_VERTICES = 2_000_000
 
 _MALFORMED = (ParseError, ValueError, TypeError, KeyError, AttributeError, OverflowError)
 _FORMATS = "QuPath GeoJSON, Aperio XML or ASAP XML"
 
 
-def parse(path: Path) -> tuple[list[Outline], bool]:
+def _read_outlines(path: Path) -> tuple[list[_Outline], bool]:
     """The outlines, and whether they are counted from the corner of the scanned area."""
     try:
         found, from_bounds = _outlines(_text(path))
@@ -227,8 +227,8 @@ def parse(path: Path) -> tuple[list[Outline], bool]:
             outlines.append(outline)
             polygons += max(1, len(outline.rings))
             vertices += sum(map(len, outline.rings))
-            _check(polygons, MAX_POLYGONS, "polygons")
-            _check(vertices, MAX_VERTICES, "vertices")
+            _check(polygons, _MAX_POLYGONS, "polygons")
+            _check(vertices, _MAX_VERTICES, "vertices")
     except DefusedXmlException as error:
         raise AnnotationError(
             f"The annotation file declares unsafe XML entities. Export it as {_FORMATS}."
@@ -241,10 +241,10 @@ def parse(path: Path) -> tuple[list[Outline], bool]:
 
 
 def _text(path: Path) -> str:
-    _check(path.stat().st_size, MAX_BYTES, "bytes")
+    _check(path.stat().st_size, _MAX_BYTES, "bytes")
     raw = path.read_bytes()
     # Each of these becomes an object in memory, whether or not it is a vertex.
-    _check(sum(map(raw.count, b"[{<")) // 2, MAX_VERTICES, "vertices")
+    _check(sum(map(raw.count, b"[{<")) // 2, _MAX_VERTICES, "vertices")
     if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         return raw.decode("utf-16")
     try:
@@ -253,14 +253,14 @@ def _text(path: Path) -> str:
         return raw.decode("cp1252")
 
 
-def _outlines(text: str) -> tuple[Iterator[Outline], bool]:
+def _outlines(text: str) -> tuple[Iterator[_Outline], bool]:
     if not text.lstrip().startswith("<"):
-        return read_qupath(json.loads(text)), True
+        return _read_qupath(json.loads(text)), True
     root = ElementTree.fromstring(text.lstrip())
     if root.tag == "ASAP_Annotations":
-        return read_asap(root), False
+        return _read_asap(root), False
     if root.tag == "Annotations":
-        return read_aperio(root), True
+        return _read_aperio(root), True
     raise ValueError("This XML is of another kind.")
 
 
@@ -273,8 +273,6 @@ def _check(count: int, limit: int, what: str) -> None:
 
 
 # The regions that an annotation file asks to keep.
-
-__all__ = ["AnnotationError", "read_annotations"]
 
 _MOST_LISTED, _LONGEST_NAME = 20, 60
 _FRAME = "Region*"
@@ -289,7 +287,7 @@ def read_annotations(
     A class written as "-name" is cut out, and so is one that QuPath ignores, unless it is chosen by
     its starred name. `origin` is where the slide's scanned area starts.
     """
-    everything, from_bounds = parse(path)
+    everything, from_bounds = _read_outlines(path)
     drawn = [each for each in everything if not each.negative]
     choices = [name.strip() for name in classes or []]
     wanted = [name for name in choices if name and not name.startswith("-")]
@@ -310,10 +308,10 @@ def read_annotations(
             f'The annotation file keeps nothing: QuPath ignores its class "{_FRAME}". '
             f"To analyse those regions, pass --annotation_classes '{_FRAME}'."
         )
-    area = EVERYWHERE if ignored and not chosen else enclosed(chosen, everything)
-    around = {id(it) for it in frames if not shapely.contains_properly(area, enclosed([it], []))}
+    area = _EVERYWHERE if ignored and not chosen else _enclosed(chosen, everything)
+    around = {id(it) for it in frames if not shapely.contains_properly(area, _enclosed([it], []))}
     if cut := _named(drawn, unwanted) + [each for each in ignored if id(each) not in around]:
-        area = shapely.difference(area, enclosed(cut, everything))
+        area = shapely.difference(area, _enclosed(cut, everything))
     if not shapely.area(area) > 0:
         raise AnnotationError(
             "The annotation file encloses no region: points, lines, detections, negative regions "
@@ -322,12 +320,12 @@ def read_annotations(
     return shapely.transform(area, lambda points: points + origin) if from_bounds else area
 
 
-def _named(outlines: list[Outline], classes: list[str]) -> list[Outline]:
+def _named(outlines: list[_Outline], classes: list[str]) -> list[_Outline]:
     keys = {name.strip().casefold() for name in classes}
     return [each for each in outlines if any(name.casefold() in keys for name in _names(each))]
 
 
-def _names(outline: Outline) -> list[str]:
+def _names(outline: _Outline) -> list[str]:
     return [name.strip() for name in outline.names if name.strip()] or ["unclassified"]
 
 
@@ -343,7 +341,7 @@ _MIN_SHARE_ON_SLIDE = 0.5
 
 def check_on_slide(region: Geometry, width: int, height: int) -> None:
     """A region may overhang the slide, or surround it, but not mostly miss it."""
-    if shapely.area(region) > shapely.area(EVERYWHERE) / 2:
+    if shapely.area(region) > shapely.area(_EVERYWHERE) / 2:
         # All was kept but what was drawn, so it is the holes that must lie on the slide.
         region = shapely.difference(shapely.envelope(region), region)
     on_slide = shapely.area(shapely.intersection(region, shapely.box(0, 0, width, height)))
@@ -361,11 +359,11 @@ def restrict(labels: Pixels, region: Geometry, width: int, height: int) -> Pixel
 
     Ink there still spoils a tile that shows it.
     """
-    outside = np.isin(labels, (Ground.TISSUE, *ARTEFACTS))
+    outside = np.isin(labels, (PixelClass.TISSUE, *ARTEFACTS))
     rows, columns = labels.shape
     shapely.prepare(region)
     for row, flags in enumerate(outside):
         x = (np.flatnonzero(flags) + 0.5) * width / columns
         flags[flags.copy()] = ~shapely.intersects_xy(region, x, (row + 0.5) * height / rows)
-    becomes = np.array([ON_GLASS.get(each, Ground.OUTSIDE) for each in Ground], np.uint8)
+    becomes = np.array([ON_GLASS.get(each, PixelClass.OUTSIDE) for each in PixelClass], np.uint8)
     return np.where(outside, becomes[labels], labels)

@@ -8,14 +8,8 @@ import cv2
 import numpy as np
 
 from histoprog.formats.arrays import Flags, Pixels
-from histoprog.slides.reader import (
-    DETAIL_MPP,
-    Frame,
-    Slide,
-    UnreadableRegionError,
-    Window,
-    locate_damage,
-)
+from histoprog.slides.formats import UnreadableRegionError
+from histoprog.slides.reader import DETAIL_MPP, Frame, Slide, Window, locate_damage
 from histoprog.slides.tissue import (
     FAT_CELL_UM,
     MIN_COLOUR,
@@ -34,16 +28,16 @@ from histoprog.slides.tissue import (
 #
 # Each ink has a sure core, and a paler fringe that counts only where it adjoins the core.
 
-MIN_MARK_MM2 = 0.01
-FRINGE_UM = 150
-STREAK_GAP_UM = 100
-MIN_STROKE_UM, MAX_TIP_UM = 2000, 1400
+_MIN_MARK_MM2 = 0.01
+_FRINGE_UM = 150
+_STREAK_GAP_UM = 100
+_MIN_STROKE_UM, _MAX_TIP_UM = 2000, 1400
 # Grain, as a share of the density.
-MAX_GRAIN, MIN_CELLULAR = 0.07, 0.03
+_MAX_GRAIN, _MIN_CELLULAR = 0.07, 0.03
 # Redness is the density in blue less that in red.
-MAX_BLOOD_REDNESS, MAX_TISSUE_REDNESS = 1.15, 1.45
+_MAX_BLOOD_REDNESS, _MAX_TISSUE_REDNESS = 1.15, 1.45
 # Densities: in green, and in all colours.
-MAX_RED_TISSUE, MAX_DAB_GREY = 1.7, 1.8
+_MAX_RED_TISSUE, _MAX_DAB_GREY = 1.7, 1.8
 
 
 def find_green_or_blue_ink(density: Density) -> Flags:
@@ -69,11 +63,11 @@ def find_black_ink(density: Density) -> Flags:
         return np.zeros_like(core)
     fringe = (grey > 0.15) & (colour < 0.9 * grey)
     brown = (blue > green) & (blue > 1.2 * red + MIN_COLOUR) & (red > 0.4 * green)
-    among_brown = local_mean(brown, fringe | brown, 3 * FRINGE_UM, density.mpp) > 0.02
-    cellular = (grey < MAX_DAB_GREY) & (density.texture > MIN_CELLULAR * green)
+    among_brown = local_mean(brown, fringe | brown, 3 * _FRINGE_UM, density.mpp) > 0.02
+    cellular = (grey < _MAX_DAB_GREY) & (density.texture > _MIN_CELLULAR * green)
     dull = cellular & (colour > 0.1 * grey) & (colour < 0.5 * grey)
-    sheet = trim(bridge(dull, 16, density.mpp), FRINGE_UM, density.mpp)
-    dab = cellular & (among_brown | grow(sheet, FRINGE_UM, density.mpp))
+    sheet = trim(bridge(dull, 16, density.mpp), _FRINGE_UM, density.mpp)
+    dab = cellular & (among_brown | grow(sheet, _FRINGE_UM, density.mpp))
     dab |= brown & (blue > 1.4 * red)
     return _with_fringe(core & ~dab, fringe & ~dab, density.mpp)
 
@@ -91,8 +85,8 @@ def find_red_ink(density: Density) -> Flags:
     scarlet = reddish & (blue > 0.65 * green) & (red < 0.33 * green) & (green > 0.3)
     redness = np.asarray(cv2.blur(blue - red, (3, 3)), np.float32)
     smooth = density.texture < 0.02 * green
-    sure = (redness > MAX_TISSUE_REDNESS) | ((green > 2.2) & (blue > 1.7))
-    sure |= smooth & (redness > MAX_BLOOD_REDNESS)
+    sure = (redness > _MAX_TISSUE_REDNESS) | ((green > 2.2) & (blue > 1.7))
+    sure |= smooth & (redness > _MAX_BLOOD_REDNESS)
     sure |= trim(scarlet & (density.texture < 0.004 * green), 48, mpp)
     ink = _large(scarlet & sure, mpp)
     ink |= _pale_red_ink(density, scarlet, ink)
@@ -100,13 +94,15 @@ def find_red_ink(density: Density) -> Flags:
         return ink
 
     # A stroke runs on where it is darker than red tissue gets, or has no cells under it.
-    covered = (cv2.blur(green, (3, 3)) > MAX_RED_TISSUE) & (red < 0.33 * green) & (blue > green / 2)
+    covered = (
+        (cv2.blur(green, (3, 3)) > _MAX_RED_TISSUE) & (red < 0.33 * green) & (blue > green / 2)
+    )
     covered |= scarlet & (density.texture < 0.01 * green)
     # The edge of the tissue under it is neither.
     ink = _joined(ink, bridge(ink | trim(covered, 24, mpp), 48, mpp) & (green > 0.3), mpp)
 
-    stain = find_stain(density) & (distance_to(ink) > FRINGE_UM / mpp)
-    redder = redness > 1.3 * local_mean(redness, stain, 4 * FRINGE_UM, mpp) + MIN_COLOUR
+    stain = find_stain(density) & (distance_to(ink) > _FRINGE_UM / mpp)
+    redder = redness > 1.3 * local_mean(redness, stain, 4 * _FRINGE_UM, mpp) + MIN_COLOUR
     return _with_fringe(ink, reddish & (redder | smooth), mpp)
 
 
@@ -117,8 +113,8 @@ def _pale_red_ink(density: Density, scarlet: Flags, dense: Flags) -> Flags:
     """
     green, mpp = density.green, density.mpp
     # A drying pen leaves streaks, which are judged together.
-    streaks = bridge(scarlet, STREAK_GAP_UM / 2, mpp)
-    patches = Blobs.of(streaks & ~grow(dense, STREAK_GAP_UM / 2, mpp), mpp)
+    streaks = bridge(scarlet, _STREAK_GAP_UM / 2, mpp)
+    patches = Blobs.of(streaks & ~grow(dense, _STREAK_GAP_UM / 2, mpp), mpp)
     outline = streaks & ~shrink(streaks, mpp, mpp)
     clear = green < 0.12
 
@@ -132,17 +128,17 @@ def _pale_red_ink(density: Density, scarlet: Flags, dense: Flags) -> Flags:
 
     # The reddest eosin reaches scarlet here and there, but not on average.
     likely = patches.mean(density.blue) > 0.68 * patches.mean(green)
-    likely &= patches.area_mm2() >= MIN_MARK_MM2
+    likely &= patches.area_mm2() >= _MIN_MARK_MM2
     if not likely.any():
         return np.zeros_like(scarlet)
-    ink = likely & faces(clear, FRINGE_UM) & fades(0.04)
+    ink = likely & faces(clear, _FRINGE_UM) & fades(0.04)
     if dense.any() or ink.any():
         length = patches.length_um()
         stroke = likely & (length > 5 * patches.width_um())
-        on_glass = faces(shrink(clear, FAT_CELL_UM / 2, mpp), FAT_CELL_UM / 2 + FRINGE_UM)
+        on_glass = faces(shrink(clear, FAT_CELL_UM / 2, mpp), FAT_CELL_UM / 2 + _FRINGE_UM)
         # A sheet of blood is full of holes, which make it seem narrow.
-        sheet = trim(bridge(patches.flags, 2 * STREAK_GAP_UM, mpp), MAX_TIP_UM / 2, mpp)
-        line = (length > MIN_STROKE_UM) & (patches.mean(sheet) < 0.3)
+        sheet = trim(bridge(patches.flags, 2 * _STREAK_GAP_UM, mpp), _MAX_TIP_UM / 2, mpp)
+        line = (length > _MIN_STROKE_UM) & (patches.mean(sheet) < 0.3)
         ink |= stroke & np.where(on_glass, fades(0.1), line)
     return scarlet & patches.select(ink)
 
@@ -152,21 +148,21 @@ def find_smears(density: Density, stained: Flags, ink: Flags) -> Flags:
     if not ink.any():
         return ink
     fragments = Blobs.of(stained, density.mpp)
-    lining = fragments.mean(distance_to(ink) < FRINGE_UM / density.mpp) > 0.7
-    featureless = fragments.mean(density.grain) < MAX_GRAIN * fragments.mean(density.green)
+    lining = fragments.mean(distance_to(ink) < _FRINGE_UM / density.mpp) > 0.7
+    featureless = fragments.mean(density.grain) < _MAX_GRAIN * fragments.mean(density.green)
     return fragments.select(lining & featureless)
 
 
 def _large(flags: Flags, mpp: float) -> Flags:
     marks = Blobs.of(flags, mpp)
-    return marks.select(marks.area_mm2() >= MIN_MARK_MM2)
+    return marks.select(marks.area_mm2() >= _MIN_MARK_MM2)
 
 
 def _with_fringe(core: Flags, fringe: Flags, mpp: float) -> Flags:
     core = _large(core, mpp)
     if not core.any():
         return core
-    return _joined(core, fringe & (distance_to(core) <= FRINGE_UM / mpp), mpp)
+    return _joined(core, fringe & (distance_to(core) <= _FRINGE_UM / mpp), mpp)
 
 
 def _joined(core: Flags, others: Flags, mpp: float) -> Flags:
@@ -177,7 +173,7 @@ def _joined(core: Flags, others: Flags, mpp: float) -> Flags:
 # The edge of a coverslip, or a crack in it: a dark line, told from black pen by its shape.
 
 _SHORTEST_EDGE_UM = 500
-MAX_HAIRLINE_UM = 150
+_MAX_HAIRLINE_UM = 150
 _WIDEST_EDGE_UM = 450
 
 
@@ -190,65 +186,65 @@ def find_edges(dark: Flags, mpp: float) -> Flags:
         border = np.zeros_like(dark)
         border[side] = True
         borders += lines.mean(border) > 0
-    narrow = width < np.where(borders >= 2, _WIDEST_EDGE_UM, MAX_HAIRLINE_UM)
+    narrow = width < np.where(borders >= 2, _WIDEST_EDGE_UM, _MAX_HAIRLINE_UM)
     return lines.select(narrow & (length > _SHORTEST_EDGE_UM) & (length > 4 * width))
 
 
 # A fold is a long, narrow ridge where the same tissue lies two or three layers deep.
 
-MIN_LAYERS = 1.7
-MAX_ORDINARY = 1.4
-MIN_DENSITY = 1.0
-MAX_HUE_SHIFT = 1.5
+_MIN_LAYERS = 1.7
+_MAX_ORDINARY = 1.4
+_MIN_DENSITY = 1.0
+_MAX_HUE_SHIFT = 1.5
 _WIDEST_FOLD_UM = 300
 _SHORTEST_FOLD_UM = 400
-MIN_ELONGATION = 5
-MAX_WINDING = 1.6
-SURROUNDINGS_UM = 600
-SMOOTHING_UM = 12
+_MIN_ELONGATION = 5
+_MAX_WINDING = 1.6
+_SURROUNDINGS_UM = 600
+_SMOOTHING_UM = 12
 
 
 def find_folds(density: Density, tissue: Flags) -> Flags:
     mpp = density.mpp
     # A fold is dark throughout, whereas a chain of glands or nuclei is dark in spots.
-    green = np.asarray(cv2.GaussianBlur(density.green, (0, 0), SMOOTHING_UM / mpp), np.float32)
+    green = np.asarray(cv2.GaussianBlur(density.green, (0, 0), _SMOOTHING_UM / mpp), np.float32)
     square = np.ones((round(_WIDEST_FOLD_UM / mpp) | 1,) * 2, np.uint8)
     without_ridges = cv2.morphologyEx(green, cv2.MORPH_OPEN, square)
     # A ridge would raise its own baseline, so the darkest tissue is left out of it.
-    ordinary = tissue & (green < MAX_ORDINARY * local_mean(green, tissue, SURROUNDINGS_UM, mpp))
-    single_layer = np.maximum(without_ridges, local_mean(green, ordinary, SURROUNDINGS_UM, mpp))
-    thick = tissue & (green > MIN_DENSITY) & (green > MIN_LAYERS * single_layer)
+    ordinary = tissue & (green < _MAX_ORDINARY * local_mean(green, tissue, _SURROUNDINGS_UM, mpp))
+    single_layer = np.maximum(without_ridges, local_mean(green, ordinary, _SURROUNDINGS_UM, mpp))
+    thick = tissue & (green > _MIN_DENSITY) & (green > _MIN_LAYERS * single_layer)
 
     ridges = Blobs.of(thick, mpp)
     length, width = ridges.length_um(), ridges.width_um()
-    long = (length > _SHORTEST_FOLD_UM) & (length > MIN_ELONGATION * width)
+    long = (length > _SHORTEST_FOLD_UM) & (length > _MIN_ELONGATION * width)
     # Keratin and epithelium wind and branch, so they cover more than a plain band would.
-    band = 1e6 * ridges.area_mm2() < MAX_WINDING * length * width
+    band = 1e6 * ridges.area_mm2() < _MAX_WINDING * length * width
 
     # More layers deepen all colours alike, whereas a band of nuclei is bluer than its neighbours.
     beside = tissue & ~thick
     by_red, by_green = (
         ridges.mean(channel)
-        / (ridges.mean(local_mean(channel, beside, SURROUNDINGS_UM, mpp)) + 0.01)
+        / (ridges.mean(local_mean(channel, beside, _SURROUNDINGS_UM, mpp)) + 0.01)
         for channel in (density.red, density.green)
     )
-    same_hue = (by_red < MAX_HUE_SHIFT * by_green) & (by_green < MAX_HUE_SHIFT * by_red)
-    return grow(ridges.select(long & band & same_hue), SMOOTHING_UM, mpp) & tissue
+    same_hue = (by_red < _MAX_HUE_SHIFT * by_green) & (by_green < _MAX_HUE_SHIFT * by_red)
+    return grow(ridges.select(long & band & same_hue), _SMOOTHING_UM, mpp) & tissue
 
 
 # Find tissue that is out of focus, from patches read at a fixed physical scale.
 
-PATCH_PX = 96
+_PATCH_PX = 96
 # Patches start on whole pixels of any pyramid level, since interpolation would itself blur.
-ALIGNMENT_PX = 32
-MIN_TISSUE_SHARE = 0.25
-MAX_FIRST_PATCHES = 1000
+_ALIGNMENT_PX = 32
+_MIN_TISSUE_SHARE = 0.25
+_MAX_FIRST_PATCHES = 1000
 # In grey levels. Sensor noise and JPEG leave this much fine detail even in a complete blur.
-NOISE = 0.3
-MIN_CONTRAST = 0.25
+_NOISE = 0.3
+_MIN_CONTRAST = 0.25
 
 
-def sharpness(patch: Pixels, tissue: Flags) -> float:
+def _sharpness(patch: Pixels, tissue: Flags) -> float:
     """Fine detail as a share of coarse detail, so that the depth of the stain cancels out.
 
     A featureless patch, such as colloid, gives no evidence of blur and counts as sharp.
@@ -257,12 +253,12 @@ def sharpness(patch: Pixels, tissue: Flags) -> float:
     smooth = [cv2.GaussianBlur(green, (0, 0), sigma) for sigma in (0.6, 1.0, 2.0, 4.0)]
     fine = np.abs(smooth[0] - smooth[1])[tissue].mean()
     coarse = np.abs(smooth[2] - smooth[3])[tissue].mean()
-    if coarse < MIN_CONTRAST:
+    if coarse < _MIN_CONTRAST:
         return inf
-    return sqrt(max(0, fine**2 - NOISE**2)) / float(coarse)
+    return sqrt(max(0, fine**2 - _NOISE**2)) / float(coarse)
 
 
-def survey_focus(frame: Frame, tissue: Flags, min_sharpness: float) -> tuple[Flags, Flags]:
+def find_blur(frame: Frame, tissue: Flags, min_sharpness: float) -> tuple[Flags, Flags]:
     """Return where the tissue is blurred, and where it proved corrupt at this finer scale.
 
     A large slide is sampled at one patch a block, and a bad patch has its neighbours read in turn.
@@ -272,7 +268,7 @@ def survey_focus(frame: Frame, tissue: Flags, min_sharpness: float) -> tuple[Fla
         for place, box in _patch_boxes(frame.slide).items()
         if _mostly_tissue(tissue[frame.window(box).pixels])
     }
-    stride = ceil(sqrt(len(boxes) / MAX_FIRST_PATCHES))
+    stride = ceil(sqrt(len(boxes) / _MAX_FIRST_PATCHES))
     one_a_block = {(row // stride, column // stride): (row, column) for row, column in boxes}
     queue = deque(one_a_block.values())
     seen = set(queue)
@@ -282,11 +278,11 @@ def survey_focus(frame: Frame, tissue: Flags, min_sharpness: float) -> tuple[Fla
         row, column = queue.popleft()
         window = frame.window(boxes[row, column])
         try:
-            patch = frame.slide.read(boxes[row, column], (PATCH_PX, PATCH_PX))
+            patch = frame.slide.read(boxes[row, column], (_PATCH_PX, _PATCH_PX))
         except UnreadableRegionError:
             corrupt.append(window)
         else:
-            if sharpness(patch, _enlarge(tissue[window.pixels])) >= min_sharpness:
+            if _sharpness(patch, _enlarge(tissue[window.pixels])) >= min_sharpness:
                 continue
             blurred[window.pixels] = True
         for place in product(range(row - 1, row + 2), range(column - 1, column + 2)):
@@ -299,7 +295,7 @@ def survey_focus(frame: Frame, tissue: Flags, min_sharpness: float) -> tuple[Fla
 
 
 def _patch_boxes(slide: Slide) -> dict[tuple[int, int], tuple[int, int, int, int]]:
-    side = max(PATCH_PX, ALIGNMENT_PX * round(PATCH_PX * DETAIL_MPP / slide.mpp / ALIGNMENT_PX))
+    side = max(_PATCH_PX, _ALIGNMENT_PX * round(_PATCH_PX * DETAIL_MPP / slide.mpp / _ALIGNMENT_PX))
     ys, xs = (_starts(length, side) for length in (slide.height, slide.width))
     return {
         (row, column): (x, y, side, side)
@@ -309,14 +305,14 @@ def _patch_boxes(slide: Slide) -> dict[tuple[int, int], tuple[int, int, int, int
 
 def _starts(length: int, side: int) -> list[int]:
     """The last patch overlaps its neighbour so as to stay inside the slide."""
-    last = (length - side) // ALIGNMENT_PX * ALIGNMENT_PX
+    last = (length - side) // _ALIGNMENT_PX * _ALIGNMENT_PX
     return [*range(0, last, side), last] if last >= 0 else []
 
 
 def _mostly_tissue(tissue: Flags) -> bool:
-    return bool(np.count_nonzero(tissue) > MIN_TISSUE_SHARE * tissue.size)
+    return bool(np.count_nonzero(tissue) > _MIN_TISSUE_SHARE * tissue.size)
 
 
 def _enlarge(flags: Flags) -> Flags:
-    size = (PATCH_PX, PATCH_PX)
+    size = (_PATCH_PX, _PATCH_PX)
     return cv2.resize(flags.astype(np.uint8), size, interpolation=cv2.INTER_NEAREST) > 0

@@ -14,9 +14,9 @@ from histoprog.cohort.table import Line, TableError, read_table
 from histoprog.cohort.values import Marks, marks_of, parse_number
 from histoprog.formats.arrays import Flags, Floats, Pixels
 from histoprog.formats.files import write_table
-from histoprog.formats.masks import Ground
+from histoprog.formats.masks import PixelClass
 from histoprog.formats.tma import LARGEST_UM, Core, Orientation
-from histoprog.slides.qc import classify_ground
+from histoprog.slides.qc import classify_pixels
 from histoprog.slides.tissue import blank, grow, near_tissue
 from histoprog.slides.tma_discs import View, core_radius, find_discs
 from histoprog.slides.tma_fitting import CORRECT, Fit, fit_map, possible_markers
@@ -25,7 +25,7 @@ from histoprog.slides.tma_map import ArrayError, CoreMap, Position, core_name, l
 
 # cores.csv, as written and as given back.
 
-COLUMNS = ("row", "column", "x", "y", "radius", "present")
+_COLUMNS = ("row", "column", "x", "y", "radius", "present")
 _LENGTHS = ("x", "y", "radius")
 _PRESENT = {
     **dict.fromkeys(("1", "1.0", "1,0", "true", "yes", "y"), True),
@@ -34,7 +34,7 @@ _PRESENT = {
 
 
 def write_cores(path: Path, cores: Sequence[Core], patients: Mapping[str, str] | None) -> None:
-    columns = [*COLUMNS, "name", *(["patient_id"] if patients else [])]
+    columns = [*_COLUMNS, "name", *(["patient_id"] if patients else [])]
     rows = (
         dict(core, present=int(core.present), name=core.name)
         | {"patient_id": (patients or {}).get(core.name)}
@@ -45,10 +45,10 @@ def write_cores(path: Path, cores: Sequence[Core], patients: Mapping[str, str] |
 
 def read_cores(path: Path, name: str, core_map: CoreMap) -> list[Core]:
     try:
-        table = read_table(path, name, ("row",), (*COLUMNS, "patient_id"))
+        table = read_table(path, name, ("row",), (*_COLUMNS, "patient_id"))
     except TableError as error:
         raise ArrayError(str(error)) from None
-    if lacking := [column for column in COLUMNS if column not in table.columns]:
+    if lacking := [column for column in _COLUMNS if column not in table.columns]:
         raise ArrayError(
             f'{name} has no column "{lacking[0]}". Start from the cores.csv that was written, '
             "and keep its columns."
@@ -73,7 +73,7 @@ def read_cores(path: Path, name: str, core_map: CoreMap) -> list[Core]:
 
 
 def _core_of_line(line: Line, marks: Marks, core_map: CoreMap) -> Core:
-    cells = {column: line.cells.get(column, "") for column in (*COLUMNS, "patient_id")}
+    cells = {column: line.cells.get(column, "") for column in (*_COLUMNS, "patient_id")}
     row, column = line_number(cells["row"]), line_number(cells["column"])
     if not (row and column):
         raise ValueError(
@@ -106,7 +106,7 @@ def _core_of_line(line: Line, marks: Marks, core_map: CoreMap) -> Core:
 
 # From a scan, and perhaps its map, to numbered cores.
 
-MARGIN = 1.05
+_MARGIN = 1.05
 
 
 @dataclass(frozen=True)
@@ -127,10 +127,10 @@ def find_lattices(view: View, core_um: float | None) -> list[Lattice]:
 def as_found(lattice: Lattice, scale: Floats) -> list[Core]:
     """Numbered from the top left of the scan. A radius stops short of the next core."""
     present = lattice.fill > 0
-    radii = np.full(present.shape, MARGIN * lattice.radius)
+    radii = np.full(present.shape, _MARGIN * lattice.radius)
     centres = lattice.centres[present]
     room = KDTree(centres).query(centres, 2)[0][:, 1] / 2
-    radii[present] = np.clip(room, 0.7 * lattice.radius, MARGIN * lattice.radius)
+    radii[present] = np.clip(room, 0.7 * lattice.radius, _MARGIN * lattice.radius)
     return [
         _core(
             (i + 1, j + 1),
@@ -153,7 +153,7 @@ def with_map(
     return _renumbered(as_found(fit.placement.lattice, scale), fit, core_map)
 
 
-def map_labels(core_map: CoreMap) -> dict[str, str]:
+def _map_labels(core_map: CoreMap) -> dict[str, str]:
     return {core_name(at): text for at, text in (core_map.patients | core_map.controls).items()}
 
 
@@ -195,7 +195,7 @@ def _renumbered(found: list[Core], fit: Fit, core_map: CoreMap) -> Dearrayed:
     against = {core.name for at, core in cores.items() if core.present and at not in filled}
     problems = [fit.problem] if fit.problem else []
     ordered = [cores[at] for at in sorted(cores)]
-    return Dearrayed(ordered, map_labels(core_map), against, problems, notes)
+    return Dearrayed(ordered, _map_labels(core_map), against, problems, notes)
 
 
 def _core(at: Position, centre: Floats, radius: float, present: bool) -> Core:
@@ -210,7 +210,7 @@ _MIN_RADIUS_UM = 50
 
 
 def as_corrected(cores: list[Core], name: str, core_map: CoreMap, view: View) -> Dearrayed:
-    labels = map_labels(core_map)
+    labels = _map_labels(core_map)
     present = [core for core in cores if core.present]
     if not present:
         return Dearrayed(cores, labels, problems=[f'{name} has no core with "present" set to 1.'])
@@ -259,22 +259,22 @@ def _tissue_share(core: Core, view: View) -> float:
 
 # A picture of an array, with each core's name and patient.
 
-RADIUS_PX, LONGEST_SIDE_PX, MIN_WIDTH_PX, FOOTER_PX = 36, 4000, 760, 56
-FOUND, ABSENT, AGAINST, INK = (0, 114, 178), (150, 150, 150), (215, 25, 0), (20, 20, 20)
-_LEGEND = {"core": FOUND, "no core, or left out": ABSENT, "contradicts the map": AGAINST}
+_RADIUS_PX, _LONGEST_SIDE_PX, _MIN_WIDTH_PX, _FOOTER_PX = 36, 4000, 760, 56
+_FOUND, _ABSENT, AGAINST, _INK = (0, 114, 178), (150, 150, 150), (215, 25, 0), (20, 20, 20)
+_LEGEND = {"core": _FOUND, "no core, or left out": _ABSENT, "contradicts the map": AGAINST}
 
 
 def draw_array(view: View, result: Dearrayed) -> Pixels:
     radius = max(float(np.median([core.radius for core in result.cores])), 1)
-    zoom = min(RADIUS_PX / radius, LONGEST_SIDE_PX / max(view.size))
+    zoom = min(_RADIUS_PX / radius, _LONGEST_SIDE_PX / max(view.size))
     width, height = (max(1, round(side * zoom)) for side in view.size)
     picture = blank(view.picture, _shown(view, result))
-    page = Image.new("RGB", (max(width, MIN_WIDTH_PX), height + FOOTER_PX), "white")
+    page = Image.new("RGB", (max(width, _MIN_WIDTH_PX), height + _FOOTER_PX), "white")
     page.paste(Image.fromarray(picture).resize((width, height), Image.Resampling.BICUBIC))
     draw = ImageDraw.Draw(page)
 
     def write(x: float, y: float, text: str, colour: tuple[int, int, int]) -> None:
-        size = min(14, 14 * 2.1 * RADIUS_PX / max(font.getlength(text), 1))
+        size = min(14, 14 * 2.1 * _RADIUS_PX / max(font.getlength(text), 1))
         shrunk = ImageFont.load_default(max(8, int(size)))
         draw.text((x, y), text, colour, shrunk, "mm", stroke_width=2, stroke_fill="white")
 
@@ -285,17 +285,17 @@ def draw_array(view: View, result: Dearrayed) -> Pixels:
         if not (0 <= x <= width and 0 <= y <= height and r > 0):
             continue
         wrong = core.name in result.against
-        colour = AGAINST if wrong else FOUND if core.present else ABSENT
+        colour = AGAINST if wrong else _FOUND if core.present else _ABSENT
         draw.circle((x, y), r, outline=colour, width=6 if wrong else 2 if core.present else 1)
         label = result.labels.get(core.name, "")
         write(x, y - 8 * bool(label), core.name, colour)
-        write(x, y + 8, label, INK if core.present else ABSENT)
+        write(x, y + 8, label, _INK if core.present else _ABSENT)
 
     draw.rectangle((0, height, page.width, page.height), "white")
     x = 18.0
     for text, colour in _LEGEND.items():
         draw.circle((x, height + 16), 7, outline=colour, width=2)
-        draw.text((x + 13, height + 16), text, INK, font, "lm")
+        draw.text((x + 13, height + 16), text, _INK, font, "lm")
         x += 40 + font.getlength(text)
     if result.problems:
         text = "NOT ACCEPTED. This is what cores.csv would mean if it were given back unchanged."
@@ -305,11 +305,11 @@ def draw_array(view: View, result: Dearrayed) -> Pixels:
 
 def _shown(view: View, result: Dearrayed) -> Flags:
     """Tissue, and the place of each core, since the palest are too faint for QC. Never a label."""
-    labels = classify_ground(view.picture, view.mpp)
+    labels = classify_pixels(view.picture, view.mpp)
     places = np.zeros(labels.shape, np.uint8)
     for core in result.cores:
         x, y, radius = np.array([core.x, core.y, 1.5 * core.radius]) / view.scale[[0, 1, 0]]
         cv2.circle(places, (round(x), round(y)), round(radius), 1, cv2.FILLED)
     # Wide enough that the gaps do not spell out the writing.
-    written = grow(labels == Ground.PEN_ON_GLASS, 600, view.mpp)
+    written = grow(labels == PixelClass.PEN_ON_GLASS, 600, view.mpp)
     return np.asarray(near_tissue(labels, view.mpp) | ((places > 0) & ~written))

@@ -24,8 +24,9 @@ from histoprog.slides.formats import (
 )
 from histoprog.slides.reader import PICTURE_FORMATS
 
-# Which DICOM files make up one slide.
+# The files that hold one slide's pixels.
 
+_INDEX_BYTES = 2**20
 _PREAMBLE, _MAGIC = 128, b"DICM"
 _SLIDE_IMAGE = "1.2.840.10008.5.1.4.1.1.77.1.6"
 _MALFORMED = (
@@ -34,14 +35,14 @@ _MALFORMED = (
 )
 
 
-def is_dicom(path: Path) -> bool:
+def _is_dicom(path: Path) -> bool:
     with path.open("rb") as file:
         return file.read(_PREAMBLE + len(_MAGIC))[_PREAMBLE:] == _MAGIC
 
 
-def describe(path: Path) -> tuple[str, bool] | None:
+def _dicom_series(path: Path) -> tuple[str, bool] | None:
     """A slide file's series, and whether it is a level rather than a label or an overview."""
-    if not path.is_file() or not is_dicom(path):
+    if not path.is_file() or not _is_dicom(path):
         return None
     try:
         # pydicom warns of every departure from the standard, and scanners make many.
@@ -54,28 +55,25 @@ def describe(path: Path) -> tuple[str, bool] | None:
     return (str(series), "VOLUME" in image_type) if kind == _SLIDE_IMAGE else None
 
 
-def series_levels(path: Path) -> list[Path]:
+def _series_levels(path: Path) -> list[Path]:
     """The levels of this file's slide. As in OpenSlide, they are looked for beside it."""
-    if (own := describe(path)) is None:
+    if (own := _dicom_series(path)) is None:
         return []
-    return [other for other in sorted(path.parent.iterdir()) if describe(other) == (own[0], True)]
+    return [
+        other for other in sorted(path.parent.iterdir()) if _dicom_series(other) == (own[0], True)
+    ]
 
 
-# The files that hold a slide's pixels.
-
-_INDEX_BYTES = 2**20
-
-
-def pixel_files(path: Path) -> list[Path]:
+def _pixel_files(path: Path) -> list[Path]:
     """For most formats, the file itself. Empty if the slide's other files are missing."""
     if path.suffix.lower() == MIRAX_SUFFIX:
         return sorted(path.with_suffix("").glob("*.[dD][aA][tT]"))
     if path.suffix.lower() in HAMAMATSU_INDEX_SUFFIXES:
-        return files_in_index(path, "ImageFile")
-    return series_levels(path) or [path]
+        return _files_in_index(path, "ImageFile")
+    return _series_levels(path) or [path]
 
 
-def files_in_index(index: Path, key: str = "") -> list[Path]:
+def _files_in_index(index: Path, key: str = "") -> list[Path]:
     """The files beside a Hamamatsu index that it names, under keys that start with `key`."""
     with index.open(encoding="utf-8", errors="replace") as file:
         names = re.findall(rf"^{key}[^=\n]*=(.+)$", file.read(_INDEX_BYTES), re.MULTILINE)
@@ -136,13 +134,13 @@ def _walk(folder: Path) -> Iterator[list[Path]]:
 def _sort_out(paths: list[Path]) -> tuple[list[Path], set[Path]]:
     """One folder's slides, and its files that are no part of any."""
     indices = [path for path in paths if path.suffix.lower() in HAMAMATSU_INDEX_SUFFIXES]
-    parts = {part for index in indices for part in files_in_index(index)}
+    parts = {part for index in indices for part in _files_in_index(index)}
     slides, others = [], set()
     series: dict[str, dict[Path, bool]] = {}
     for path in (path for path in paths if path not in parts):
         if path.suffix.lower() in SLIDE_SUFFIXES and path.suffix.lower() not in DICOM_SUFFIXES:
             slides.append(path)
-        elif dicom := describe(path):
+        elif dicom := _dicom_series(path):
             series.setdefault(dicom[0], {})[path] = dicom[1]
         elif _holds_a_slide(path):
             slides.append(path)
@@ -186,7 +184,7 @@ _CHUNKS, _CHUNK_BYTES = 64, 2**16
 
 def fingerprint(path: Path) -> str:
     """A SHA-256, in hexadecimal, that reads at most 4 MiB of each of the slide's files."""
-    digests = sorted(_sample(file) for file in pixel_files(path) or [path])
+    digests = sorted(_sample(file) for file in _pixel_files(path) or [path])
     return hashlib.sha256(b"".join(digests)).hexdigest()
 
 

@@ -26,7 +26,7 @@ Samples = NDArray[Any]
 
 WHITE: Colour = 255, 255, 255
 # A level that is nominally 4 times smaller reports 4.003, and must still serve a request for 4.
-DOWNSAMPLE_TOLERANCE = 1.02
+_DOWNSAMPLE_TOLERANCE = 1.02
 _SHAPE_TOLERANCE = 0.02
 _BLOCK_PX = 2048
 
@@ -97,20 +97,20 @@ class Pyramid:
         return resize(self._read_on_glass(level, window), size)
 
     def _coarsest_within(self, downsample: float) -> Level:
-        narrowest = self.width / (max(1, downsample) * DOWNSAMPLE_TOLERANCE)
+        narrowest = self.width / (max(1, downsample) * _DOWNSAMPLE_TOLERANCE)
         return [level for level in self._levels if level.width >= narrowest][-1]
 
     def _read_in_blocks(self, level: Level, window: Box, size: Size) -> Samples:
         """Shrink the window a block at a time, to `size` but at least a pixel for each block."""
         x, y, width, height = window
         rows = []
-        for top, tall, shrunk_height in split_axis(y, height, size[1]):
+        for top, tall, shrunk_height in _split_axis(y, height, size[1]):
             blocks = [
                 resize(
                     self._read_on_glass(level, (left, top, wide, tall)),
                     (shrunk_width, shrunk_height),
                 )
-                for left, wide, shrunk_width in split_axis(x, width, size[0])
+                for left, wide, shrunk_width in _split_axis(x, width, size[0])
             ]
             rows.append(np.hstack(blocks))
         return np.vstack(rows)
@@ -157,7 +157,7 @@ def within(part: Box, whole: Box) -> tuple[slice, slice]:
     return slice(top, top + part[3]), slice(left, left + part[2])
 
 
-def split_axis(start: int, length: int, shrunk: int) -> list[tuple[int, int, int]]:
+def _split_axis(start: int, length: int, shrunk: int) -> list[tuple[int, int, int]]:
     """Cut one axis into blocks: the start, the length and the shrunk length of each."""
     blocks = math.ceil(length / _BLOCK_PX)
     shrunk = max(shrunk, blocks)
@@ -172,11 +172,11 @@ _MOST_DOWNSAMPLE = 4096
 
 
 def without_padding(levels: Sequence[Level]) -> list[Level]:
-    sizes = true_sizes([((level.width, level.height), level.tile) for level in levels])
+    sizes = _true_sizes([((level.width, level.height), level.tile) for level in levels])
     return [Level(*size, levels[index].read) for index, size in sizes.items()]
 
 
-def true_sizes(levels: Sequence[tuple[Size, Size | None]]) -> dict[int, Size]:
+def _true_sizes(levels: Sequence[tuple[Size, Size | None]]) -> dict[int, Size]:
     """From each level's stored size and that of its tiles. A level of doubtful scale has none."""
     base = levels[0][0]
     sizes, finer = {0: base}, 1
@@ -208,10 +208,10 @@ def _downsamples(base: Size, size: Size, tile: Size, finer: int) -> list[int]:
 
 # The largest images that are read. Each limit is checked before any pixel is.
 
-MAX_SIDE_PX = 1_000_000
-MAX_SIDE_MM = 250
-MAX_COARSEST_LEVEL_PIXELS = 40_000_000_000
-MAX_PIECE_PIXELS = 16_384**2
+_MAX_SIDE_PX = 1_000_000
+_MAX_SIDE_MM = 250
+_MAX_COARSEST_LEVEL_PIXELS = 40_000_000_000
+_MAX_PIECE_PIXELS = 16_384**2
 """Of what must be decoded in one go: a PNG, a JPEG, or a compressed strip of a TIFF."""
 MAX_TILE_PX = 8192
 
@@ -220,27 +220,27 @@ _SAVE_AS_PYRAMID = "Save it as a tiled, pyramidal TIFF."
 
 def check_size(levels: Sequence[Level], mpp: float) -> None:
     side = max(levels[0].width, levels[0].height)
-    if side > MAX_SIDE_PX:
+    if side > _MAX_SIDE_PX:
         raise TooLargeError(
-            f"The image is {side:,} pixels long, and the limit is {MAX_SIDE_PX:,}. Crop it."
+            f"The image is {side:,} pixels long, and the limit is {_MAX_SIDE_PX:,}. Crop it."
         )
-    if levels[-1].width * levels[-1].height > MAX_COARSEST_LEVEL_PIXELS:
+    if levels[-1].width * levels[-1].height > _MAX_COARSEST_LEVEL_PIXELS:
         raise TooLargeError(
-            f"The image has no level within the limit of {MAX_COARSEST_LEVEL_PIXELS:,} pixels. "
+            f"The image has no level within the limit of {_MAX_COARSEST_LEVEL_PIXELS:,} pixels. "
             + _SAVE_AS_PYRAMID
         )
-    if side * mpp / 1000 > MAX_SIDE_MM:
+    if side * mpp / 1000 > _MAX_SIDE_MM:
         raise TooLargeError(
             f"At {mpp:.4g} µm/px the image is {side * mpp / 1000:,.0f} mm long, and the limit is "
-            f'{MAX_SIDE_MM}. Give its true µm/px in the samplesheet\'s "mpp" column.'
+            f'{_MAX_SIDE_MM}. Give its true µm/px in the samplesheet\'s "mpp" column.'
         )
 
 
 def check_piece(width: int, height: int) -> None:
-    if width * height > MAX_PIECE_PIXELS:
+    if width * height > _MAX_PIECE_PIXELS:
         raise TooLargeError(
             f"The image stores {width:,} × {height:,} pixels in one piece, and the limit is "
-            f"{MAX_PIECE_PIXELS:,}. {_SAVE_AS_PYRAMID}"
+            f"{_MAX_PIECE_PIXELS:,}. {_SAVE_AS_PYRAMID}"
         )
 
 
@@ -347,7 +347,7 @@ def _read_mirrored(level: Level, mirror_x: bool, mirror_y: bool, box: Box) -> Pi
 
 
 # A scene starts on a multiple of this, and so on whole pixels of every level, after as wide a gap.
-STEP_PX = 1024
+_STEP_PX = 1024
 
 
 @dataclass(frozen=True)
@@ -363,7 +363,7 @@ def stack_scenes(main: list[Level], others: list[Scene]) -> list[Level]:
     places, top = [], 0
     for scene in scenes:
         places.append((0, top, *scene.size))
-        top += STEP_PX * (-(-scene.size[1] // STEP_PX) + 1)
+        top += _STEP_PX * (-(-scene.size[1] // _STEP_PX) + 1)
     width, height = max(place[2] for place in places), places[-1][1] + places[-1][3]
 
     # Each open scene holds a cache of tiles, and reading row by row meets one at a time.

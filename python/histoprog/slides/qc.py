@@ -15,9 +15,9 @@ from histoprog.formats.masks import (
     ARTEFACTS,
     ON_GLASS,
     Disc,
-    Ground,
     Mask,
     MaskHeader,
+    PixelClass,
     QcSettings,
     SlideStatus,
     corner_of,
@@ -25,22 +25,15 @@ from histoprog.formats.masks import (
 from histoprog.slides.annotations import AnnotationError, check_on_slide, read_annotations, restrict
 from histoprog.slides.artefacts import (
     find_black_ink,
+    find_blur,
     find_edges,
     find_folds,
     find_green_or_blue_ink,
     find_red_ink,
     find_smears,
-    survey_focus,
 )
-from histoprog.slides.formats import NotBrightfieldError
-from histoprog.slides.reader import (
-    Frame,
-    Slide,
-    UnreadableSlideError,
-    UnsuitableSlideError,
-    open_slide,
-    read_overview,
-)
+from histoprog.slides.formats import NotBrightfieldError, UnreadableSlideError, UnsuitableSlideError
+from histoprog.slides.reader import Frame, Slide, open_slide, read_overview
 from histoprog.slides.tissue import (
     FAT_CELL_UM,
     Density,
@@ -56,7 +49,7 @@ from histoprog.slides.tissue import (
 # Tell fluorescence that was saved as RGB from a brightfield scan, however dark.
 
 # In grey levels.
-NO_LIGHT, BLACK, DIM, LIGHT, TINT = 12, 60, 100, 150, 5
+_NO_LIGHT, _BLACK, _DIM, _LIGHT, _TINT = 12, 60, 100, 150, 5
 
 
 def check_brightfield(overview: Pixels) -> None:
@@ -68,12 +61,12 @@ def check_brightfield(overview: Pixels) -> None:
     def share(flags: Flags) -> float:
         return float(flags[scanned].mean()) if scanned.any() else 0
 
-    black = share(np.maximum(np.maximum(red, green), blue) < BLACK)
-    light = share(red.astype(np.uint16) + green + blue >= 3 * LIGHT)
+    black = share(np.maximum(np.maximum(red, green), blue) < _BLACK)
+    light = share(red.astype(np.uint16) + green + blue >= 3 * _LIGHT)
     # Stain dims every colour but seldom blocks one, and black ink or padding leaves some glass.
-    on_black = (black > 0.2 or share(darkest < NO_LIGHT) > 0.5) and light <= 0.2 * (1 - black)
+    on_black = (black > 0.2 or share(darkest < _NO_LIGHT) > 0.5) and light <= 0.2 * (1 - black)
     # A field may hold no background. Dark H&E always lacks green the most.
-    glowing = light < 0.02 and share((darkest < DIM) & (green - darkest > TINT)) > 0.4
+    glowing = light < 0.02 and share((darkest < _DIM) & (green - darkest > _TINT)) > 0.4
     if on_black or glowing:
         raise NotBrightfieldError("it glows on a dark background, as fluorescence does")
 
@@ -82,11 +75,11 @@ def check_brightfield(overview: Pixels) -> None:
 
 # About one cell a pixel: colours are those of tissues, not of single nuclei or red cells.
 OVERVIEW_MPP = 8.0
-MARGIN_UM = 24
+_MARGIN_UM = 24
 
 
-def classify_ground(rgb: Pixels, mpp: float) -> Pixels:
-    """Give the Ground of each pixel of an RGB picture at `mpp` µm/px. Blur is not judged here."""
+def classify_pixels(rgb: Pixels, mpp: float) -> Pixels:
+    """The class of each pixel of an RGB picture at `mpp` µm/px. Blur is not judged here."""
     if mpp > 0.9 * OVERVIEW_MPP:
         return _classify(Density.of(rgb, mpp))
     height, width = rgb.shape[:2]
@@ -100,21 +93,21 @@ def _classify(density: Density) -> Pixels:
     labels = np.zeros(density.green.shape, np.uint8)
     dark = find_black_ink(density)
     # Later rows win: whatever is dark enough is first seen as black ink.
-    for ground, mark in (
-        (Ground.PEN, dark),
-        (Ground.EDGE, find_edges(dark, density.mpp)),
-        (Ground.PEN, find_green_or_blue_ink(density) | find_red_ink(density)),
+    for kind, mark in (
+        (PixelClass.PEN, dark),
+        (PixelClass.EDGE, find_edges(dark, density.mpp)),
+        (PixelClass.PEN, find_green_or_blue_ink(density) | find_red_ink(density)),
     ):
-        labels[grow(mark, MARGIN_UM, density.mpp)] = ground
-    clear = labels == Ground.GLASS
+        labels[grow(mark, _MARGIN_UM, density.mpp)] = kind
+    clear = labels == PixelClass.GLASS
     tissue = find_tissue(density, clear)
-    labels[find_smears(density, tissue, labels == Ground.PEN)] = Ground.PEN
-    label = find_label(density, tissue & (labels == Ground.GLASS), labels != Ground.GLASS)
-    labels[label] = Ground.PEN_ON_GLASS
-    clear = labels == Ground.GLASS
+    labels[find_smears(density, tissue, labels == PixelClass.PEN)] = PixelClass.PEN
+    label = find_label(density, tissue & (labels == PixelClass.GLASS), labels != PixelClass.GLASS)
+    labels[label] = PixelClass.PEN_ON_GLASS
+    clear = labels == PixelClass.GLASS
     tissue &= clear
-    labels[tissue] = Ground.TISSUE
-    labels[find_folds(density, tissue)] = Ground.FOLD
+    labels[tissue] = PixelClass.TISSUE
+    labels[find_folds(density, tissue)] = PixelClass.FOLD
 
     if clear.all():
         return labels
@@ -127,7 +120,7 @@ def _classify(density: Density) -> Pixels:
     return labels
 
 
-# Decide whether a slide can be used, and which parts of it.
+# Run every check, and give the verdict.
 
 
 @dataclass(frozen=True)
@@ -156,26 +149,26 @@ def inspect_slide(
     try:
         with open_slide(path, mpp, icc=settings.icc, core=core) as slide:
             region = _region(annotation, classes, slide, core) if annotation else None
-            mask, overview = _survey(slide, settings, region, core)
+            mask, overview = _mask_slide(slide, settings, region, core)
     except UnreadableSlideError as error:
         return Inspection(SlideStatus(status="unreadable", reason=str(error)))
     except (UnsuitableSlideError, AnnotationError) as error:
         return Inspection(SlideStatus(status="excluded", reason=str(error)))
-    return Inspection(judge(mask), mask, overview)
+    return Inspection(_judge(mask), mask, overview)
 
 
-def judge(mask: Mask) -> SlideStatus:
+def _judge(mask: Mask) -> SlideStatus:
     header = mask.header
     pixel_mm2 = header.slide_width * header.slide_height * header.slide_mpp**2 / 1e6
     pixel_mm2 /= mask.labels.size
-    clean_mm2 = np.count_nonzero(mask.labels == Ground.TISSUE) * pixel_mm2
+    clean_mm2 = np.count_nonzero(mask.labels == PixelClass.TISSUE) * pixel_mm2
     lost_mm2 = {
         each.reason: np.count_nonzero(mask.labels == each) * pixel_mm2 for each in ARTEFACTS
     }
     tissue_mm2 = clean_mm2 + sum(lost_mm2.values())
     shares = {reason: float(area / tissue_mm2) for reason, area in lost_mm2.items() if area}
     status, reason = _verdict(float(clean_mm2), shares, header.settings)
-    if tissue_mm2 == 0 and Ground.OUTSIDE in mask.labels:
+    if tissue_mm2 == 0 and PixelClass.OUTSIDE in mask.labels:
         reason = "The annotation encloses none of the tissue. Check that it belongs to this slide."
     return SlideStatus(
         status=status,
@@ -197,19 +190,19 @@ def _region(
     return translate(region, -left, -top)
 
 
-def _survey(
+def _mask_slide(
     slide: Slide, settings: QcSettings, region: Geometry | None, core: Disc | None
 ) -> tuple[Mask, Pixels]:
     frame = Frame.over(slide, OVERVIEW_MPP)
     overview, unseen = read_overview(frame)
     check_brightfield(overview)
-    labels = classify_ground(overview, frame.mpp)
-    labels[unseen] = Ground.UNREADABLE
+    labels = classify_pixels(overview, frame.mpp)
+    labels[unseen] = PixelClass.UNREADABLE
     if region is not None:
         labels = restrict(labels, region, slide.width, slide.height)
-    blurred, damaged = survey_focus(frame, labels == Ground.TISSUE, settings.min_sharpness)
-    labels[blurred] = Ground.BLUR
-    labels[damaged & (labels != Ground.OUTSIDE)] = Ground.UNREADABLE
+    blurred, damaged = find_blur(frame, labels == PixelClass.TISSUE, settings.min_sharpness)
+    labels[blurred] = PixelClass.BLUR
+    labels[damaged & (labels != PixelClass.OUTSIDE)] = PixelClass.UNREADABLE
     header = MaskHeader(
         slide_mpp=slide.mpp,
         slide_width=slide.width,
@@ -224,7 +217,7 @@ def _survey(
 def _verdict(
     clean_mm2: float, shares: dict[str, float], settings: QcSettings
 ) -> tuple[Literal["ok", "excluded", "unreadable"], str]:
-    corrupt, lost = shares.get(Ground.UNREADABLE.reason, 0), sum(shares.values())
+    corrupt, lost = shares.get(PixelClass.UNREADABLE.reason, 0), sum(shares.values())
     if corrupt > 0.5:
         return (
             "unreadable",

@@ -1,4 +1,4 @@
-"""One interface to a slide's pixels, whatever its format."""
+"""One interface to a slide's pixels, whatever its format, and an overview of them all."""
 
 import errno
 import os
@@ -24,15 +24,13 @@ from PIL.JpegImagePlugin import JpegImageFile
 from PIL.PngImagePlugin import PngImageFile
 from tifffile import TiffFile
 
-from histoprog.formats.arrays import Flags, Pixels
+from histoprog.formats.arrays import Flags, Integers, Pixels
 from histoprog.formats.masks import Disc, Icc, MaskHeader, QcSettings
 from histoprog.slides.formats import (
     MIRAX_SUFFIX,
-    NoScaleError,
     NotBrightfieldError,
     UnreadableRegionError,
     UnreadableSlideError,
-    UnsuitableSlideError,
     recorded_mpp,
     spacing_of,
 )
@@ -63,6 +61,129 @@ from histoprog.slides.stored_tiles import (
 )
 from histoprog.slides.tiff import read_tiff, suits_openslide
 
+_ICC = QcSettings().icc
+
+
+class Slide(Protocol):
+    """An open slide, for one thread at a time."""
+
+    mpp: float
+    width: int
+    height: int
+    origin: tuple[int, int]
+    """Where the scanned area starts on the level-0 plane."""
+
+    def read(self, box: Box, size: Size) -> Pixels:
+        """Return the level-0 box (x, y, width, height) as RGB of the given (width, height).
+
+        Whatever was not scanned, or lies outside the slide, is glass. A box that touches corrupt
+        data raises UnreadableRegionError. Reading row by row is fastest.
+        """
+
+
+@contextmanager
+def open_slide(
+    path: Path,
+    mpp: float | None = None,
+    *,
+    icc: Icc = _ICC,
+    core: Disc | None = None,
+    direct: bool = True,
+) -> Iterator[Slide]:
+    """Open a slide at its recorded scale, or at `mpp`. Without `direct`, there is no fast path.
+
+    A bad slide raises UnreadableSlideError or UnsuitableSlideError. A fault of the machine doesn't.
+    """
+    with ExitStack() as resources:
+        scan = open_scan(path, direct, resources)
+        scale = recorded_mpp(scan.spacing) if mpp is None else mpp
+        check_size(scan.levels, scale)
+        convert = srgb_converter(scan.profile) if icc == "apply" else None
+        whole = Pyramid(scan.levels, scale, scan.background, scan.origin, convert)
+        yield _CoreSlide(whole, core) if core else whole
+
+
+def reopen(path: Path, seen: MaskHeader) -> AbstractContextManager[Slide]:
+    """Open a specimen as QC did."""
+    return open_slide(path, seen.slide_mpp, icc=seen.settings.icc, core=seen.core)
+
+
+def read_tiles(slide: Slide, coords: Integers, side: int, px: int) -> Iterator[tuple[int, Pixels]]:
+    """The squares at these level-0 corners, each with its row of `coords`, less any corrupt."""
+    for row, (x, y) in enumerate(coords.tolist()):
+        with suppress(UnreadableRegionError):
+            yield row, slide.read((x, y, side, side), (px, px))
+
+
+class _CoreSlide:
+    """One core of an array, on glass, so that no tile shows a neighbour, who is another patient."""
+
+    def __init__(self, scan: Pyramid, disc: Disc) -> None:
+        self.mpp, self.width, self.height = scan.mpp, 2 * disc.reach, 2 * disc.reach
+        self.origin = scan.origin[0] - disc.corner[0], scan.origin[1] - disc.corner[1]
+        self._scan, self._disc = scan, disc
+
+    def read(self, box: Box, size: Size) -> Pixels:
+        (x, y, width, height), (left, top), reach = box, self._disc.corner, self._disc.reach
+        pixels = self._scan.read((left + x, top + y, width, height), size)
+        across = x - reach + (np.arange(size[0]) + 0.5) * width / size[0]
+        down = y - reach + (np.arange(size[1]) + 0.5) * height / size[1]
+        pixels[across**2 > reach**2 - down[:, None] ** 2] = self._disc.glass
+        return pixels
+
+
+# Choose a file's reader by what the file holds.
+
+
+def open_scan(path: Path, direct: bool, resources: ExitStack) -> Scan:
+    """The scan can be read until `resources` closes."""
+    file = resources.enter_context(path.open("rb"))
+    start = file.read(3)
+    file.seek(0)
+    # An .mrxs file is itself a JPEG: a photograph of the whole slide.
+    if path.suffix.lower() == MIRAX_SUFFIX:
+        _check_mirax_folder(path)
+    elif start in PICTURE_FORMATS:
+        return _open_picture(file, PICTURE_FORMATS[start])
+
+    vendor = OpenSlide.detect_format(os.fsencode(path))
+    # NDPI only resembles TIFF.
+    is_tiff = start[:2] in (b"II", b"MM") and vendor != "hamamatsu"
+    tiff = _open_tiff(file, resources) if is_tiff else None
+    if tiff is not None and vendor in (None, "generic-tiff"):
+        try:
+            if vendor is None or not suits_openslide(tiff):
+                return read_tiff(tiff)
+        except (*MALFORMED, ParseError) as error:
+            raise UnreadableSlideError(
+                "The TIFF is damaged or cut short. Copy it again."
+            ) from error
+
+    scan = resources.enter_context(closing(_OpenSlideReader(path))).scan()
+    levels = scan.levels
+    if tiff is not None and vendor in PLAIN_TIFF_VENDORS:
+        grids = read_grids(tiff)
+        levels = read_directly(file, grids, levels, vendor) if direct else levels
+    return replace(scan, levels=without_padding(levels))
+
+
+def _open_tiff(file: BinaryIO, resources: ExitStack) -> TiffFile | None:
+    tiff = None
+    # OpenSlide may yet make sense of what tifffile cannot.
+    with suppress(*MALFORMED):
+        tiff = resources.enter_context(TiffFile(file, is_ndpi=False, _multifile=False))
+        check_tiff(tiff)
+    return tiff
+
+
+def _check_mirax_folder(path: Path) -> None:
+    if not (path.with_suffix("") / "Slidedat.ini").is_file():
+        raise UnreadableSlideError(
+            f'An MRXS slide keeps its pixels in a folder of the same name, and "{path.stem}" is '
+            "missing or has no Slidedat.ini. Copy that folder next to the .mrxs file."
+        )
+
+
 # OpenSlide: the reader for every scanner's format, and the reference for the fast path.
 
 _SYSTEM_FAULTS = (errno.EIO, errno.EACCES, errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ESTALE)
@@ -71,7 +192,7 @@ _MAY_BE_PADDED = ("aperio", "dicom", "generic-tiff")
 _NOT_RGB_DICOM = ("SamplesPerPixel", "BitsAllocated")
 
 
-class GeneralReader:
+class _OpenSlideReader:
     def __init__(self, path: Path) -> None:
         self._path = path
         self._storage_is_sound = False
@@ -208,145 +329,14 @@ def _crop(image: Image.Image, inks: ImageCms.ImageCmsTransform | None, box: Box)
     return flatten(image.crop((x, y, x + width, y + height)), WHITE, inks)
 
 
-# Choose a file's reader by what the file holds.
-
-
-def open_scan(path: Path, direct: bool, resources: ExitStack) -> Scan:
-    """The scan can be read until `resources` closes."""
-    file = resources.enter_context(path.open("rb"))
-    start = file.read(3)
-    file.seek(0)
-    # An .mrxs file is itself a JPEG: a photograph of the whole slide.
-    if path.suffix.lower() == MIRAX_SUFFIX:
-        _check_mirax_folder(path)
-    elif start in PICTURE_FORMATS:
-        return _open_picture(file, PICTURE_FORMATS[start])
-
-    vendor = OpenSlide.detect_format(os.fsencode(path))
-    # NDPI only resembles TIFF.
-    is_tiff = start[:2] in (b"II", b"MM") and vendor != "hamamatsu"
-    tiff = _open_tiff(file, resources) if is_tiff else None
-    if tiff is not None and vendor in (None, "generic-tiff"):
-        try:
-            if vendor is None or not suits_openslide(tiff):
-                return read_tiff(tiff)
-        except (*MALFORMED, ParseError) as error:
-            raise UnreadableSlideError(
-                "The TIFF is damaged or cut short. Copy it again."
-            ) from error
-
-    scan = resources.enter_context(closing(GeneralReader(path))).scan()
-    levels = scan.levels
-    if tiff is not None and vendor in PLAIN_TIFF_VENDORS:
-        grids = read_grids(tiff)
-        levels = read_directly(file, grids, levels, vendor) if direct else levels
-    return replace(scan, levels=without_padding(levels))
-
-
-def _open_tiff(file: BinaryIO, resources: ExitStack) -> TiffFile | None:
-    tiff = None
-    # OpenSlide may yet make sense of what tifffile cannot.
-    with suppress(*MALFORMED):
-        tiff = resources.enter_context(TiffFile(file, is_ndpi=False, _multifile=False))
-        check_tiff(tiff)
-    return tiff
-
-
-def _check_mirax_folder(path: Path) -> None:
-    if not (path.with_suffix("") / "Slidedat.ini").is_file():
-        raise UnreadableSlideError(
-            f'An MRXS slide keeps its pixels in a folder of the same name, and "{path.stem}" is '
-            "missing or has no Slidedat.ini. Copy that folder next to the .mrxs file."
-        )
-
-
-# One core of an array's scan, as a slide of its own.
-
-
-class CoreSlide:
-    """All is glass outside the disc, so that no tile shows a neighbour, who is another patient."""
-
-    def __init__(self, scan: Pyramid, disc: Disc) -> None:
-        self.mpp, self.width, self.height = scan.mpp, 2 * disc.reach, 2 * disc.reach
-        self.origin = scan.origin[0] - disc.corner[0], scan.origin[1] - disc.corner[1]
-        self._scan, self._disc = scan, disc
-
-    def read(self, box: Box, size: Size) -> Pixels:
-        (x, y, width, height), (left, top), reach = box, self._disc.corner, self._disc.reach
-        pixels = self._scan.read((left + x, top + y, width, height), size)
-        across = x - reach + (np.arange(size[0]) + 0.5) * width / size[0]
-        down = y - reach + (np.arange(size[1]) + 0.5) * height / size[1]
-        pixels[across**2 > reach**2 - down[:, None] ** 2] = self._disc.glass
-        return pixels
-
-
-# One interface to a slide's pixels.
-
-__all__ = [
-    "NoScaleError",
-    "Slide",
-    "UnreadableRegionError",
-    "UnreadableSlideError",
-    "UnsuitableSlideError",
-    "open_slide",
-    "reopen",
-]
-
-_ICC = QcSettings().icc
-
-
-class Slide(Protocol):
-    """An open slide, for one thread at a time."""
-
-    mpp: float
-    width: int
-    height: int
-    origin: tuple[int, int]
-    """Where the scanned area starts on the level-0 plane."""
-
-    def read(self, box: tuple[int, int, int, int], size: tuple[int, int]) -> Pixels:
-        """Return the level-0 box (x, y, width, height) as RGB of the given (width, height).
-
-        Whatever was not scanned, or lies outside the slide, is glass. A box that touches corrupt
-        data raises UnreadableRegionError. Reading row by row is fastest.
-        """
-
-
-@contextmanager
-def open_slide(
-    path: Path,
-    mpp: float | None = None,
-    *,
-    icc: Icc = _ICC,
-    core: Disc | None = None,
-    direct: bool = True,
-) -> Iterator[Slide]:
-    """Open a slide at its recorded scale, or at `mpp`. Without `direct`, there is no fast path.
-
-    A bad slide raises UnreadableSlideError or UnsuitableSlideError. A fault of the machine doesn't.
-    """
-    with ExitStack() as resources:
-        scan = open_scan(path, direct, resources)
-        scale = recorded_mpp(scan.spacing) if mpp is None else mpp
-        check_size(scan.levels, scale)
-        convert = srgb_converter(scan.profile) if icc == "apply" else None
-        whole = Pyramid(scan.levels, scale, scan.background, scan.origin, convert)
-        yield CoreSlide(whole, core) if core else whole
-
-
-def reopen(path: Path, seen: MaskHeader) -> AbstractContextManager[Slide]:
-    """Open a specimen as QC did."""
-    return open_slide(path, seen.slide_mpp, icc=seen.settings.icc, core=seen.core)
-
-
 # Read a whole slide at low resolution, around any parts that are corrupt.
 
-MAX_PIXELS = 12_000_000
-BLOCK_PX = 128
+_MAX_PIXELS = 12_000_000
+_BLOCK_PX = 128
 # The finest scale that QC reads at.
 DETAIL_MPP = 2.0
 # A failed read is slow, so wide damage is outlined more coarsely than a single bad tile.
-MAX_WINDOWS_TO_SPLIT = 512
+_MAX_WINDOWS_TO_SPLIT = 512
 
 
 class Window(NamedTuple):
@@ -376,14 +366,14 @@ class Frame:
 
     @classmethod
     def over(cls, slide: Slide, mpp: float) -> Self:
-        step = max(1, mpp / slide.mpp, sqrt(slide.width * slide.height / MAX_PIXELS))
+        step = max(1, mpp / slide.mpp, sqrt(slide.width * slide.height / _MAX_PIXELS))
         return cls(slide, (max(1, round(slide.height / step)), max(1, round(slide.width / step))))
 
     @property
     def mpp(self) -> float:
         return self.slide.mpp * self.slide.width / self.shape[1]
 
-    def window(self, box: tuple[int, int, int, int]) -> Window:
+    def window(self, box: Box) -> Window:
         """The pixels that show a level-0 box."""
         x, y, width, height = box
         top, bottom = (round(at * self.shape[0] / self.slide.height) for at in (y, y + height))
@@ -407,7 +397,7 @@ def read_overview(frame: Frame) -> tuple[Pixels, Flags]:
     def paste(window: Window, mpp: float) -> None:
         picture[window.pixels] = frame.read(window, mpp)
 
-    rows, columns = ([*range(0, side, BLOCK_PX), side] for side in frame.shape)
+    rows, columns = ([*range(0, side, _BLOCK_PX), side] for side in frame.shape)
     failed = _failures(partial(paste, mpp=frame.mpp), _between(rows, columns))
     # One bad tile of a coarse level hides millimetres that a finer level may still hold.
     return picture, locate_damage(partial(paste, mpp=DETAIL_MPP), failed, frame.shape)
@@ -418,7 +408,7 @@ def locate_damage(
 ) -> Flags:
     """Read every window, quartering those that fail, and flag what could never be read."""
     failed = _failures(read, windows)
-    while len(failed) <= MAX_WINDOWS_TO_SPLIT:
+    while len(failed) <= _MAX_WINDOWS_TO_SPLIT:
         quarters = [quarter for window in failed for quarter in window.quarters()]
         if quarters == failed:
             break

@@ -61,21 +61,21 @@ from histoprog.slides.stored_tiles import Pieces
 
 _PLAIN_CHANNEL = re.compile(r"|r|g|b|red|green|blue|(c|ch|channel)?[\W\d_]*", re.I)
 
-Order = tuple[int, ...]
+_Order = tuple[int, ...]
 """Which of the stored channels are red, green and blue."""
-RGB: Order = 0, 1, 2
+RGB: _Order = 0, 1, 2
 
 
 @dataclass(frozen=True)
-class OmeImage:
+class _OmeImage:
     spacing: tuple[float, float] | None = None
     may_be_rgb: bool = True
     """No channel is named for a dye."""
-    order: Order = RGB
+    order: _Order = RGB
     names: tuple[str, ...] = ()
 
 
-def describe_ome(xml: str | None, width: int, height: int, earlier: int = 0) -> OmeImage:
+def _describe_ome(xml: str | None, width: int, height: int, earlier: int = 0) -> _OmeImage:
     """`earlier` counts the file's images of this size that come before the one to describe."""
     alike = [
         pixels
@@ -83,7 +83,7 @@ def describe_ome(xml: str | None, width: int, height: int, earlier: int = 0) -> 
         if (pixels.get("SizeX"), pixels.get("SizeY")) == (str(width), str(height))
     ]
     if earlier >= len(alike):
-        return OmeImage()
+        return _OmeImage()
     pixels = alike[earlier]
     across, down = (
         float(pixels.get(f"PhysicalSize{axis}", 0))
@@ -98,7 +98,7 @@ def describe_ome(xml: str | None, width: int, height: int, earlier: int = 0) -> 
     named = not dyed and sorted(initials) == sorted("rgb")
     order = tuple(map(initials.index, "rgb")) if named else RGB
     called = tuple(channel.get("Name") or channel.get("Fluor", "") for channel in channels)
-    return OmeImage((across, down or across) if across else None, not dyed, order, called)
+    return _OmeImage((across, down or across) if across else None, not dyed, order, called)
 
 
 # Which of a file's images show the tissue, and their colours.
@@ -160,17 +160,17 @@ def read_tiff(tiff: TiffFile) -> Scan:
     return replace(scan, levels=stack_scenes(scan.levels, scenes)) if scenes else scan
 
 
-def _describe(tiff: TiffFile, image: TiffPageSeries) -> OmeImage:
+def _describe(tiff: TiffFile, image: TiffPageSeries) -> _OmeImage:
     alike = [each for each in tiff.series if _size(each.keyframe) == _size(image.keyframe)]
     earlier = [each is image for each in alike].index(True)
-    return describe_ome(tiff.ome_metadata, *_size(image.keyframe), earlier)
+    return _describe_ome(tiff.ome_metadata, *_size(image.keyframe), earlier)
 
 
 def _size(page: TiffPage) -> Size:
     return page.imagewidth, page.imagelength
 
 
-def _zoom_of_scene(image: TiffPageSeries, own: OmeImage, main: OmeImage) -> float | None:
+def _zoom_of_scene(image: TiffPageSeries, own: _OmeImage, main: _OmeImage) -> float | None:
     """The main image's pixels to one of a scene's. A label or an overview is none."""
     if _is_label(image) or (own.spacing is None) != (main.spacing is None):
         return None
@@ -179,7 +179,7 @@ def _zoom_of_scene(image: TiffPageSeries, own: OmeImage, main: OmeImage) -> floa
 
 
 def _is_reduced_copy(
-    image: TiffPageSeries, own: OmeImage, larger: TiffPageSeries, theirs: OmeImage
+    image: TiffPageSeries, own: _OmeImage, larger: TiffPageSeries, theirs: _OmeImage
 ) -> bool:
     across, down = np.divide(_size(larger.keyframe), _size(image.keyframe))
     if across <= 1.5 or not math.isclose(across, down, rel_tol=0.02) or _is_label(larger):
@@ -193,13 +193,13 @@ def _is_reduced_copy(
     return own.spacing == theirs.spacing and bool(abs(reduced - _size(image.keyframe)).max() < 1)
 
 
-def _levels(image: TiffPageSeries, ome: OmeImage) -> list[Level]:
+def _levels(image: TiffPageSeries, ome: _OmeImage) -> list[Level]:
     planes = [_planes(level, ome) for level in image.levels if not _is_label(level)]
     orientation = image.keyframe.tags.valueof("Orientation", 1)
     return [upright(level, orientation) for level in _colour_levels(planes, ome.order)]
 
 
-def _recorded_spacing(tiff: TiffFile, page: TiffPage, ome: OmeImage) -> tuple[float, float] | None:
+def _recorded_spacing(tiff: TiffFile, page: TiffPage, ome: _OmeImage) -> tuple[float, float] | None:
     unit = (tiff.imagej_metadata or {}).get("unit") or _UNITS.get(page.resolutionunit, "")
     return ome.spacing or spacing_of(page.resolution, unit)
 
@@ -211,7 +211,7 @@ def _is_label(image: TiffPageSeries) -> bool:
     return any(_NOT_TISSUE.match(name) for name in names)
 
 
-def _planes(level: TiffPageSeries, ome: OmeImage) -> list[TiffPage]:
+def _planes(level: TiffPageSeries, ome: _OmeImage) -> list[TiffPage]:
     """One page of colour, or three that hold red, green and blue."""
     first = level.keyframe
     if first.dtype not in (np.uint8, np.uint16):
@@ -283,7 +283,7 @@ def read_channels(tiff: TiffFile) -> Channels | None:
             load = _cached(Pieces.decode, stored[0], samples * first.bitspersample / 8)
             levels.append([_level(pieces, load, dark) for pieces in stored])
     pyramids = [Pyramid(without_padding(own), 1, dark) for own in zip(*levels, strict=True)]
-    ome = describe_ome(tiff.ome_metadata, *_size(first))
+    ome = _describe_ome(tiff.ome_metadata, *_size(first))
     names = list(ome.names) if tiff.ome_metadata else _channel_names(tiff, image, numbers)
     if len(names) != len(numbers) * samples:
         names = [""] * len(numbers) * samples
@@ -336,7 +336,7 @@ _ALPHA_MODES: dict[int, str] = {EXTRASAMPLE.ASSOCALPHA: "RGBa", EXTRASAMPLE.UNAS
 _Load = Callable[[Pieces, int, int], Samples | None]
 
 
-def _colour_levels(planes: list[list[TiffPage]], order: Order) -> list[Level]:
+def _colour_levels(planes: list[list[TiffPage]], order: _Order) -> list[Level]:
     """`planes` has, for each level, the pages whose samples make up its colour."""
     stored = [Pieces(pages) for pages in planes]
     first = planes[0][0]

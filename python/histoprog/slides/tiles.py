@@ -7,13 +7,15 @@ import cv2
 import numpy as np
 
 from histoprog.formats.arrays import Flags, Floats, Integers
-from histoprog.formats.masks import ARTEFACTS, ON_GLASS, Ground, Mask, SlideStatus
+from histoprog.formats.masks import ARTEFACTS, ON_GLASS, Mask, PixelClass, SlideStatus
 from histoprog.formats.settings import TileSettings
 from histoprog.slides.tissue import shrink
 
-MAX_ARTEFACT_SHARE = 0.05
+_MAX_ARTEFACT_SHARE = 0.05
 # The outline of a corrupt area overshoots by up to this, which must not cost the next tile.
-DAMAGE_OVERSHOOT_PX = 2
+_DAMAGE_OVERSHOOT_PX = 2
+_FEW_TILES, _LEAST_COVERED = 8, 0.5
+_ENOUGH_TILES = 25
 
 
 @dataclass(frozen=True)
@@ -42,15 +44,15 @@ def lay_grid(mask: Mask, tile_um: float, min_tissue: float) -> Grid:
     def share(flags: Flags) -> Floats:
         return _tile_shares(flags, mask, side, start)
 
-    tissue = share(np.isin(labels, (Ground.TISSUE, *ARTEFACTS)))
+    tissue = share(np.isin(labels, (PixelClass.TISSUE, *ARTEFACTS)))
     wanted = (tissue >= min_tissue - 1e-6) & (tissue > 1e-6)
     spoilt = np.stack(
         [share((labels == each) | (labels == ON_GLASS.get(each, each))) for each in ARTEFACTS]
     )
     # However small the corrupt part, the tile cannot be read.
-    corrupt = share(shrink(labels == Ground.UNREADABLE, DAMAGE_OVERSHOOT_PX, 1)) > 1e-6
-    spoilt[ARTEFACTS.index(Ground.UNREADABLE)] = np.where(corrupt, np.inf, 0)
-    lost = wanted & (spoilt.sum(axis=0) > MAX_ARTEFACT_SHARE)
+    corrupt = share(shrink(labels == PixelClass.UNREADABLE, _DAMAGE_OVERSHOOT_PX, 1)) > 1e-6
+    spoilt[ARTEFACTS.index(PixelClass.UNREADABLE)] = np.where(corrupt, np.inf, 0)
+    lost = wanted & (spoilt.sum(axis=0) > _MAX_ARTEFACT_SHARE)
 
     def corners(flags: Flags) -> Integers:
         return start + np.argwhere(flags)[:, ::-1].astype(np.int64, order="C") * side
@@ -72,12 +74,6 @@ def _tile_shares(flags: Flags, mask: Mask, side: int, start: int) -> Floats:
         at_borders = (1 - part) * sums[before] + part * sums[before + 1]
         sums = np.diff(at_borders, axis=0).T / step
     return sums
-
-
-# Tell when tiles are too large for a cohort's tissue, and which scale would suit it.
-
-_FEW_TILES, _LEAST_COVERED = 8, 0.5
-_ENOUGH_TILES = 25
 
 
 def coarse_tiling(

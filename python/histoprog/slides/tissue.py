@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 
 from histoprog.formats.arrays import Flags, Floats, Integers, Pixels
-from histoprog.formats.masks import ON_GLASS, Ground
+from histoprog.formats.masks import ON_GLASS, PixelClass
 
 # Morphology in micrometres.
 
@@ -16,7 +16,7 @@ from histoprog.formats.masks import ON_GLASS, Ground
 _MOST_DILATION_PX = 8
 
 
-def disc(radius_um: float, mpp: float) -> Pixels:
+def _disc(radius_um: float, mpp: float) -> Pixels:
     reach = round(radius_um / mpp)
     y, x = np.ogrid[-reach : reach + 1, -reach : reach + 1]
     return np.asarray(x**2 + y**2 <= reach * (reach + 1), np.uint8)
@@ -28,7 +28,7 @@ def grow(flags: Flags, radius_um: float, mpp: float) -> Flags:
     reach = round(radius_um / mpp)
     if reach > _MOST_DILATION_PX:
         return distance_to(flags) <= reach + 0.5
-    return cv2.dilate(flags.astype(np.uint8), disc(radius_um, mpp)) > 0
+    return cv2.dilate(flags.astype(np.uint8), _disc(radius_um, mpp)) > 0
 
 
 def shrink(flags: Flags, radius_um: float, mpp: float) -> Flags:
@@ -108,7 +108,7 @@ class Blobs:
 
 LEVELS = np.arange(256)
 # What each stain absorbs of red, green and blue (Ruifrok and Johnston, 2001).
-HAEMATOXYLIN, EOSIN, DAB = (0.650, 0.704, 0.286), (0.072, 0.990, 0.105), (0.268, 0.570, 0.776)
+HAEMATOXYLIN, _EOSIN, DAB = (0.650, 0.704, 0.286), (0.072, 0.990, 0.105), (0.268, 0.570, 0.776)
 
 
 def optical_density(
@@ -118,18 +118,18 @@ def optical_density(
     return np.asarray(0 - log(levels.clip(min=darkest) / white))
 
 
-USUAL_GLASS = (243.0, 243.0, 243.0)
-DARKEST_GLASS = 200
-MAX_GLASS_TINT = 20
-MAX_GLASS_PINK, MAX_GLASS_BLUE = 6, 12
+_USUAL_GLASS = (243.0, 243.0, 243.0)
+_DARKEST_GLASS = 200
+_MAX_GLASS_TINT = 20
+_MAX_GLASS_PINK, _MAX_GLASS_BLUE = 6, 12
 # Under a weak or warm lamp, glass is known by being even.
-DIM_GLASS, DIMMEST_GLASS, MAX_DIM_TINT, MAX_UNEVENNESS = 210, 120, 36, 6
-MAX_GLASS_STEP = 2
+_DIM_GLASS, _DIMMEST_GLASS, _MAX_DIM_TINT, _MAX_UNEVENNESS = 210, 120, 36, 6
+_MAX_GLASS_STEP = 2
 # A white filling, after JPEG.
-NEARLY_WHITE = 250
-MIN_GLASS_SHARE = 0.02
-CELL_UM = 8
-TEXTURE_UM = 72
+_NEARLY_WHITE = 250
+_MIN_GLASS_SHARE = 0.02
+_CELL_UM = 8
+_TEXTURE_UM = 72
 
 
 @dataclass(frozen=True)
@@ -143,11 +143,10 @@ class Density:
 
     @classmethod
     def of(cls, rgb: Pixels, mpp: float) -> Self:
+        tables = (optical_density(LEVELS, glass).clip(min=0) for glass in glass_colour(rgb))
         red, green, blue = (
-            np.asarray(
-                cv2.LUT(channel, optical_density(LEVELS, glass).clip(min=0).astype("f4")), "f4"
-            )
-            for channel, glass in zip(cv2.split(rgb), glass_colour(rgb), strict=True)
+            np.asarray(cv2.LUT(channel, table.astype(np.float32)), np.float32)
+            for channel, table in zip(cv2.split(rgb), tables, strict=True)
         )
         return cls(red, green, blue, mpp)
 
@@ -164,13 +163,13 @@ class Density:
     @cached_property
     def grain(self) -> Floats:
         """Detail the size of a cell. Ink lies above the plane of focus, and has none."""
-        smooth = cv2.GaussianBlur(self.green, (0, 0), max(1, CELL_UM / self.mpp))
+        smooth = cv2.GaussianBlur(self.green, (0, 0), max(1, _CELL_UM / self.mpp))
         return np.asarray(np.abs(self.green - smooth))
 
     @cached_property
     def texture(self) -> Floats:
         """The grain around each pixel."""
-        return np.asarray(cv2.blur(self.grain, (max(3, round(TEXTURE_UM / self.mpp) | 1),) * 2))
+        return np.asarray(cv2.blur(self.grain, (max(3, round(_TEXTURE_UM / self.mpp) | 1),) * 2))
 
 
 def glass_colour(rgb: Pixels) -> Floats:
@@ -180,50 +179,50 @@ def glass_colour(rgb: Pixels) -> Floats:
     darkest = np.minimum(np.minimum(red, green), blue)
     tint = np.maximum(np.maximum(red, green), blue) - darkest
     # Old mountant yellows, but a pink cast is faint stain.
-    pink = np.minimum(red, blue) - darkest > MAX_GLASS_PINK
+    pink = np.minimum(red, blue) - darkest > _MAX_GLASS_PINK
     # Pure white is the filling of unscanned areas, and says nothing of the lamp.
     clear = ~pink & (darkest < 255)
 
     steps = np.abs(np.diff(green.astype(np.int16), axis=1, prepend=0)).astype(np.uint8)
-    even = clear & (cv2.blur(steps, (5, 5)) < MAX_UNEVENNESS)
-    even &= (darkest >= DIMMEST_GLASS) & (darkest < NEARLY_WHITE) & (tint <= MAX_DIM_TINT)
-    if even.mean() >= MIN_GLASS_SHARE:
+    even = clear & (cv2.blur(steps, (5, 5)) < _MAX_UNEVENNESS)
+    even &= (darkest >= _DIMMEST_GLASS) & (darkest < _NEARLY_WHITE) & (tint <= _MAX_DIM_TINT)
+    if even.mean() >= _MIN_GLASS_SHARE:
         dim = np.median(sample[even], axis=0)
         # No tissue is brighter than its glass, as it would be than a shadow, ink or a grey filling.
-        stained = pink | (blue.astype(np.int16) - red > MAX_GLASS_BLUE)
+        stained = pink | (blue.astype(np.int16) - red > _MAX_GLASS_BLUE)
         outshone = np.sum(stained & (red > 1.05 * dim[0])) > 0.1 * np.sum(stained)
-        smooth = np.median(steps[even]) <= MAX_GLASS_STEP
-        if dim.min() < DIM_GLASS and smooth and not outshone:
+        smooth = np.median(steps[even]) <= _MAX_GLASS_STEP
+        if dim.min() < _DIM_GLASS and smooth and not outshone:
             return np.asarray(dim)
 
-    bright = clear & (darkest >= DARKEST_GLASS) & (tint <= MAX_GLASS_TINT)
-    if bright.mean() >= MIN_GLASS_SHARE:
+    bright = clear & (darkest >= _DARKEST_GLASS) & (tint <= _MAX_GLASS_TINT)
+    if bright.mean() >= _MIN_GLASS_SHARE:
         return np.asarray(np.median(sample[bright], axis=0))
 
     # A field that is all tissue may still show a dim lamp through its clefts.
     top = np.quantile(darkest, 0.995)
-    clefts = (green >= np.minimum(red, blue)) & (darkest >= 0.96 * top) & (tint <= MAX_DIM_TINT)
-    if DIMMEST_GLASS <= top < DIM_GLASS and clefts.mean() >= MIN_GLASS_SHARE / 5:
+    clefts = (green >= np.minimum(red, blue)) & (darkest >= 0.96 * top) & (tint <= _MAX_DIM_TINT)
+    if _DIMMEST_GLASS <= top < _DIM_GLASS and clefts.mean() >= _MIN_GLASS_SHARE / 5:
         return np.asarray(np.median(sample[clefts], axis=0))
-    return np.array(USUAL_GLASS)
+    return np.array(_USUAL_GLASS)
 
 
 # Tissue has colour, or the grain of cells: glass, shadows and bubbles are grey and smooth.
 
 # Fixed, because a threshold chosen from the histogram splits a slide with no glass in two.
 MIN_COLOUR = 0.04
-MIN_COLOUR_TO_GREY = 0.25
-MIN_GREY, MIN_GREY_TEXTURE = 0.07, 0.015
-MIN_STAINED_SHARE = 0.05
-GAP_RADIUS_UM = 24
-MIN_FRAGMENT_MM2 = 0.005
+_MIN_COLOUR_TO_GREY = 0.25
+_MIN_GREY, _MIN_GREY_TEXTURE = 0.07, 0.015
+_MIN_STAINED_SHARE = 0.05
+_GAP_RADIUS_UM = 24
+_MIN_FRAGMENT_MM2 = 0.005
 FAT_CELL_UM = 120
-MIN_MEMBRANE, MIN_MEMBRANE_PINK = 0.02, 0.008
-MIN_WEB_MM2 = 0.004
+_MIN_MEMBRANE, _MIN_MEMBRANE_PINK = 0.02, 0.008
+_MIN_WEB_MM2 = 0.004
 
 
 def find_stain(density: Density) -> Flags:
-    return (density.colour > MIN_COLOUR) & (density.colour > MIN_COLOUR_TO_GREY * density.grey)
+    return (density.colour > MIN_COLOUR) & (density.colour > _MIN_COLOUR_TO_GREY * density.grey)
 
 
 def find_tissue(density: Density, unmarked: Flags) -> Flags:
@@ -231,17 +230,17 @@ def find_tissue(density: Density, unmarked: Flags) -> Flags:
     mpp = density.mpp
     stain = find_stain(density) & unmarked
     stain |= _find_grey_tissue(density, stain, unmarked)
-    tissue = bridge(stain, GAP_RADIUS_UM, mpp) | _find_fat(density, stain, unmarked)
+    tissue = bridge(stain, _GAP_RADIUS_UM, mpp) | _find_fat(density, stain, unmarked)
     fragments = Blobs.of(tissue, mpp)
-    return fragments.select(fragments.area_mm2() >= MIN_FRAGMENT_MM2) & unmarked
+    return fragments.select(fragments.area_mm2() >= _MIN_FRAGMENT_MM2) & unmarked
 
 
 def _find_grey_tissue(density: Density, stain: Flags, unmarked: Flags) -> Flags:
     """Brown DAB and a blue counterstain mix to grey, but not throughout, as dirt does."""
     mpp = density.mpp
-    grainy = unmarked & (density.grey > MIN_GREY) & (density.texture > MIN_GREY_TEXTURE)
+    grainy = unmarked & (density.grey > _MIN_GREY) & (density.texture > _MIN_GREY_TEXTURE)
     patches = Blobs.of(trim(bridge(grainy, mpp, mpp), FAT_CELL_UM / 2, mpp), mpp)
-    return patches.select(patches.mean(stain) > MIN_STAINED_SHARE) & unmarked
+    return patches.select(patches.mean(stain) > _MIN_STAINED_SHARE) & unmarked
 
 
 def _find_fat(density: Density, stain: Flags, unmarked: Flags) -> Flags:
@@ -250,28 +249,28 @@ def _find_fat(density: Density, stain: Flags, unmarked: Flags) -> Flags:
     A lumen or a gap is either too wide for one cell, or has solid tissue on both sides.
     """
     mpp, green = density.mpp, density.green
-    faint = (green > MIN_MEMBRANE) & (green > density.red + MIN_MEMBRANE_PINK)
-    faint &= density.grain > MIN_MEMBRANE / 4
+    faint = (green > _MIN_MEMBRANE) & (green > density.red + _MIN_MEMBRANE_PINK)
+    faint &= density.grain > _MIN_MEMBRANE / 4
     strands = Blobs.of(stain | (faint & unmarked), mpp)
-    web = bridge(strands.select(strands.area_mm2() > MIN_WEB_MM2), 0.7 * FAT_CELL_UM, mpp)
-    solid = trim(stain, GAP_RADIUS_UM, mpp)
+    web = bridge(strands.select(strands.area_mm2() > _MIN_WEB_MM2), 0.7 * FAT_CELL_UM, mpp)
+    solid = trim(stain, _GAP_RADIUS_UM, mpp)
     fat = trim(web & ~solid, FAT_CELL_UM, mpp)
     return web & grow(fat, FAT_CELL_UM / 2, mpp)
 
 
 # The slide's own label, where a scan takes it in. Coloured paper and ink can pass for stain.
 
-MIN_LABEL_MM2 = 0.25
-MIN_SQUARENESS = 0.9
+_MIN_LABEL_MM2 = 0.25
+_MIN_SQUARENESS = 0.9
 # In optical density.
-MAX_PAPER_GRAIN, MAX_PAPER_SPREAD, MIN_WRITING = 0.013, 0.035, 0.25
-MAX_STROKE_UM = 900
+_MAX_PAPER_GRAIN, _MAX_PAPER_SPREAD, _MIN_WRITING = 0.013, 0.035, 0.25
+_MAX_STROKE_UM = 900
 # As shares of the density.
-MAX_INK_GRAIN, MIN_OUTLINE_GRAIN = 0.04, 0.12
-LETTER_GAP_UM, MARGIN_UM = 1200, 100
+_MAX_INK_GRAIN, _MIN_OUTLINE_GRAIN = 0.04, 0.12
+_LETTER_GAP_UM, _MARGIN_UM = 1200, 100
 # The length of one stroke and of all in a word, as multiples of their width.
-MIN_STROKE, MIN_WORD = 4, 25
-MIN_LETTERS = 3.5
+_MIN_STROKE, _MIN_WORD = 4, 25
+_MIN_LETTERS = 3.5
 
 
 def find_label(density: Density, tissue: Flags, ink: Flags) -> Flags:
@@ -290,9 +289,9 @@ def _find_paper(density: Density, depth: Floats, tissue: Flags, ink: Flags) -> F
         )
         for outline in outlines:
             area = cv2.contourArea(outline)
-            if area * density.mpp**2 < 1e6 * MIN_LABEL_MM2 or area > 0.9 * tissue.size:
+            if area * density.mpp**2 < 1e6 * _MIN_LABEL_MM2 or area > 0.9 * tissue.size:
                 continue
-            if area < MIN_SQUARENESS * np.prod(cv2.minAreaRect(outline)[1]):
+            if area < _MIN_SQUARENESS * np.prod(cv2.minAreaRect(outline)[1]):
                 continue
             x, y, width, height = cv2.boundingRect(outline)
             box, inside = np.s_[y : y + height, x : x + width], np.zeros((height, width), np.uint8)
@@ -304,21 +303,21 @@ def _find_paper(density: Density, depth: Floats, tissue: Flags, ink: Flags) -> F
 
 def _is_written_on(depth: Floats, grain: Floats, inside: Flags, mpp: float) -> bool:
     """Pale or blurred tissue is smooth too, but shades into its darker parts."""
-    ground = float(np.quantile(depth[inside], 0.25))
-    writing = inside & (depth > ground + MIN_WRITING)
+    paper = float(np.quantile(depth[inside], 0.25))
+    writing = inside & (depth > paper + _MIN_WRITING)
     bare = inside & ~grow(writing, 2 * mpp, mpp)
-    if bare.sum() < 0.2 * inside.sum() or np.median(grain[bare]) > MAX_PAPER_GRAIN:
+    if bare.sum() < 0.2 * inside.sum() or np.median(grain[bare]) > _MAX_PAPER_GRAIN:
         return False
     letters = Blobs.of(writing, mpp)
-    if np.sum(_slenderness(letters), where=letters.sizes > 20) < MIN_WORD:
+    if np.sum(_slenderness(letters), where=letters.sizes > 20) < _MIN_WORD:
         return False
     # Past a density of one, the differences are the JPEG's.
-    usual, darkest = (np.quantile(depth[writing], [0.5, 0.9]) - ground).clip(max=1)
+    usual, darkest = (np.quantile(depth[writing], [0.5, 0.9]) - paper).clip(max=1)
     if usual < 0.65 * darkest:
         return False
     beside = bare & grow(writing, 5 * mpp, mpp)
     low, high = np.quantile(depth[beside], [0.25, 0.75]) if beside.any() else (0, np.inf)
-    return bool(high - low < MAX_PAPER_SPREAD * (1 + ground) and low > MIN_COLOUR)
+    return bool(high - low < _MAX_PAPER_SPREAD * (1 + paper) and low > MIN_COLOUR)
 
 
 def _slenderness(letters: Blobs) -> Floats:
@@ -329,7 +328,7 @@ def _slenderness(letters: Blobs) -> Floats:
 def _find_writing(density: Density, depth: Floats, tissue: Flags) -> Flags:
     """Groups of narrow strokes with no cells in them. Blurred tissue has a softer outline."""
     mpp, grain = density.mpp, density.grain
-    marks = Blobs.of(depth > MIN_WRITING, mpp)
+    marks = Blobs.of(depth > _MIN_WRITING, mpp)
     inner = shrink(marks.flags, 2 * mpp, mpp)
     mean_depth = marks.mean(depth)
 
@@ -338,19 +337,19 @@ def _find_writing(density: Density, depth: Floats, tissue: Flags) -> Flags:
         return (marks.mean(values * part) + 1e-9) / (marks.mean(part) * mean_depth + 1e-9)
 
     inside = relative(grain, inner)
-    if not (marks.select(inside < MAX_INK_GRAIN) & tissue).any():
+    if not (marks.select(inside < _MAX_INK_GRAIN) & tissue).any():
         return np.zeros_like(tissue)
     outline = marks.flags & ~shrink(marks.flags, mpp, mpp)
     steepest = np.asarray(cv2.dilate(grain, np.ones((5, 5), np.uint8)), np.float32)
-    sharp = relative(steepest, outline) > MIN_OUTLINE_GRAIN
-    plain = inside < np.where(sharp, MAX_INK_GRAIN, MAX_INK_GRAIN / 4)
-    plain &= mean_depth > 2 * MIN_WRITING
+    sharp = relative(steepest, outline) > _MIN_OUTLINE_GRAIN
+    plain = inside < np.where(sharp, _MAX_INK_GRAIN, _MAX_INK_GRAIN / 4)
+    plain &= mean_depth > 2 * _MIN_WRITING
 
     letters = Blobs.of(marks.select(plain), mpp)
     width = letters.width_um()
-    narrow = width < MAX_STROKE_UM
+    narrow = width < _MAX_STROKE_UM
     length = _slenderness(letters) * narrow
-    words = Blobs.of(grow(letters.select(narrow), LETTER_GAP_UM / 2, mpp), mpp)
+    words = Blobs.of(grow(letters.select(narrow), _LETTER_GAP_UM / 2, mpp), mpp)
 
     def total(of_letters: Flags | Floats) -> Floats:
         spread = np.zeros(tissue.shape, np.float32)
@@ -360,26 +359,26 @@ def _find_writing(density: Density, depth: Floats, tissue: Flags) -> Flags:
     # Joined letters and the squares of a code make one mark that winds.
     windings = (length * width / (letters.length_um() + mpp)).clip(min=1)
     # Drops of blood are as plain, but round, and needles of scar nearly so, but straight.
-    stroke = (length > MIN_STROKE) & ((windings > 1.3) | (inside[plain] < MAX_INK_GRAIN / 2))
-    written = (total(windings * stroke) > MIN_LETTERS) & (total(length * stroke) > MIN_WORD)
-    writing = grow(words.select(written) & letters.flags, MARGIN_UM, mpp)
+    stroke = (length > _MIN_STROKE) & ((windings > 1.3) | (inside[plain] < _MAX_INK_GRAIN / 2))
+    written = (total(windings * stroke) > _MIN_LETTERS) & (total(length * stroke) > _MIN_WORD)
+    writing = grow(words.select(written) & letters.flags, _MARGIN_UM, mpp)
     fragments = Blobs.of(tissue, mpp)
     # Tissue that touches a pen's line makes one mark with it, and is plain on average.
-    cellular = fragments.mean(grain * inner) > MAX_INK_GRAIN * fragments.mean(depth * inner)
+    cellular = fragments.mean(grain * inner) > _MAX_INK_GRAIN * fragments.mean(depth * inner)
     return fragments.select((fragments.mean(writing) > 0.6) & ~cellular)
 
 
 # Keep a slide's label out of pictures, by showing only what lies near tissue.
 
 NEAR_UM = 200
-MIN_SHOWN_MM2 = 0.02
+_MIN_SHOWN_MM2 = 0.02
 
 
 def near_tissue(labels: Pixels, mpp: float) -> Flags:
     """Tissue, kept or lost, with a margin. A speck on its own may be part of a letter."""
-    pieces = Blobs.of(~np.isin(labels, (Ground.GLASS, *ON_GLASS.values())), mpp)
+    pieces = Blobs.of(~np.isin(labels, (PixelClass.GLASS, *ON_GLASS.values())), mpp)
     area = pieces.area_mm2()
-    return grow(pieces.select(area >= min(MIN_SHOWN_MM2, area.max(initial=0))), NEAR_UM, mpp)
+    return grow(pieces.select(area >= min(_MIN_SHOWN_MM2, area.max(initial=0))), NEAR_UM, mpp)
 
 
 def blank(picture: Pixels, shown: Flags) -> Pixels:

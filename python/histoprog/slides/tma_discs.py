@@ -15,10 +15,10 @@ from histoprog.slides.tma_map import ArrayError
 
 # A coarse picture of an array, and which of its pixels are tissue.
 
-OVERVIEW_MPP = 16.0
-BETWEEN_UM, RULED_UM, SCANNED_UM, LIGHTING_UM = 400, 1200, 3000, 5500
+_OVERVIEW_MPP = 16.0
+_BETWEEN_UM, _RULED_UM, _SCANNED_UM, _LIGHTING_UM = 400, 1200, 3000, 5500
 # In grey levels. Counterstain alone is as little as 5 darker than the glass.
-MIN_DARKNESS, MIN_TEXTURE, MIN_TINT = 4.0, 0.7, 8.0
+_MIN_DARKNESS, _MIN_TEXTURE, _MIN_TINT = 4.0, 0.7, 8.0
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class View:
 
     @classmethod
     def of(cls, slide: Slide) -> Self:
-        frame = Frame.over(slide, OVERVIEW_MPP)
+        frame = Frame.over(slide, _OVERVIEW_MPP)
         picture, _ = read_overview(frame)
         size = slide.width, slide.height
         return cls(picture, *_tissue_and_glass(picture, frame.mpp), frame.mpp, size)
@@ -64,16 +64,16 @@ def _tissue_and_glass(picture: Pixels, mpp: float) -> tuple[Flags, Colour]:
     red, green, blue = np.moveaxis(shade - np.median(shade[bare], axis=0), 2, 0)
     darkness = np.maximum(np.maximum(red, green), blue)
     tint = darkness - np.minimum(np.minimum(red, green), blue)
-    dark = darkness > MIN_DARKNESS + 2 * noise
-    textured = texture > np.maximum(max(MIN_TEXTURE, 1.6 * noise), 0.04 * darkness)
-    stained = dark & (textured | (tint > MIN_TINT + 2 * noise))
+    dark = darkness > _MIN_DARKNESS + 2 * noise
+    textured = texture > np.maximum(max(_MIN_TEXTURE, 1.6 * noise), 0.04 * darkness)
+    stained = dark & (textured | (tint > _MIN_TINT + 2 * noise))
     # An even, pale core differs from a shadow in being level, with a sharp edge all round.
     enclosed = dark & ~stained & ~binary_propagation(~dark, mask=~stained)
     enclosed &= cv2.morphologyEx(darkness, cv2.MORPH_GRADIENT, np.ones((5, 5))) < 0.15 * darkness
     # Blurring spreads dark tissue over the glass beside it, and a shadow joins close cores.
     halo = darkness < 0.45 * cv2.dilate(darkness, np.ones((3, 3), np.uint8))
-    halo |= darkness < 0.3 * cv2.blur(darkness, (max(3, round(BETWEEN_UM / mpp)),) * 2)
-    edge = (tint < 0.3 * darkness) & _ruled(grey, max(3, round(RULED_UM / mpp)))
+    halo |= darkness < 0.3 * cv2.blur(darkness, (max(3, round(_BETWEEN_UM / mpp)),) * 2)
+    edge = (tint < 0.3 * darkness) & _ruled(grey, max(3, round(_RULED_UM / mpp)))
     return (stained & ~halo & ~edge) | enclosed, (r, g, b)
 
 
@@ -82,7 +82,7 @@ def _unscanned(picture: Pixels, mpp: float) -> Flags:
     white, black = (cv2.inRange(picture, (low,) * 3, (low + 1,) * 3) for low in (254, 0))
     pure = cv2.morphologyEx(cv2.max(white, black), cv2.MORPH_OPEN, np.ones((9, 9), np.uint8))
     sheet = (
-        cv2.erode(cv2.bitwise_not(pure), np.ones((max(1, round(SCANNED_UM / mpp)),) * 2, np.uint8))
+        cv2.erode(cv2.bitwise_not(pure), np.ones((max(1, round(_SCANNED_UM / mpp)),) * 2, np.uint8))
         > 0
     )
     is_glass = sheet.any() and np.quantile(picture[..., 1][sheet], 0.9) > 200
@@ -93,7 +93,7 @@ def _lighting(colours: Floats, mpp: float) -> Floats:
     """The colour that the glass would have under each pixel."""
     height, width = colours.shape[:2]
     coarse = cv2.resize(colours, (-(-width // 4), -(-height // 4)), interpolation=cv2.INTER_AREA)
-    reach = max(1, round(LIGHTING_UM / mpp / 8))
+    reach = max(1, round(_LIGHTING_UM / mpp / 8))
     padded = cv2.copyMakeBorder(coarse, *(reach,) * 4, cv2.BORDER_REPLICATE)
     closed = cv2.morphologyEx(padded, cv2.MORPH_CLOSE, np.ones((2 * reach + 1,) * 2, np.uint8))
     return np.asarray(cv2.resize(closed[reach:-reach, reach:-reach], (width, height)))
@@ -106,12 +106,12 @@ def _ruled(grey: Floats, window: int) -> Flags:
     return np.asarray(np.hypot(xx - yy, 2 * xy) > 0.8 * (xx + yy))
 
 
-# Find discs of tissue, and their common size. Lengths are pixels of the view.
+# The discs, and their common size. Lengths are pixels of the view.
 
-STATED_RANGE = (0.6, 1.4)
+_STATED_RANGE = (0.6, 1.4)
 """Sections shrink, and punches are named by their outer width."""
-MIN_ROUNDNESS = 0.3
-MIN_FILL = 0.18
+_MIN_ROUNDNESS = 0.3
+_MIN_FILL = 0.18
 _SPECK = 0.03
 _SMALLEST_RADIUS_PX, _TRIAL_RADIUS_PX, _WORKING_RADIUS_PX = 3, 6, 12
 
@@ -136,7 +136,7 @@ def core_radius(view: View, stated_um: float | None) -> float:
     radii = np.exp(np.arange(np.log(smallest), np.log(largest), 0.04))
     tissue = view.tissue.astype(np.uint8) * np.uint8(255)
     scores = np.array([_roundness(tissue, radius) for radius in radii])
-    if scores.max(initial=0) < MIN_ROUNDNESS:
+    if scores.max(initial=0) < _MIN_ROUNDNESS:
         if stated_um is None or stated_um / 2 / view.mpp < _SMALLEST_RADIUS_PX:
             raise ArrayError(
                 "The scan shows no round cores to measure. Check that it is a whole array and "
@@ -145,7 +145,7 @@ def core_radius(view: View, stated_um: float | None) -> float:
         return stated_um / 2 / view.mpp
     if stated_um is not None:
         ratios = 2 * radii * view.mpp / stated_um
-        near = scores * ((ratios >= STATED_RANGE[0]) & (ratios <= STATED_RANGE[1]))
+        near = scores * ((ratios >= _STATED_RANGE[0]) & (ratios <= _STATED_RANGE[1]))
         if near.max() < 0.85 * scores.max():
             raise ArrayError(
                 f"The cores look {2 * radii[scores.argmax()] * view.mpp:.0f} µm across, not "
@@ -163,12 +163,12 @@ def find_discs(tissue: Flags, radius: float) -> Discs:
     free = np.pad(_core_like(np.asarray(closed, np.uint8), r).astype(np.float32), 2 * r)
     disc, claim, too_close = _disc(r), _disc(1.2 * r, 2 * r), _disc(1.4 * r, 2 * r) > 0
     found, taken = [], np.zeros(free.shape, bool)
-    for least in (0.5, 0.25, MIN_FILL / 2):
+    for least in (0.5, 0.25, _MIN_FILL / 2):
         for y, x in _peaks(_contrast(free, r, ring_weight=0.5), r, least)[0].tolist():
             if taken[y, x] or min(x, y, free.shape[1] - x - 1, free.shape[0] - y - 1) < 2 * r:
                 continue
             inside = free[y - r : y + r + 1, x - r : x + r + 1] * disc
-            if (fill := inside.sum() / disc.sum()) >= MIN_FILL:
+            if (fill := inside.sum() / disc.sum()) >= _MIN_FILL:
                 down, across = np.nonzero(inside)
                 middle = [(at.min() + at.max()) / 2 - r for at in (across, down)]
                 found.append((x + middle[0], y + middle[1], fill))

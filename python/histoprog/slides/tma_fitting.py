@@ -15,14 +15,14 @@ from histoprog.slides.tma_map import ArrayError, CoreMap, core_name
 
 # Every way to lay a map over the cores of a scan, and the cores that speak against each.
 
-ORIENTATIONS: tuple[Orientation, ...] = get_args(Orientation)
-OFF = -1
+_ORIENTATIONS: tuple[Orientation, ...] = get_args(Orientation)
+_OFF = -1
 """Where a line of the scan lies on no line of the map."""
-NO_GAP = 1.1
+_NO_GAP = 1.1
 """In pitches: lines this close have no sector gap between them."""
-TIGHTEST_PITCH = 1.2
+_TIGHTEST_PITCH = 1.2
 """In core diameters."""
-SPARSE = 0.25
+_SPARSE = 0.25
 """A line with this share of the fullest one's cores may be debris, or markers."""
 _MOST_WAYS, _MOST_KEPT = 3000, 50
 
@@ -58,9 +58,9 @@ class _Axis:
     sparse: Flags
 
 
-def placements(lattice: Lattice, core_map: CoreMap, orientation: Orientation) -> list[Placement]:
+def _placements(lattice: Lattice, core_map: CoreMap, orientation: Orientation) -> list[Placement]:
     """Those against which only strays speak, and at least the one with the fewest against it."""
-    positions = turned(drawn_positions(core_map), orientation)
+    positions = _turned(_drawn_positions(core_map), orientation)
     taken = core_map.filled
     filled = np.array([[tuple(at) in taken for at in row] for row in positions.tolist()])
     sure = lattice.sure
@@ -68,9 +68,9 @@ def placements(lattice: Lattice, core_map: CoreMap, orientation: Orientation) ->
     across = _axis(lattice.levels[1], sure.sum(axis=0), np.any(filled, axis=0))
     # The last row and column, which OFF indexes, hold nothing.
     nothing = ~np.pad(filled, (0, 1))
-    sideways = ORIENTATIONS.index(orientation) % 2
+    sideways = _ORIENTATIONS.index(orientation) % 2
     numbers = positions[:, 0, sideways], positions[0, :, 1 - sideways]
-    left_out = [(axis.ways == OFF) & axis.sparse for axis in (down, across)]
+    left_out = [(axis.ways == _OFF) & axis.sparse for axis in (down, across)]
     columns = np.arange(sure.shape[1])
     counts, firm = np.zeros((2, len(down.ways), len(across.ways)), np.int16)
     for n, way in enumerate(down.ways):
@@ -92,30 +92,30 @@ def placements(lattice: Lattice, core_map: CoreMap, orientation: Orientation) ->
     return found
 
 
-def drawn_positions(core_map: CoreMap) -> Integers:
+def _drawn_positions(core_map: CoreMap) -> Integers:
     numbers = ([number or 0 for number in line] for line in (core_map.rows, core_map.columns))
     return np.stack(np.meshgrid(*numbers, indexing="ij"), axis=-1)
 
 
-def turned(cells: Integers, orientation: Orientation) -> Integers:
-    mirrored, quarters = divmod(ORIENTATIONS.index(orientation), 4)
+def _turned(cells: Integers, orientation: Orientation) -> Integers:
+    mirrored, quarters = divmod(_ORIENTATIONS.index(orientation), 4)
     return np.rot90(cells[:, ::-1] if mirrored else cells, -quarters)
 
 
 def _numbered(way: Integers, numbers: Integers, has_cores: Flags) -> Integers:
-    beyond = (way == OFF) & has_cores
-    return np.where(way == OFF, beyond * (numbers.max() + beyond.cumsum()), numbers[way])
+    beyond = (way == _OFF) & has_cores
+    return np.where(way == _OFF, beyond * (numbers.max() + beyond.cumsum()), numbers[way])
 
 
 def _axis(levels: Floats, cores: Integers, filled: Flags) -> _Axis:
     """Lines keep their order, and a lost line needs room. A gap may be drawn or not."""
     seen, drawn = np.flatnonzero(cores), np.flatnonzero(filled)
-    sparse = (cores <= max(1, SPARSE * cores.max())) & (cores < cores.max())
+    sparse = (cores <= max(1, _SPARSE * cores.max())) & (cores < cores.max())
     steps = np.diff(levels[seen[~sparse[seen]]])
     usual = steps[steps <= 1.2 * np.quantile(steps, 0.2)] if len(steps) else steps
     # Among few lines the usual step may itself hide a lost one, so only the cores' width is sure.
-    pitch = float(np.median(usual)) if len(usual) > 2 else TIGHTEST_PITCH
-    tight = NO_GAP * float(np.median(usual)) if len(usual) > 1 else 0.0
+    pitch = float(np.median(usual)) if len(usual) > 2 else _TIGHTEST_PITCH
+    tight = _NO_GAP * float(np.median(usual)) if len(usual) > 1 else 0.0
     excess = max(0, len(seen) - len(drawn))
 
     def extend(way: list[int], last: tuple[int, int] | None, spare: int) -> Iterator[list[int]]:
@@ -131,26 +131,26 @@ def _axis(levels: Floats, cores: Integers, filled: Flags) -> _Axis:
         for at in range(start, min(stop, len(drawn) - needed)):
             yield from extend([*way, drawn[at]], (line, at), spare)
         if sparse[line]:
-            yield from extend([*way, OFF], last, spare)
+            yield from extend([*way, _OFF], last, spare)
         elif spare and (last is None or start == len(drawn)):
-            yield from extend([*way, OFF], last, spare - 1)
+            yield from extend([*way, _OFF], last, spare - 1)
 
     found = list(islice(extend([], None, excess), _MOST_WAYS))
     if len(found) == _MOST_WAYS:
         raise ArrayError("The scan has too many gaps and stray cores to place the map on it.")
-    ways = np.full((len(found), len(cores)), OFF)
+    ways = np.full((len(found), len(cores)), _OFF)
     ways[:, seen] = found
     agree = [
         not np.any((np.diff(np.cumsum(~filled)[way[on]]) > 0) & (np.diff(levels[on]) < tight))
-        for way, on in zip(ways, ways != OFF, strict=True)
+        for way, on in zip(ways, ways != _OFF, strict=True)
     ]
     return _Axis(ways, np.array(agree), sparse)
 
 
 # Accept a placement of the map only if no other could be the true one.
 
-MOST_LOST = 0.4
-MOST_ASTRAY = 0.1
+_MOST_LOST = 0.4
+_MOST_ASTRAY = 0.1
 CORRECT = 'correct "row", "column" and "present" in cores.csv and give that file as "tma_cores"'
 
 
@@ -164,8 +164,8 @@ class Fit:
 def fit_map(lattices: list[Lattice], core_map: CoreMap, stated: Orientation | None) -> Fit:
     if len(lattices) > MOST_JOINS:
         raise ArrayError("The scan's sectors could line up in too many ways.")
-    ways = product(lattices, ORIENTATIONS)
-    every = [each for lattice, turn in ways for each in placements(lattice, core_map, turn)]
+    ways = product(lattices, _ORIENTATIONS)
+    every = [each for lattice, turn in ways for each in _placements(lattice, core_map, turn)]
     fits = [each for each in every if not each.against.any()]
     # Some maps are spaced out only to be easier to read.
     gaps_count = any(each.gaps_agree for each in fits)
@@ -210,12 +210,12 @@ def _disputed(one: Placement, other: Placement) -> list[tuple[float, ...]]:
 
 def _too_poor(lattice: Lattice, core_map: CoreMap) -> str | None:
     found, mapped = int(np.sum(lattice.fill > 0)), len(core_map.filled)
-    if found < (1 - MOST_LOST) * mapped:
+    if found < (1 - _MOST_LOST) * mapped:
         return (
             f"{core_map.name} has {mapped} cores, but the scan shows only {found}, too few to be "
             f"sure of the fit. Check that the map is this array's. If it is, {CORRECT}."
         )
-    if (astray := lattice.astray.sum() + lattice.unplaced) > max(2, MOST_ASTRAY * found):
+    if (astray := lattice.astray.sum() + lattice.unplaced) > max(2, _MOST_ASTRAY * found):
         return (
             f"{astray} cores lie between rows or columns, so {core_map.name} "
             f"cannot be placed safely. Instead, {CORRECT}."

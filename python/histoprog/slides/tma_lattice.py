@@ -17,16 +17,16 @@ from histoprog.slides.tma_map import ArrayError
 #
 # A point is given as its distance along the lines and across them. All lengths are in pitches.
 
-SAME_LINE = 0.3
-CLOSEST_LINES = 0.62
-BEND_WIDTH = 4.0
-SECTOR_GAP = 1.3
+_SAME_LINE = 0.3
+_CLOSEST_LINES = 0.62
+_BEND_WIDTH = 4.0
+_SECTOR_GAP = 1.3
 MOST_JOINS = 8
 _STIFFNESS = 0.15
 
 
 @dataclass(frozen=True)
-class Bend:
+class _Bend:
     """A smooth field: how far the lines stray at each point."""
 
     knots: Floats
@@ -35,7 +35,7 @@ class Bend:
     @classmethod
     def of_neighbours(cls, points: Floats) -> Self:
         ends = zip(points.min(axis=0), points.max(axis=0), strict=True)
-        axes = [np.linspace(a, b, 2 + min(int((b - a) / BEND_WIDTH), 12)) for a, b in ends]
+        axes = [np.linspace(a, b, 2 + min(int((b - a) / _BEND_WIDTH), 12)) for a, b in ends]
         knots = np.stack(np.meshgrid(*axes), axis=-1).reshape(-1, 2)
         return cls(knots, np.zeros(len(knots) + 1)).refined(points, (1.5, 1.5))
 
@@ -51,7 +51,7 @@ class Bend:
         for reach in reaches:
             one, other = KDTree(points).query_pairs(reach, output_type="ndarray").T
             straight = across - terms @ weights - shift
-            miss = np.abs(straight[one] - straight[other]) / SAME_LINE
+            miss = np.abs(straight[one] - straight[other]) / _SAME_LINE
             one, other, trust = one[miss < 1], other[miss < 1], 1 - miss[miss < 1] ** 2
             change = (terms[one] - terms[other]) * trust[:, None]
             penalty = _STIFFNESS * min(reach, 4) * np.eye(len(weights))
@@ -60,19 +60,19 @@ class Bend:
         return type(self)(self.knots, weights)
 
     def _terms(self, points: Floats) -> Floats:
-        bumps = np.exp(-cdist(points, self.knots, "sqeuclidean") / (2 * BEND_WIDTH**2))
+        bumps = np.exp(-cdist(points, self.knots, "sqeuclidean") / (2 * _BEND_WIDTH**2))
         return np.column_stack([points[:, 0] - self.knots[:, 0].mean(), bumps])
 
 
-def bends(points: Floats, square_slope: float) -> list[Bend]:
+def _bends(points: Floats, square_slope: float) -> list[_Bend]:
     """One for each way in which the lines could carry on across the gaps between sectors.
 
     A line at right angles to those of the other direction has `square_slope`.
     """
-    along = Bend.of_neighbours(points[:, ::-1]).straighten(points[:, ::-1])
+    along = _Bend.of_neighbours(points[:, ::-1]).straighten(points[:, ::-1])
     order = np.argsort(along)
-    sectors = np.split(order, np.flatnonzero(np.diff(along[order]) > SECTOR_GAP) + 1)
-    bend = Bend.of_neighbours(points)
+    sectors = np.split(order, np.flatnonzero(np.diff(along[order]) > _SECTOR_GAP) + 1)
+    bend = _Bend.of_neighbours(points)
     straight, strayed = bend.straighten(points), bend(points)
     shifts: list[Floats] = [np.zeros(len(points))]
     joined = sectors[0]
@@ -83,20 +83,20 @@ def bends(points: Floats, square_slope: float) -> list[Bend]:
         if_square = square_slope * width - (strayed[after].mean() - strayed[before].mean())
         longer: list[Floats] = []
         for shift in shifts:
-            known = levels((straight - shift)[joined]) + shift[before[0]]
+            known = _levels((straight - shift)[joined]) + shift[before[0]]
             for step in _joins(known, straight[sector], if_square, width):
                 longer.append(_moved(shift, sector, shift[before[0]] + step))
         shifts, joined = longer[: MOST_JOINS + 1], np.concatenate([joined, sector])
     return [bend.refined(points, (7,), shift).refined(points, (7, 12)) for shift in shifts]
 
 
-def levels(across: Floats) -> Floats:
+def _levels(across: Floats) -> Floats:
     """The most crowded first, so that a displaced core makes no line between two others."""
     crowding = np.exp(-(((across[:, None] - across) / 0.15) ** 2) / 2).sum(axis=1)
     found: list[float] = []
     for at in across[np.argsort(-crowding, kind="stable")]:
-        level = float(np.median(across[np.abs(across - at) < SAME_LINE]))
-        if all(abs(level - other) > CLOSEST_LINES for other in found):
+        level = float(np.median(across[np.abs(across - at) < _SAME_LINE]))
+        if all(abs(level - other) > _CLOSEST_LINES for other in found):
             found.append(level)
     return np.sort(found)
 
@@ -121,11 +121,11 @@ def _moved(shift: Floats, sector: Integers, by: float) -> Floats:
     return moved
 
 
-# Put discs of tissue into rows and columns.
+# Give each disc a position where a row meets a column.
 
-WHOLE_FILL = 0.4
+_WHOLE_FILL = 0.4
 """With less tissue, a disc may be debris, and has no say in where the lines run."""
-IN_PLACE = 0.35
+_IN_PLACE = 0.35
 """Further from its row or column, in pitches, a core might belong to the next."""
 _MOST_POSITIONS = 10_000
 
@@ -147,12 +147,12 @@ class Lattice:
 
     @property
     def sure(self) -> Flags:
-        return (self.fill >= WHOLE_FILL) & ~self.astray
+        return (self.fill >= _WHOLE_FILL) & ~self.astray
 
 
 def arrange(discs: Discs) -> list[Lattice]:
     """One for each way in which the sectors could line up, with the most compact first."""
-    whole = discs.fill >= WHOLE_FILL
+    whole = discs.fill >= _WHOLE_FILL
     if whole.sum() < 2:
         raise ArrayError(
             "The scan shows fewer than two whole cores. Check that it is a whole array, and that "
@@ -161,18 +161,18 @@ def arrange(discs: Discs) -> list[Lattice]:
     basis = _basis(discs.centres[whole], discs.radius)
     points = discs.centres @ np.linalg.inv(basis)
     shear = -(basis[0] @ basis[1]) / np.sum(basis**2, axis=1)
-    ways = product(bends(points[whole], shear[1]), bends(points[whole, ::-1], shear[0]))
+    ways = product(_bends(points[whole], shear[1]), _bends(points[whole, ::-1], shear[0]))
     found = [_lattice(discs, basis, *way) for way in islice(ways, MOST_JOINS + 1)]
     return sorted(found, key=lambda each: (each.fill.size, each.astray.sum()))
 
 
-def _lattice(discs: Discs, basis: Floats, rows: Bend, columns: Bend) -> Lattice:
+def _lattice(discs: Discs, basis: Floats, rows: _Bend, columns: _Bend) -> Lattice:
     def bend(at: Floats) -> Floats:
         return np.column_stack([columns(at[:, ::-1]), rows(at)])
 
-    whole, points = discs.fill >= WHOLE_FILL, discs.centres @ np.linalg.inv(basis)
+    whole, points = discs.fill >= _WHOLE_FILL, discs.centres @ np.linalg.inv(basis)
     straight = points - bend(points)
-    across, down = (_with_empty_lines(levels(each)) for each in straight[whole].T)
+    across, down = (_with_empty_lines(_levels(each)) for each in straight[whole].T)
     if len(down) * len(across) > _MOST_POSITIONS:
         raise ArrayError('The tissue forms no grid. Check the scan\'s µm/px and "core_um".')
     nodes = np.stack(np.meshgrid(across, down), axis=-1).reshape(-1, 2)
@@ -184,16 +184,16 @@ def _lattice(discs: Discs, basis: Floats, rows: Bend, columns: Bend) -> Lattice:
     offsets = cdist(straight, nodes, "chebyshev")
     for disc in np.lexsort((offsets.min(axis=1), ~whole)):
         node = np.where(fill > 0, np.inf, offsets[disc]).argmin()
-        if not fill[node] and offsets[disc, node] < (1.0 if whole[disc] else IN_PLACE):
+        if not fill[node] and offsets[disc, node] < (1.0 if whole[disc] else _IN_PLACE):
             centres[node], fill[node] = discs.centres[disc], discs.fill[disc]
-            astray[node] = offsets[disc, node] >= IN_PLACE
+            astray[node] = offsets[disc, node] >= _IN_PLACE
     shape = len(down), len(across)
     pitch = np.linalg.norm(basis, axis=1) / (2 * discs.radius)
     return Lattice(
         centres.reshape(*shape, 2),
         fill.reshape(shape),
         astray.reshape(shape),
-        int(whole.sum() - np.sum(fill >= WHOLE_FILL)),
+        int(whole.sum() - np.sum(fill >= _WHOLE_FILL)),
         discs.radius,
         (down * pitch[1], across * pitch[0]),
     )

@@ -49,11 +49,11 @@ class CoreMap:
         return {*self.patients, *self.controls}
 
 
-def is_blank(cell: str) -> bool:
+def _is_blank(cell: str) -> bool:
     return bool(_BLANK.fullmatch(cell.casefold()))
 
 
-def is_control(cell: str, named: Collection[str]) -> bool:
+def _is_control(cell: str, named: Collection[str]) -> bool:
     text = " ".join(cell.casefold().split())
     listed = text in {" ".join(name.casefold().split()) for name in named}
     return listed or bool(_CONTROL.search(text) or _TISSUE.fullmatch(text))
@@ -77,8 +77,8 @@ def core_name(position: Position) -> str:
 
 # Tell the cores of a map that is drawn as a grid from its titles and headings.
 
-Cells = NDArray[np.object_]
-MOST_LINES = 300
+_Cells = NDArray[np.object_]
+_MOST_LINES = 300
 _UNSURE = (
     ": its first {} could be headings or patients ({}). Head both the rows and the columns, one "
     'with A, B, C and one with 1, 2, 3, or list the cores as "row", "column" and "patient_id".'
@@ -86,14 +86,14 @@ _UNSURE = (
 
 
 @dataclass(frozen=True)
-class Layout:
+class _Layout:
     rows: list[int | None]
     columns: list[int | None]
     cells: dict[Position, str]
     notes: list[str]
 
 
-def grid_layout(grid: Grid, name: str, controls: Collection[str]) -> Layout:
+def _grid_layout(grid: Grid, name: str, controls: Collection[str]) -> _Layout:
     cells = _cells(grid)
     top = next((n for n in range(len(cells)) if _heads(cells, n)), None)
     below = cells[0 if top is None else top + 1 :]
@@ -132,15 +132,15 @@ def grid_layout(grid: Grid, name: str, controls: Collection[str]) -> Layout:
     }
     titles = [f'"{text}"' for text in dict.fromkeys(skipped) if text]
     notes = [f"In {name}, {some(titles)} is read as a title."] if titles else []
-    return Layout(rows, columns, found, notes)
+    return _Layout(rows, columns, found, notes)
 
 
-def _cells(grid: Grid) -> Cells:
+def _cells(grid: Grid) -> _Cells:
     rows = grid.read()
     width = max(max(n for n, text in enumerate(row, 1) if text) for row in rows.values())
-    if max(width, *rows) > MOST_LINES:
+    if max(width, *rows) > _MOST_LINES:
         raise GridError(
-            f' has more than {MOST_LINES} rows or columns, and no column "patient_id". Keep only '
+            f' has more than {_MOST_LINES} rows or columns, and no column "patient_id". Keep only '
             "the map, or name the columns of a list."
         )
     cells = np.full((max(rows), width), "", object)
@@ -152,7 +152,7 @@ def _cells(grid: Grid) -> Cells:
     return cells
 
 
-def _heads(cells: Cells, number: int) -> bool:
+def _heads(cells: _Cells, number: int) -> bool:
     """Whether a row runs A, B, C or 1, 2, 3, with at most titles above and a corner before it."""
     row, below = cells[number], cells[number + 1 :]
     texts = [text for text in row if text]
@@ -169,7 +169,7 @@ def _heads(cells: Cells, number: int) -> bool:
     return _counts_from_one(labels) or not _like_ids(labels, below[:, row != ""])
 
 
-def _is_run(line: Sequence[str] | Cells, least: int) -> bool:
+def _is_run(line: Sequence[str] | _Cells, least: int) -> bool:
     """A run may go backwards, leave out a letter such as I, or start again in each sector."""
     texts = [text for text in line if text]
     numbers = [number for number in map(line_number, texts) if number is not None]
@@ -179,12 +179,12 @@ def _is_run(line: Sequence[str] | Cells, least: int) -> bool:
     return set(steps) <= {1, 2} or set(steps) <= {-1, -2}
 
 
-def _counts_from_one(line: Sequence[str] | Cells) -> bool:
+def _counts_from_one(line: Sequence[str] | _Cells) -> bool:
     texts = [text for text in line if text]
     return any(line_number(end) in (0, 1) and end[:2] != "00" for end in (texts[0], texts[-1]))
 
 
-def _like_ids(line: Sequence[str] | Cells, body: Cells) -> bool:
+def _like_ids(line: Sequence[str] | _Cells, body: _Cells) -> bool:
     """Whether a run is written as most of the map's cells are: as numbers, or as letters."""
     text = [text for text in line if text][-1]
     if not (text.isdigit() or (text.isalpha() and len(text) < 3)):
@@ -194,7 +194,7 @@ def _like_ids(line: Sequence[str] | Cells, body: Cells) -> bool:
     return 2 * sum(bool(re.fullmatch(kind, cell)) for cell in cells) >= len(cells)
 
 
-def _captions(cells: Cells, controls: Collection[str]) -> list[int]:
+def _captions(cells: _Cells, controls: Collection[str]) -> list[int]:
     """The rows with few texts, of which none is written like those of the full rows."""
     texts = [{text for text in row if text} for row in cells]
     many = min(max(map(len, texts)), max(3, max(map(len, texts)) // 2))
@@ -202,20 +202,20 @@ def _captions(cells: Cells, controls: Collection[str]) -> list[int]:
     shapes = {_shape(text) for text in _patients(usual)}
 
     def is_core(text: str) -> bool:
-        return _shape(text) in shapes or is_blank(text) or is_control(text, controls)
+        return _shape(text) in shapes or _is_blank(text) or _is_control(text, controls)
 
     return [n for n, row in enumerate(texts) if len(row) < many and not any(map(is_core, row))]
 
 
 def _patients(cells: Iterable[str]) -> list[str]:
-    return [cell for cell in cells if not (is_blank(cell) or is_control(cell, ()))]
+    return [cell for cell in cells if not (_is_blank(cell) or _is_control(cell, ()))]
 
 
 def _shape(text: str) -> str:
     return re.sub(r"\d+", "9", re.sub(r"[^\W\d_]+", "a", text))
 
 
-def _numbers(headings: Cells | None, body: Cells) -> list[int | None]:
+def _numbers(headings: _Cells | None, body: _Cells) -> list[int | None]:
     """By the headings if they tell every line apart, and otherwise by counting the lines."""
     used = (body != "").any(axis=1)
     if headings is not None:
@@ -227,7 +227,7 @@ def _numbers(headings: Cells | None, body: Cells) -> list[int | None]:
     return [n if full else None for n, full in enumerate(used, 1 - int(used.argmax()))]
 
 
-# Read a map, drawn as a grid or listed core by core.
+# The map's file, as a grid or as a list of cores.
 
 _CORE_NAMES = ("core", "core_name", "core_id", "tma_core", "position", "spot", "name")
 _LONG_COLUMNS = ("patient_id", "row", "column", "col", *_CORE_NAMES)
@@ -243,18 +243,18 @@ def read_map(path: Path, name: str, controls: Collection[str] = ()) -> CoreMap:
         raise ArrayError(str(error)) from None
     except OSError as error:
         raise ArrayError(f"{name} cannot be opened: {error.strerror}.") from None
-    cells = {at: text for at, text in sorted(layout.cells.items()) if not is_blank(text)}
+    cells = {at: text for at, text in sorted(layout.cells.items()) if not _is_blank(text)}
     faults = {at: why for at, text in cells.items() if (why := fault("patient_id", text))}
     if faults:
         raise ArrayError(*(f"{name}: core {core_name(at)} {why}" for at, why in faults.items()))
-    others = {at: text for at, text in cells.items() if is_control(text, controls)}
+    others = {at: text for at, text in cells.items() if _is_control(text, controls)}
     patients = {at: text for at, text in cells.items() if at not in others}
     if not patients:
         raise ArrayError(f"{name} names no patient. Write a patient's ID for each core.")
     return CoreMap(name, layout.rows, layout.columns, patients, others, layout.notes)
 
 
-def _layout(path: Path, name: str, controls: Collection[str]) -> Layout:
+def _layout(path: Path, name: str, controls: Collection[str]) -> _Layout:
     zipped = is_workbook(path)
     with workbook_grids(path) if zipped else nullcontext(text_grids(path)) as grids:
         if any(map(_is_list, grids)):
@@ -268,7 +268,7 @@ def _layout(path: Path, name: str, controls: Collection[str]) -> Layout:
                 f' may have a map in two worksheets, "{fullest.worksheet}" and "{rivals[0]}". '
                 "Hide all but this array's."
             )
-        return grid_layout(fullest, name, controls)
+        return _grid_layout(fullest, name, controls)
 
 
 def _size(grid: Grid) -> int:
@@ -283,7 +283,7 @@ def _is_list(grid: Grid) -> bool:
     return "patient_id" in columns or len(columns & set(_LONG_COLUMNS)) > 1
 
 
-def _listed(table: Table) -> Layout:
+def _listed(table: Table) -> _Layout:
     across = "column" if "column" in table.columns else "col"
     placed = {"row", across} <= set(table.columns)
     named = next((column for column in _CORE_NAMES if column in table.columns), "")
@@ -314,7 +314,7 @@ def _listed(table: Table) -> Layout:
     if problems:
         raise ArrayError(*problems)
     rows, columns = ({at[axis] for at in cells} for axis in (0, 1))
-    return Layout(_with_gaps(rows), _with_gaps(columns), cells, table.notes)
+    return _Layout(_with_gaps(rows), _with_gaps(columns), cells, table.notes)
 
 
 def _with_gaps(numbers: set[int]) -> list[int | None]:

@@ -11,12 +11,12 @@ from histoprog.formats.cells import EVERY
 from histoprog.slides.annotations import is_ignored
 from histoprog.spatial.cells import OTHER
 
-FIELD = "annotationid"
+_FIELD = "annotationid"
 """inForm's name for a field of a whole-slide scan."""
 
 _X = re.compile(r"(|centroid|cell(?=xposition))x(position)?(|px|pixels?|u?m|microns?)")
 _PHENOTYPES = ("phenotype", "classification", "class", "celltype")
-_IMAGES = ("image", "imageid", "imagename", "samplename", "sampleid", "sample", "slideid", FIELD)
+_IMAGES = ("image", "imageid", "imagename", "samplename", "sampleid", "sample", "slideid", _FIELD)
 _KINDS = ("objecttype", "numdetections")
 
 
@@ -205,7 +205,7 @@ def of_one_image(
     for key, place in columns.images.items():
         # The fields of one scan share the stage's coordinates.
         if len(several := names(place)) > 1 and not (
-            key == FIELD and columns.inform and columns.microns
+            key == _FIELD and columns.inform and columns.microns
         ):
             listed = some([f'"{name}"' for name in several], 3)
             which = f'no single one is "{image}"' if image else "no image says which to take"
@@ -219,7 +219,7 @@ def of_one_image(
 
 def fields_of(rows: Sequence[Labels], columns: Columns) -> set[str]:
     """The names of inForm's fields. Without a column of their own, each is a sample."""
-    places = [columns.images[key] for key in (FIELD, "samplename") if key in columns.images]
+    places = [columns.images[key] for key in (_FIELD, "samplename") if key in columns.images]
     named = (
         {row[place] for row in rows if row[place].casefold() not in _MISSING} for place in places
     )

@@ -26,7 +26,7 @@ from histoprog.spatial.sections import Canvas
 
 _ROWS_AT_ONCE = 20_000
 
-Row = tuple[int, tuple[str, ...]]
+_Row = tuple[int, tuple[str, ...]]
 """Its number from 1; then x, y and the labels."""
 
 
@@ -53,7 +53,7 @@ def read_cells(
         if points is None:
             points = _in_pixels(cells.points, columns, mpp, image, canvas)
         else:
-            check_field(points, fields, image, canvas)
+            _check_field(points, fields, image, canvas)
         if canvas:
             points = points + canvas.scanned_from if columns.from_scanned else points
             _check_inside(points, canvas, image)
@@ -65,7 +65,7 @@ def read_cells(
 
 
 def _cells(
-    rows: Iterator[Row], columns: Columns, delimiter: str, image: str | None, shared: bool
+    rows: Iterator[_Row], columns: Columns, delimiter: str, image: str | None, shared: bool
 ) -> tuple[Cells, set[str]]:
     """The image's cells, and the names of their fields.
 
@@ -99,7 +99,7 @@ def _cells(
     return cells, fields_of(list(compress(labels, own)), columns)
 
 
-def _kind(row: Row, columns: Columns) -> tuple[Labels, str] | None:
+def _kind(row: _Row, columns: Columns) -> tuple[Labels, str] | None:
     number, cells = row
     texts = next(filled([list(cells)]), (0, [""] * len(cells)))[1]
     if is_header(texts[:2]):
@@ -114,7 +114,7 @@ def _kind(row: Row, columns: Columns) -> tuple[Labels, str] | None:
     return (labels, phenotype) if phenotype else None
 
 
-def _numbers(texts: list[str], marks: Marks, rows: list[Row], columns: Columns) -> Floats:
+def _numbers(texts: list[str], marks: Marks, rows: list[_Row], columns: Columns) -> Floats:
     if len(marks.decimal) == 1 and not marks.thousands:
         (mark,) = marks.decimal
         with suppress(ValueError):
@@ -142,7 +142,7 @@ def _of_a_field(
     """In pixels, if the points count from the corner of one of inForm's fields."""
     if not columns.inform:
         return None
-    return field_pixels(points, mpp, canvas) if columns.microns else points
+    return _field_pixels(points, mpp, canvas) if columns.microns else points
 
 
 def _in_pixels(
@@ -160,7 +160,7 @@ def _in_pixels(
             f" has positions in µm, which may rest on the image's recorded {canvas.recorded_mpp:g} "
             f"µm/px or on the given {mpp:g}. Export them in pixels."
         )
-    return from_stage(points, mpp, image, canvas) if columns.inform else points / mpp
+    return _from_stage(points, mpp, image, canvas) if columns.inform else points / mpp
 
 
 def _check_inside(points: Floats, canvas: Canvas, image: str | None) -> None:
@@ -192,7 +192,7 @@ _TO_THE_STAGE = (
 )
 
 
-def field_pixels(microns: Floats, mpp: float | None, canvas: Canvas | None) -> Floats | None:
+def _field_pixels(microns: Floats, mpp: float | None, canvas: Canvas | None) -> Floats | None:
     """The pixels that phenoptr made these microns from, or None if they count from the stage."""
     # Whole microns are whole pixels at many scales, so they show nothing.
     telling = not _whole(microns)
@@ -210,7 +210,7 @@ def field_pixels(microns: Floats, mpp: float | None, canvas: Canvas | None) -> F
     return None
 
 
-def from_stage(microns: Floats, mpp: float, image: str | None, canvas: Canvas | None) -> Floats:
+def _from_stage(microns: Floats, mpp: float, image: str | None, canvas: Canvas | None) -> Floats:
     if image is None:
         return microns / mpp
     if not (canvas and canvas.origin_um):
@@ -222,7 +222,7 @@ def from_stage(microns: Floats, mpp: float, image: str | None, canvas: Canvas | 
     return np.asarray((microns - canvas.origin_um) / mpp)
 
 
-def check_field(
+def _check_field(
     pixels: Floats, fields: Collection[str], image: str | None, canvas: Canvas | None
 ) -> None:
     """Pixels of a field would fit on any other field, and in the corner of the whole scan."""

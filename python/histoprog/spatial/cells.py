@@ -13,10 +13,25 @@ from numpy.typing import NDArray
 from histoprog.formats.arrays import Floats
 from histoprog.formats.files import write_table
 
-# The parameter `--markers`: which channel makes which phenotype, and from what intensity.
-
 OTHER = "other"
 """The phenotype of a cell that has none."""
+
+
+class CellsError(Exception):
+    """The message names the file or the parameter, the cause and the remedy."""
+
+
+@dataclass(frozen=True)
+class Cells:
+    points: Floats
+    """N × 2: x and y in the section's level-0 pixels."""
+    phenotypes: NDArray[np.object_]
+    """N strings. A cell without a phenotype has `OTHER`."""
+    on_stage: bool = False
+    """The points count from a corner of the scanner's stage, for want of an image to place them."""
+
+
+# The parameter `--markers`: which channel makes which phenotype, and from what intensity.
 
 _MARKER = re.compile(r"(?P<name>[^@=:<>]+)(?:@(?P<channel>[^@=<>]+))?[=:>](?P<threshold>[^=:>]+)")
 _TAKEN = (OTHER, "x", "y", "phenotype")
@@ -62,25 +77,6 @@ def _marker(item: str) -> Marker:
     if not math.isfinite(threshold):
         raise ValueError(f'--markers has "{item}", whose threshold is no number. {_FORM}')
     return Marker(match["name"].strip(), channel, threshold)
-
-
-# The cells of a section, whether another program found them or we did.
-
-__all__ = ["OTHER", "Cells", "CellsError"]
-
-
-class CellsError(Exception):
-    """The message names the file or the parameter, the cause and the remedy."""
-
-
-@dataclass(frozen=True)
-class Cells:
-    points: Floats
-    """N × 2: x and y in the section's level-0 pixels."""
-    phenotypes: NDArray[np.object_]
-    """N strings. A cell without a phenotype has `OTHER`."""
-    on_stage: bool = False
-    """The points count from a corner of the scanner's stage, for want of an image to place them."""
 
 
 # Cells as people read them: a CSV, their counts, and the intensities to choose thresholds by.

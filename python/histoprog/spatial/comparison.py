@@ -25,7 +25,7 @@ from histoprog.formats.cells import (
     TiledCells,
 )
 from histoprog.formats.cohort import Specimen
-from histoprog.formats.masks import Ground, Mask
+from histoprog.formats.masks import Mask, PixelClass
 from histoprog.formats.regions import RELEVANT
 from histoprog.formats.settings import ModelSettings
 from histoprog.seeding import generator
@@ -36,8 +36,8 @@ from histoprog.slides.tissue import Density, find_stain
 # The edge correction is isotropic, and so belongs to each cell. Translation weights are right only
 # on average over the window: a region at its rim would seem empty, and one in the middle crowded.
 
-STEP_UM = 12.5
-RADII_UM = STEP_UM * np.arange(1, 17)
+_STEP_UM = 12.5
+RADII_UM = _STEP_UM * np.arange(1, 17)
 _BUCKET_UM = 100
 _SUBPIXELS = 9
 _LEAST_SHARE = 0.05
@@ -67,10 +67,10 @@ def _ring_counts(points: Floats) -> Integers:
     for members in filter(len, np.split(order, np.flatnonzero(np.diff(buckets[order])) + 1)):
         middle = (points[members[0]] // _BUCKET_UM + 0.5) * _BUCKET_UM
         near = tree.query_ball_point(middle, RADII_UM[-1] + _BUCKET_UM / np.sqrt(2))
-        ring = np.ceil(cdist(points[members], points[near]) / STEP_UM).clip(1, rings + 1) - 1
+        ring = np.ceil(cdist(points[members], points[near]) / _STEP_UM).clip(1, rings + 1) - 1
         slots = ring.astype(int) + (rings + 1) * np.arange(len(members))[:, None]
-        tallied = np.bincount(slots.ravel(), minlength=len(members) * (rings + 1))
-        counts[members] = tallied.reshape(len(members), -1)
+        counted = np.bincount(slots.ravel(), minlength=len(members) * (rings + 1))
+        counts[members] = counted.reshape(len(members), -1)
     counts[:, 0] -= 1
     return counts[:, :rings]
 
@@ -80,7 +80,7 @@ def _ring_shares(points: Floats, window: Floats, pixel_um: float) -> Floats:
     half = int(RADII_UM[-1] / pixel_um) + 1
     side = 2 * half + 1
     along = (np.arange(side * _SUBPIXELS) - side * _SUBPIXELS // 2) * pixel_um / _SUBPIXELS
-    rings = np.hypot(along, along[:, None]) // STEP_UM
+    rings = np.hypot(along, along[:, None]) // _STEP_UM
     plane = np.pad(window, 1).astype(np.float32)
     places = points.T[::-1] / pixel_um + 0.5
     shares = []
@@ -141,9 +141,9 @@ def _seen_in_both(points_um: Floats, mask: Mask) -> tuple[Flags, Integers]:
     marked = np.zeros(mask.labels.shape, np.uint8)
     marked[rows, columns] = 1
     closed = cv2.erode(cv2.dilate(np.pad(marked, grow + 1), _disc(grow)), _disc(shrink))
-    tissue = mask.labels == Ground.TISSUE
+    tissue = mask.labels == PixelClass.TISSUE
     near = cv2.dilate(tissue.astype(np.uint8), _disc(round(_MISFIT_UM / mask.mpp))) > 0
-    counted = tissue | (near & (mask.labels == Ground.GLASS))
+    counted = tissue | (near & (mask.labels == PixelClass.GLASS))
     return closed[grow + 1 : -grow - 1, grow + 1 : -grow - 1] > 0, inside[counted[rows, columns]]
 
 
@@ -153,7 +153,7 @@ def _filled(overview: Pixels, mask: Mask) -> Floats:
     The mask bridges lumens. Counted as tissue, they would pass for sparse cells, or for clusters.
     """
     stain = find_stain(Density.of(overview, mask.mpp)).astype(np.uint8)
-    return np.asarray((stain + cv2.erode(stain, _disc(1))) / 2 * (mask.labels == Ground.TISSUE))
+    return np.asarray((stain + cv2.erode(stain, _disc(1))) / 2 * (mask.labels == PixelClass.TISSUE))
 
 
 def _disc(radius: int) -> cv2.typing.MatLike:
@@ -246,7 +246,7 @@ def hot_and_cold(
 
 # Hot regions against cold ones. The patient is the unit: cells and cores are not independent.
 
-FEWEST_PATIENTS = 6
+_FEWEST_PATIENTS = 6
 """With fewer, a signed-rank test cannot reach 0.05."""
 _SWAPS = 999
 
@@ -285,7 +285,7 @@ def compare_cells(
     ripley = [
         point
         for each, own in sorted(curves.items())
-        if len(own) >= FEWEST_PATIENTS
+        if len(own) >= _FEWEST_PATIENTS
         for point in _envelope(*each, np.array(own), generator(settings.seed, "swaps", *each))
     ]
     return CellComparison(pairs=pairs, tests=list(_tests(pairs)), ripley=ripley)
@@ -320,7 +320,7 @@ def _tests(pairs: list[Paired]) -> Iterator[PairedTest]:
         values[subject].append((pair.hot, pair.cold))
     families: dict[tuple[str, bool], list[PairedTest]] = defaultdict(list)
     for subject, own in sorted(values.items()):
-        if len(own) >= FEWEST_PATIENTS and np.any(own):
+        if len(own) >= _FEWEST_PATIENTS and np.any(own):
             families[subject[0], bool(subject[1])].append(_test(*subject, np.array(own)))
     for family in families.values():
         adjusted = stats.false_discovery_control([test.p for test in family])

@@ -10,7 +10,7 @@ from histoprog.cohort.table import TableError, read_table
 from histoprog.cohort.values import marks_of, parse_number
 from histoprog.formats.arrays import Flags, Floats
 
-FEWEST_LANDMARKS = 3
+_FEWEST_LANDMARKS = 3
 _MOST_LANDMARKS = 2000
 _COLUMNS = ("x", "y", "if_x", "if_y")
 _NARROWEST = 0.03
@@ -34,7 +34,7 @@ class Landmarks:
     @property
     def suffice(self) -> bool:
         """Whether they are enough, and off one line, to tell a section from its mirror image."""
-        if len(self.he) < FEWEST_LANDMARKS:
+        if len(self.he) < _FEWEST_LANDMARKS:
             return False
         spreads = (np.linalg.svdvals(each - each.mean(axis=0)) for each in (self.he, self.section))
         return all(narrow > _NARROWEST * wide for wide, narrow in spreads)
@@ -45,10 +45,10 @@ def read_landmarks(path: Path) -> Landmarks:
     # A pair that is listed twice would vouch for itself when it is left out.
     pairs = np.unique(_without_total(read_points(path, _COLUMNS)), axis=0)
     landmarks = Landmarks(pairs[:, :2], pairs[:, 2:])
-    if not FEWEST_LANDMARKS <= len(pairs) <= _MOST_LANDMARKS:
+    if not _FEWEST_LANDMARKS <= len(pairs) <= _MOST_LANDMARKS:
         raise TableError(
             f"{path.name} has {len(pairs):,} different landmarks, but a fit takes from "
-            f"{FEWEST_LANDMARKS} to {_MOST_LANDMARKS:,}. Mark six or more, spread over the tissue."
+            f"{_FEWEST_LANDMARKS} to {_MOST_LANDMARKS:,}. Mark six or more, spread over the tissue."
         )
     if not landmarks.suffice:
         raise TableError(
@@ -60,7 +60,7 @@ def read_landmarks(path: Path) -> Landmarks:
 
 def _without_total(rows: Floats) -> Floats:
     """A spreadsheet's row of sums often has no label, and may show them rounded."""
-    if len(rows) <= FEWEST_LANDMARKS:
+    if len(rows) <= _FEWEST_LANDMARKS:
         return rows
     return np.asarray(rows[(np.abs(2 * rows - rows.sum(axis=0)) > 0.5).any(axis=1)])
 

@@ -25,10 +25,10 @@ from histoprog.spatial.searching import (
 
 # Fit a map to pairs of points, and say how far it misses each pair that it has not seen.
 
-PAIRS_TO_BEND = 12
+_PAIRS_TO_BEND = 12
 _PAIRS_TO_STRETCH = 5
 # Of a bend: its reach as a share of the points' spread, and its variance over that of the noise.
-_REACHES, _SUPPLENESS = (0.5, 1.5), (3, 30, 300)
+_REACHES, _VARIANCES = (0.5, 1.5), (3, 30, 300)
 _GAIN_TO_BEND = 0.85
 _GRID = 64
 
@@ -49,7 +49,7 @@ def upper_quartile(distances: Floats) -> float:
     return float(np.quantile(distances, 0.75, method="higher"))
 
 
-def as_transform(matrix: Floats, bend: Bend | None = None) -> Transform:
+def _as_transform(matrix: Floats, bend: Bend | None = None) -> Transform:
     return Transform(matrix=matrix[:2].tolist(), bend=bend)
 
 
@@ -57,13 +57,17 @@ def fit_pairs(sources: Floats, targets: Floats, bending: bool = True) -> PairFit
     """A similarity, an affine map or a smooth bend, as the left-out pairs prefer. Needs three."""
     flat = [_similarity(sources, targets, mirror) for mirror in (False, True)]
     if len(sources) >= _PAIRS_TO_STRETCH:
-        flat.append(_supple(sources, targets, 1, 0))
+        flat.append(_fit_bend(sources, targets, 1, 0))
     best = min(flat, key=lambda fit: fit.error)
-    if not bending or len(sources) < PAIRS_TO_BEND:
+    if not bending or len(sources) < _PAIRS_TO_BEND:
         return best
-    bent = (_supple(sources, targets, *shape) for shape in product(_REACHES, _SUPPLENESS))
-    supple = min(bent, key=lambda fit: fit.error)
-    return supple if supple.error < _GAIN_TO_BEND * best.error else best
+    bent = (_fit_bend(sources, targets, *shape) for shape in product(_REACHES, _VARIANCES))
+    bend = min(bent, key=lambda fit: fit.error)
+    return bend if bend.error < _GAIN_TO_BEND * best.error else best
+
+
+def fit_affine(sources: Floats, targets: Floats) -> Floats:
+    return np.vstack([fit_pairs(sources, targets, bending=False).transform.matrix, [0, 0, 1]])
 
 
 def _similarity(sources: Floats, targets: Floats, mirror: bool) -> PairFit:
@@ -73,40 +77,45 @@ def _similarity(sources: Floats, targets: Floats, mirror: bool) -> PairFit:
     spread = np.vdot(u, u).real + 1e-9
     factor = np.vdot(u, v) / spread
     leverage = 1 / len(u) + np.abs(u) ** 2 / spread
+    matrix = _turned(factor, flip, source_middle, target_middle)
+    return PairFit(_as_transform(matrix), np.abs(v - factor * u) / (1 - leverage).clip(min=1e-9))
+
+
+def _turned(factor: complex, flip: Floats, source: Floats, target: Floats) -> Floats:
+    """The similarity that flips, turns and scales by `factor`, and takes `source` to `target`."""
     linear = np.array([[factor.real, -factor.imag], [factor.imag, factor.real]]) * flip
-    matrix = affine(linear, target_middle - linear @ source_middle)
-    return PairFit(as_transform(matrix), np.abs(v - factor * u) / (1 - leverage).clip(min=1e-9))
+    return affine(linear, target - linear @ source)
 
 
-def _supple(sources: Floats, targets: Floats, reach: float, suppleness: float) -> PairFit:
+def _fit_bend(sources: Floats, targets: Floats, reach: float, variance: float) -> PairFit:
     """An affine map plus a Matérn process, in which a pair weighs less the more it is missed."""
     count, middle = len(sources), sources.mean(axis=0)
     spread = float(np.sqrt(sources.var(axis=0).sum())) + 1e-9
 
     def kernel(points: Floats) -> Floats:
         distance = cdist(points, sources) * np.sqrt(3) / (reach * spread)
-        return np.asarray(suppleness * (1 + distance) * np.exp(-distance))
+        return np.asarray(variance * (1 + distance) * np.exp(-distance))
 
     design = np.column_stack([(sources - middle) / spread, np.ones(count)])
     system = np.block([[kernel(sources), design], [design.T, -1e-9 * np.eye(3)]])
     noise = np.ones(count)
-    for _ in range(5 if count >= PAIRS_TO_BEND else 1):
+    for _ in range(5 if count >= _PAIRS_TO_BEND else 1):
         inverse = np.linalg.inv(system + np.diag([*noise, 0, 0, 0]))
         solution = inverse[:, :count] @ targets
-        # Rippa's rule gives the left-out misses without a refit.
+        # Rippa's rule gives the left-out misses without fitting again.
         misses = np.hypot(*solution[:count].T) / inverse.diagonal()[:count].clip(min=1e-12)
         noise = 1 + (misses / (2.5 * np.median(misses) + 1e-9)).clip(max=30) ** 4
     linear = solution[count:-1].T / spread
     matrix = affine(linear, solution[-1] - linear @ middle)
-    if not suppleness:
-        return PairFit(as_transform(matrix), misses)
+    if not variance:
+        return PairFit(_as_transform(matrix), misses)
     side = 1.3 * float(np.ptp(sources, axis=0).max())
     corner = (sources.min(axis=0) + sources.max(axis=0) - side) / 2
     spacing = side / (_GRID - 1)
     nodes = corner + spacing * np.indices((_GRID, _GRID))[::-1].reshape(2, -1).T
     across, down = (kernel(nodes) @ solution[:count]).T.reshape(2, _GRID, _GRID).round(2).tolist()
     bend = Bend(left=corner[0], top=corner[1], spacing=spacing, across=across, down=down)
-    return PairFit(as_transform(matrix, bend), misses)
+    return PairFit(_as_transform(matrix, bend), misses)
 
 
 def in_pixels(transform: Transform, slide_mpp: float, section_mpp: float) -> Transform:
@@ -116,7 +125,7 @@ def in_pixels(transform: Transform, slide_mpp: float, section_mpp: float) -> Tra
         across, down = (np.array([bend.across, bend.down]) / section_mpp).round(2).tolist()
         left, top, spacing = np.array([bend.left, bend.top, bend.spacing]) / slide_mpp
         bend = Bend(left=left, top=top, spacing=spacing, across=across, down=down)
-    return as_transform(matrix, bend)
+    return _as_transform(matrix, bend)
 
 
 # Register two maps by their images alone, from coarse to fine, and measure the result.
@@ -172,10 +181,10 @@ def match(
         return None
     best, *rivals = distinct(poses, middle, radius, max(tolerance, 3 * step), 2)
     ambiguous = any(rival.score > _RIVAL * best.score for rival in rivals)
-    return refine(he, section, best.matrix, step, tolerance, ambiguous)
+    return _refine(he, section, best.matrix, step, tolerance, ambiguous)
 
 
-def refine(
+def _refine(
     he: Raster, section: Raster, matrix: Floats, step: float, tolerance: float, ambiguous: bool
 ) -> Match:
     """Improve a map that is right to about `step`, and estimate its error."""
@@ -187,7 +196,7 @@ def refine(
         step = max(step / 2, 2 * finest)
         matrix = climb(pattern(he.at_step(step)), pattern(section.at_step(step)), matrix)
     fixed, moving = (pattern(maps.at_step(finest), _SIZES) for maps in (he, section))
-    moved, transform = moving.onto(fixed, matrix), as_transform(matrix)
+    moved, transform = moving.onto(fixed, matrix), _as_transform(matrix)
     alike, error = likeness(fixed, moved, area), None
     # Measured before any bend, which could make a likeness where there is none.
     evidence = alike.evidence
@@ -198,7 +207,7 @@ def refine(
         if transform.bend is None:
             # The fit has taken up the freedom of about two blocks.
             error = upper_quartile(np.hypot(*shifts.T)) / (1 - 2 / max(len(shifts), 4)) ** 0.5
-        if len(shifts) < PAIRS_TO_BEND or (error or 0) < finest:
+        if len(shifts) < _PAIRS_TO_BEND or (error or 0) < finest:
             break
         bent = fit_pairs(middles, transform.to_section(middles + shifts))
         if transform.bend is None and bent.transform.bend is None:
@@ -335,13 +344,11 @@ def _consensus(finds: list[_Find], radius: float) -> tuple[Floats, int]:
     chosen = backers(best)
     if len(chosen) < 3 or np.linalg.svd(sources[chosen] - sources[chosen].mean(0))[1][1] < radius:
         return best[0], len(chosen)
-    fit = fit_pairs(sources[chosen], targets[chosen], bending=False)
-    return np.vstack([fit.transform.matrix, [0, 0, 1]]), len(chosen)
+    return fit_affine(sources[chosen], targets[chosen]), len(chosen)
 
 
 def _through(sources: Floats, targets: Floats, mirror: bool) -> Floats:
     """The similarity that takes two points to two others."""
     flip = np.array([-1 if mirror else 1, 1])
     factor = complex(*(targets[1] - targets[0])) / complex(*(sources[1] - sources[0]) * flip)
-    linear = np.array([[factor.real, -factor.imag], [factor.imag, factor.real]]) * flip
-    return affine(linear, targets[0] - linear @ sources[0])
+    return _turned(factor, flip, sources[0], targets[0])

@@ -11,8 +11,9 @@ import numpy as np
 from scipy.ndimage import binary_fill_holes
 
 from histoprog.formats.arrays import Flags, Floats
+from histoprog.slides.formats import UnreadableRegionError
 from histoprog.slides.levels import Box, Size
-from histoprog.slides.reader import Slide, UnreadableRegionError
+from histoprog.slides.reader import Slide
 from histoprog.slides.tissue import Density
 from histoprog.spatial.detection import nuclear_channel
 from histoprog.spatial.sections import Section
@@ -103,7 +104,7 @@ def blur(plane: Floats, sigma: float) -> Floats:
     return plane
 
 
-# What H&E, IHC and fluorescence have in common: a map of nuclei, and a map of tissue.
+# The two maps of a slide or a section.
 
 STEP_UM = 6
 _MOST_PIXELS = 25_000_000

@@ -17,6 +17,7 @@ from histoprog.spatial.matching import (
     Match,
     align_array,
     cut_core,
+    fit_affine,
     fit_pairs,
     in_pixels,
     match,
@@ -34,7 +35,7 @@ _PIXELS = "Give x and y on the H&E, and if_x and if_y on the section, in level-0
 
 
 @dataclass(frozen=True)
-class Judge:
+class _Judge:
     slide: Slide
     section: Section | None
     maps: Raster | None
@@ -145,7 +146,7 @@ def _extrapolation(landmarks: Floats, tissue: Floats) -> float:
     return float(np.sqrt(max(upper_quartile(leverage), 1)))
 
 
-# Register a fluorescence or IHC section to its H&E, whole or core by core.
+# Register whole slides, or an array core by core.
 
 TOLERANCE_UM = 64.0
 _CORE_REACH = 2
@@ -204,10 +205,10 @@ def register_cores(
 
 def _judge(
     slide: Slide, section: Section | None, landmarks: Landmarks | None, tolerance_um: float
-) -> Judge:
+) -> _Judge:
     if section is None and landmarks is None:
         raise ValueError("Registration needs a section, or landmarks, or both.")
-    return Judge(slide, section, section_maps(section) if section else None, tolerance_um)
+    return _Judge(slide, section, section_maps(section) if section else None, tolerance_um)
 
 
 def _pose(
@@ -218,8 +219,7 @@ def _pose(
         sources = landmarks.he * slide_mpp
         narrowest = math.sqrt(np.linalg.eigvalsh(np.cov(sources.T, bias=True))[0])
         if narrowest > 0.3 * he.circle()[1]:
-            fit = fit_pairs(sources, landmarks.section * section_mpp, bending=False)
-            return np.vstack([fit.transform.matrix, [0, 0, 1]])
+            return fit_affine(sources, landmarks.section * section_mpp)
     return align_array(he, maps)
 
 

@@ -17,9 +17,10 @@ from histoprog.formats.cells import Fit, PlacedCells, SectionStatus, Transform
 from histoprog.formats.masks import MaskHeader, corner_of
 from histoprog.formats.settings import SectionSettings
 from histoprog.formats.study import SectionFiles
+from histoprog.slides.formats import UnreadableRegionError
 from histoprog.slides.levels import Box, Size
-from histoprog.slides.qc import OVERVIEW_MPP, classify_ground
-from histoprog.slides.reader import Slide, UnreadableRegionError, open_slide
+from histoprog.slides.qc import OVERVIEW_MPP, classify_pixels
+from histoprog.slides.reader import Slide, open_slide
 from histoprog.slides.tissue import Density, blank, near_tissue
 from histoprog.spatial.cell_tables import check_landmarks, read_cells
 from histoprog.spatial.cells import OTHER, Cells, CellsError, Marker, parse_markers
@@ -83,7 +84,7 @@ def _without_label(image: Slide | Section, box: Box, size: Size) -> Pixels:
     shrink = max(OVERVIEW_MPP / image.mpp, math.sqrt(box[2] * box[3] / _MOST_PIXELS))
     width, height = (max(1, round(side / shrink)) for side in box[2:])
     overview, mpp = image.read(box, (width, height)).astype(np.uint8), shrink * image.mpp
-    shown = near_tissue(classify_ground(overview, mpp), mpp)
+    shown = near_tissue(classify_pixels(overview, mpp), mpp)
     return blank(image.read(box, size).astype(np.uint8), shown)
 
 
@@ -140,7 +141,7 @@ _LATTICE = np.mgrid[0:1:9j, 0:1:9j].reshape(2, -1).T
 
 
 @dataclass(frozen=True)
-class Listed:
+class _Listed:
     """The cells of a table."""
 
     cells: Cells
@@ -153,7 +154,7 @@ class Listed:
 
 
 @dataclass(frozen=True)
-class Detected:
+class _Detected:
     """The cells of an image, found when they are asked for."""
 
     section: Section
@@ -167,7 +168,7 @@ class Detected:
         return detect_cells(self.section, self.markers, self.section.nuclear, box)
 
 
-def place_cells(source: Listed | Detected, fit: Fit, specimen: MaskHeader) -> PlacedCells:
+def _place_cells(source: _Listed | _Detected, fit: Fit, specimen: MaskHeader) -> PlacedCells:
     corner, size = corner_of(specimen.core), (specimen.slide_width, specimen.slide_height)
     outline = fit.to_section(corner + _LATTICE * size)
     left, top = np.floor(outline.min(axis=0)).astype(int).tolist()
@@ -183,7 +184,7 @@ def _inside(points: Floats, width: int, height: int) -> Flags:
     return np.asarray(((points >= 0) & (points < (width, height))).all(axis=1))
 
 
-# All that follows from one row's section: a fit, a picture and cells for each of its specimens.
+# Register each of a row's specimens.
 
 
 @dataclass(frozen=True)
@@ -229,7 +230,7 @@ class Stained:
                 else [register(slide, section, landmarks)]
             )
             for (key, specimen), fit in zip(specimens.items(), fits, strict=True):
-                cells = place_cells(source, fit, specimen) if source and fit.accepted else None
+                cells = _place_cells(source, fit, specimen) if source and fit.accepted else None
                 status = SectionStatus(
                     key=key,
                     status="registered" if fit.accepted else "refused",
@@ -240,7 +241,7 @@ class Stained:
 
     def _cells(
         self, section: Section | None, landmarks: Landmarks | None
-    ) -> Listed | Detected | None:
+    ) -> _Listed | _Detected | None:
         files = self.files
         if files.cells:
             mpp, name, canvas = files.mpp, None, None
@@ -251,9 +252,9 @@ class Stained:
             cells = read_cells(table, files.cells.name, mpp, name, canvas, shared=files.shared)
             if cells.on_stage and landmarks:
                 check_landmarks(cells.points, landmarks.section, files.cells.name)
-            return Listed(cells, sorted(set(cells.phenotypes)))
+            return _Listed(cells, sorted(set(cells.phenotypes)))
         if section and self.settings.markers:
             markers = parse_markers(self.settings.markers)
             check_channels(section, markers, section.nuclear)
-            return Detected(section, markers)
+            return _Detected(section, markers)
         return None

@@ -28,7 +28,7 @@ def plan(study: "Study") -> Tasks:
 
 def run(job: MeasureNucleiJob, slides: Slides, masks: Masks, out: Path) -> None:
     from histoprog.dover.patches import cut_patches
-    from histoprog.nuclei.features import survey_nuclei
+    from histoprog.nuclei.features import describe_slide
     from histoprog.slides.reader import reopen
 
     counts = {}
@@ -39,7 +39,7 @@ def run(job: MeasureNucleiJob, slides: Slides, masks: Masks, out: Path) -> None:
             continue
         mask = Mask.read(masks / name)
         with reopen(staged(slides, source.number), mask.header) as slide:
-            found = survey_nuclei(slide, mask, out / "nuclei" / name)
+            found = describe_slide(slide, mask, out / "nuclei" / name)
             counts[key] = found.tiles
             if found.tiles and key in job.teachers:
                 patches = cut_patches(key, slide, found, core=job.teachers[key] != "wsi")

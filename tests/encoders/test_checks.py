@@ -83,3 +83,10 @@ def test_organs_stains_noise_and_planted_patterns_raise_no_alarm(tmp_path, seed)
 def test_one_slide_of_another_encoder_is_found():
     tiles = organs(0)
     assert of_another_encoder(tiles | {"07": tiles["07"] @ rotation(64)}) == ["07"]
+
+
+def test_five_slides_are_too_few_to_judge():
+    tiles = organs(0)
+    tiles["00"] = tiles["00"] @ rotation(64)
+    five, six = (dict(list(tiles.items())[: 2 * count : 2]) for count in (5, 6))
+    assert (of_another_encoder(five), of_another_encoder(six)) == ([], ["00"])

@@ -4,14 +4,14 @@ import pytest
 from PIL import Image
 
 from histoprog.formats.cells import Fit, Transform
-from histoprog.formats.masks import Ground, QcSettings
+from histoprog.formats.masks import PixelClass, QcSettings
 from histoprog.formats.pictures import read_picture
 from histoprog.pipeline.stage import Source
 from histoprog.pipeline.stages import prepare_viewer, qc, tile
 from histoprog.simulate.canvas import GLASS
 from histoprog.simulate.tissue import render
 from histoprog.slides.dearraying import Dearrayed, as_found, draw_array, find_lattices
-from histoprog.slides.qc import classify_ground
+from histoprog.slides.qc import classify_pixels
 from histoprog.slides.reader import open_slide
 from histoprog.slides.tissue import near_tissue
 from histoprog.spatial.sections import open_section
@@ -49,17 +49,17 @@ def is_blank(picture):
 def test_no_part_of_a_label_is_tissue_or_near_it(paper, ink, writing):
     picture = scan(paper_label(paper, ink, writing, 640)[0])
     stored = cv2.imdecode(cv2.imencode(".jpg", picture[..., ::-1])[1], cv2.IMREAD_COLOR_RGB)
-    labels = classify_ground(stored, MPP)
+    labels = classify_pixels(stored, MPP)
     assert not near_tissue(labels, MPP)[:, 300:].any()
-    assert (labels[20:220, 20:220] == Ground.TISSUE).all()
+    assert (labels[20:220, 20:220] == PixelClass.TISSUE).all()
 
 
 @pytest.mark.parametrize("blur_px", [0.1, 1.2], ids=["sharp", "blurred"])
 def test_row_of_needle_biopsies_is_no_barcode(blur_px):
     picture, needles = np.full((500, 460, 3), GLASS, np.uint8), np.arange(460) % 90 >= 50
     picture[20:480, needles] = render("stroma", (460, 460), MPP)[:, needles]
-    labels = classify_ground(cv2.GaussianBlur(picture, (0, 0), blur_px), MPP)
-    assert (labels[20:480, needles] == Ground.TISSUE).all()
+    labels = classify_pixels(cv2.GaussianBlur(picture, (0, 0), blur_px), MPP)
+    assert (labels[20:480, needles] == PixelClass.TISSUE).all()
 
 
 def test_pale_tissue_that_touches_a_pen_line_is_no_letter():
@@ -68,7 +68,7 @@ def test_pale_tissue_that_touches_a_pen_line_is_no_letter():
     depth[::25, ::25] = 0
     picture[80:330, 80:330] = GLASS * (np.array((228, 165, 190)) / GLASS) ** depth
     picture[:, 30:90] = 25
-    assert (classify_ground(picture, MPP)[80:330, 120:330] == Ground.TISSUE).mean() > 0.99
+    assert (classify_pixels(picture, MPP)[80:330, 120:330] == PixelClass.TISSUE).mean() > 0.99
 
 
 @pytest.fixture

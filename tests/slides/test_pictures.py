@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from histoprog.formats.masks import Ground, Mask, MaskHeader, QcSettings
+from histoprog.formats.masks import Mask, MaskHeader, PixelClass, QcSettings
 from histoprog.slides.pictures import KEPT, TINTS, draw_overlay
 from histoprog.slides.tiles import lay_grid
 
@@ -18,27 +18,27 @@ def overlay_of(labels, tile_um=None):
 
 @pytest.mark.parametrize("shape", [(1, 1), (3000, 20), (1, 3000), (1500, 1500)])
 def test_any_slide_fits_the_page_and_leaves_room_for_the_legend(shape):
-    height, width, _ = overlay_of(np.full(shape, Ground.TISSUE), tile_um=400).shape
+    height, width, _ = overlay_of(np.full(shape, PixelClass.TISSUE), tile_um=400).shape
     assert 1000 < max(height, width) <= 1200
     assert width >= 600
 
 
 def test_clean_tissue_is_untinted_and_each_artefact_has_its_own_tint():
-    picture = overlay_of(np.tile(np.arange(Ground.TISSUE, Ground.UNREADABLE + 1), (6, 1)))
+    picture = overlay_of(np.tile(np.arange(PixelClass.TISSUE, PixelClass.UNREADABLE + 1), (6, 1)))
     colours = [tuple(picture[500, x]) for x in range(95, 1140, 190)]
     assert colours[0] == PINK
     assert len(set(colours)) == 6
 
 
 def test_kept_tiles_are_outlined_in_one_colour_and_dropped_ones_in_their_reasons():
-    labels = np.full((50, 200), Ground.TISSUE)
+    labels = np.full((50, 200), PixelClass.TISSUE)
     labels[:10, 50:100], labels[:10, 100:150], labels[:, 150:] = (
-        Ground.BLUR,
-        Ground.PEN,
-        Ground.OUTSIDE,
+        PixelClass.BLUR,
+        PixelClass.PEN,
+        PixelClass.OUTSIDE,
     )
     row = overlay_of(labels, tile_um=400)[200]
-    for tile, colour in enumerate([KEPT, TINTS[Ground.BLUR], TINTS[Ground.PEN]]):
+    for tile, colour in enumerate([KEPT, TINTS[PixelClass.BLUR], TINTS[PixelClass.PEN]]):
         outline = np.flatnonzero((row == colour).all(axis=1))
         assert [outline.min(), outline.max()] == pytest.approx(
             [285 * tile, 285 * (tile + 1)], abs=3

@@ -12,7 +12,7 @@ from histoprog.encoders.imported import import_features
 from histoprog.formats.cells import PlacedCells, TiledCells
 from histoprog.formats.cohort import Specimen
 from histoprog.formats.embeddings import Embeddings, EmbeddingsHeader, Origin, UnpairedTilesError
-from histoprog.formats.masks import Ground, Mask, MaskHeader, QcSettings
+from histoprog.formats.masks import Mask, MaskHeader, PixelClass, QcSettings
 from histoprog.formats.pictures import Caption, Crop, read_picture, write_picture
 from histoprog.formats.predictions import write_attention
 from histoprog.formats.regions import RegionFit, read_tile_scores, write_tile_scores
@@ -47,7 +47,7 @@ def score(path, corners, scores):
 def masks(tmp_path):
     """A strip of four tiles of tissue."""
     header = MaskHeader(slide_mpp=1, slide_width=4 * SIDE, slide_height=SIDE, settings=QcSettings())
-    Mask(header, np.full((16, 64), Ground.TISSUE, np.uint8)).write(tmp_path / "masks/1/a.h5")
+    Mask(header, np.full((16, 64), PixelClass.TISSUE, np.uint8)).write(tmp_path / "masks/1/a.h5")
     write_picture(tmp_path / "masks/1/a.jpg", np.full((16, 64, 3), (200, 120, 190), np.uint8))
     return tmp_path / "masks"
 
