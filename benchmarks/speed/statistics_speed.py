@@ -15,8 +15,9 @@ from lifelines.utils import concordance_index
 from scipy.stats import rankdata
 
 from histoprog.cohort.follow_up import Survival
-from histoprog.evaluation.concordance import Pairs, bootstrap, coin_tosses, resample, sign_flip_p
+from histoprog.evaluation.concordance import Pairs, bootstrap, resample, sign_flip_p
 from histoprog.evaluation.permutation import exchangeable, fixed_scores_null, reorderings
+from histoprog.seeding import coin_tosses
 
 PATIENTS, ROUNDS, LOOPED, REPEATS = 1000, 10_000, 300, 3
 TIMES, TOLERANCE = 100, 1e-9

@@ -14,7 +14,7 @@ from histoprog.atlas.composition import assign, centred_log_ratio, replace_zeros
 from histoprog.atlas.discovery import discover, fuzzy_graph
 from histoprog.atlas.gallery import typical
 from histoprog.atlas.neighbours import exact, shortlisted
-from histoprog.atlas.sampling import draw_tiles
+from histoprog.atlas.tiles import draw_tiles
 from histoprog.formats.atlas import Atlas
 from histoprog.formats.cohort import Specimen
 from histoprog.formats.embeddings import Origin, SamplesHeader, read_samples, write_samples

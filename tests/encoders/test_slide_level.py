@@ -73,7 +73,7 @@ def test_a_slide_that_the_row_cannot_describe_gets_no_score(trained):
 def test_the_frozen_arm_scores_a_new_slide_by_the_row(trained, tmp_path):
     model, tiles = trained.folder / "final/model", np.random.default_rng(1).normal(size=(TILES, 4))
     write_features(tmp_path / "new.h5", tiles)
-    cox = trained.json("final/model/arms/peak.json")["survival"]["log_hazard"]
+    cox = trained.json("final/model/arms/peak.json")["models"]["survival"]["linear"]
     standard = (tiles[:10].max(axis=0) - cox["centre"]) / cox["scale"]
     by_hand = pytest.approx(standard @ cox["weights"][0] + cox["intercepts"][0], abs=1e-5)
 

@@ -6,8 +6,8 @@ import h5py
 import numpy as np
 import pytest
 
-from histoprog.atlas.artefacts import copy_kept
 from histoprog.atlas.gallery import classify_crops
+from histoprog.atlas.tiles import copy_kept
 from histoprog.encoders.imported import import_features
 from histoprog.formats.cells import PlacedCells, TiledCells
 from histoprog.formats.cohort import Specimen

@@ -10,7 +10,7 @@ from statsmodels.stats.multitest import multipletests
 from typer.testing import CliRunner
 
 from cohorts import CENTRES, WIDTH, feature_cohort, write_sheet
-from histoprog.atlas.artefacts import ArtefactTiles
+from histoprog.atlas.tiles import ArtefactTiles
 from histoprog.cli.app import app
 from histoprog.formats.atlas import Atlas
 from histoprog.formats.cohort import key_of

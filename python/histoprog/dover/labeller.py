@@ -76,10 +76,10 @@ def auc_by_patient(
     return float(wins.mean()), 0.0 if low is None else low, 1.0 if high is None else high
 
 
-# Weak labels: a tile is relevant if a classifier that never saw its patient gets them right.
+# The labeller: a linear discriminant of early events, applied out of fold.
 
-FOLDS = 5
-MIN_PATIENTS = FOLDS
+_FOLDS = 5
+_MIN_PATIENTS = _FOLDS
 """In each class, so that every fold holds both."""
 _MOST_TILES_FITTED = 25_000
 
@@ -114,9 +114,9 @@ def weak_labels(
         rows = np.flatnonzero(tiles)[:: ceil(tiles.sum() / _MOST_TILES_FITTED)]
         return fit_discriminant(features[rows], patient[rows], died, settings.labeller_features)
 
-    fold = deal(known.astype(int) + died, FOLDS, generator(settings.seed, "labeller"))[patient]
+    fold = deal(known.astype(int) + died, _FOLDS, generator(settings.seed, "labeller"))[patient]
     scores = np.zeros(len(patient))
-    for held_out in fold == np.arange(FOLDS)[:, None]:
+    for held_out in fold == np.arange(_FOLDS)[:, None]:
         columns, log_odds = fit(labelled & ~held_out)
         scores[held_out] = log_odds(features[np.ix_(held_out, columns)])[:, 0]
     relevant = labelled & ((scores > 0) == died[patient])
@@ -175,10 +175,10 @@ def _median_event(outcome: Survival) -> float:
 
 
 def _require_both_classes(died: Flags, survived: Flags, split: float) -> None:
-    if min(died.sum(), survived.sum()) < MIN_PATIENTS:
+    if min(died.sum(), survived.sum()) < _MIN_PATIENTS:
         direction = "a later" if died.sum() < survived.sum() else "an earlier"
         raise TooLittleDataError(
             f"Of the training patients with usable tiles, {died.sum()} had an event before time "
             f"{split:g} and {survived.sum()} were followed that long, but learning regions needs "
-            f"{MIN_PATIENTS} of each. Add patients, or pass {direction} --horizon."
+            f"{_MIN_PATIENTS} of each. Add patients, or pass {direction} --horizon."
         )

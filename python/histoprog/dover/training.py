@@ -38,7 +38,7 @@ from histoprog.models.description import present
 from histoprog.models.tuning import TooLittleDataError
 from histoprog.nuclei.features import FEATURES
 from histoprog.seeding import generator
-from histoprog.slides.tissue import Density, find_stain
+from histoprog.slides.tissue import EOSIN, HAEMATOXYLIN, Density, find_stain
 
 # The weakly labelled tiles that a region network learns from, or is validated on.
 
@@ -85,10 +85,9 @@ def split_by_patient(
 
 # Changes to a picture that should not change its relevance.
 
-LOG_STRENGTH = 0.35
-VECTOR_SHIFT = 0.08
-# Haematoxylin and eosin as unit optical densities (Ruifrok and Johnston, 2001).
-_STAINS = np.array([[0.650, 0.704, 0.286], [0.072, 0.990, 0.105]])
+_LOG_STRENGTH = 0.35
+_VECTOR_SHIFT = 0.08
+_STAINS = np.array([HAEMATOXYLIN, EOSIN])
 _UNMIX = np.linalg.inv(np.vstack([_STAINS, np.cross(*_STAINS)]))[:, :2]
 
 
@@ -109,9 +108,9 @@ def random_crops(patches: Pixels, rows: Integers, side: int, rng: np.random.Gene
 def jitter_stain(images: Tensor, rng: np.random.Generator) -> Tensor:
     """Restain each image with haematoxylin and eosin of another strength and hue."""
     count = len(images)
-    stains = _STAINS + rng.uniform(-VECTOR_SHIFT, VECTOR_SHIFT, (count, 2, 3))
+    stains = _STAINS + rng.uniform(-_VECTOR_SHIFT, _VECTOR_SHIFT, (count, 2, 3))
     stains /= np.linalg.norm(stains, axis=2, keepdims=True)
-    stains *= np.exp(rng.uniform(-LOG_STRENGTH, LOG_STRENGTH, (count, 2, 1)))
+    stains *= np.exp(rng.uniform(-_LOG_STRENGTH, _LOG_STRENGTH, (count, 2, 1)))
     restain = torch.from_numpy(np.eye(3) + _UNMIX @ (stains - _STAINS)).to(images)
     logs = images.permute(0, 2, 3, 1).clamp(min=1 / 255).log_()
     restained = (logs.flatten(1, 2) @ restain).exp_().clamp_(max=1)
@@ -125,7 +124,7 @@ _WINDOWS_PER_TILE = 4
 _WINDOWS_AT_ONCE = 64
 
 
-def learn_familiar_tissue(
+def _learn_familiar_tissue(
     patches: Pixels, patient: Integers, side: int, rng: np.random.Generator
 ) -> Familiarity:
     """Learn from windows of `side` pixels. Half are restained, as another laboratory might."""
@@ -156,7 +155,7 @@ def _restain(windows: Pixels, rng: np.random.Generator) -> Pixels:
 
 # Judge a network on inner validation patients, and choose where its training should stop.
 
-MIN_SCORE_SPREAD = 0.02
+_MIN_SCORE_SPREAD = 0.02
 _TILES_AT_ONCE = 32
 
 
@@ -184,11 +183,11 @@ class Validation:
 
     @property
     def constant(self) -> bool:
-        return bool(self.scores.std() < MIN_SCORE_SPREAD)
+        return bool(self.scores.std() < _MIN_SCORE_SPREAD)
 
 
 @torch.inference_mode()
-def validate(network: RegionNetwork, tiles: Examples) -> Validation:
+def _validate(network: RegionNetwork, tiles: Examples) -> Validation:
     batches = np.array_split(tiles.rows, ceil(len(tiles.rows) / _TILES_AT_ONCE))
     maps = (relevance_of(network(to_images(tiles.patches[b], network.device))) for b in batches)
     return Validation(tiles, torch.cat([each.mean(dim=(1, 2)) for each in maps]).cpu().numpy())
@@ -211,15 +210,15 @@ def stopping_point(checks: Sequence[Validation]) -> int:
 
 # Train the region network on weak labels, with clean and adversarial steps in turn.
 
-CROP_PX = 32
-BATCH = 128
-LEARNING_RATE = 1e-2
-RAMP_SHARE = 0.25
-CHECKS = 12
+_CROP_PX = 32
+_BATCH = 128
+_LEARNING_RATE = 1e-2
+_RAMP_SHARE = 0.25
+_CHECKS = 12
 
 
 @dataclass(frozen=True)
-class Checkpoint:
+class _Checkpoint:
     network: RegionNetwork
     size: NetworkSize
     step: int
@@ -238,9 +237,9 @@ def train_network(
     rng = generator(settings.seed, "regions", "split")
     training, validation = split_by_patient(patches, labels, patient, rng)
 
-    def fit(size: NetworkSize) -> Checkpoint:
+    def fit(size: NetworkSize) -> _Checkpoint:
         checkpoints = [
-            Checkpoint(network, size, step, validate(network, validation))
+            _Checkpoint(network, size, step, _validate(network, validation))
             for step, network in descend(training, size, settings, adversarial, device)
         ]
         return checkpoints[stopping_point([each.validation for each in checkpoints])]
@@ -256,7 +255,7 @@ def train_network(
         constant=best.validation.constant,
     )
     rng = generator(settings.seed, "regions", "familiar")
-    familiarity = {side: learn_familiar_tissue(patches, patient, side, rng) for side in WINDOWS_PX}
+    familiarity = {side: _learn_familiar_tissue(patches, patient, side, rng) for side in WINDOWS_PX}
     return RegionModel(header, best.network, familiarity)
 
 
@@ -270,21 +269,21 @@ def descend(
         torch.default_generator.manual_seed(settings.seed)
         network = RegionNetwork(size).to(device)
     steps = settings.region_steps
-    optimiser = torch.optim.AdamW(network.parameters(), LEARNING_RATE)
+    optimiser = torch.optim.AdamW(network.parameters(), _LEARNING_RATE)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, steps)
     for step in range(1, steps + 1):
-        rows, relevant = training.draw(BATCH, rng)
-        crops = random_crops(training.patches, rows, CROP_PX + network.context, rng)
+        rows, relevant = training.draw(_BATCH, rng)
+        crops = random_crops(training.patches, rows, _CROP_PX + network.context, rng)
         images = jitter_stain(to_images(crops, network.device), rng)
         targets = torch.from_numpy(relevant).to(device, torch.long)
         if adversarial and step % 2 == 0:
-            epsilon = settings.region_epsilon / 255 * min(1, step / (RAMP_SHARE * steps))
+            epsilon = settings.region_epsilon / 255 * min(1, step / (_RAMP_SHARE * steps))
             images = attack(network, images, targets, epsilon)
         optimiser.zero_grad()
         torch.autograd.backward(pixel_loss(network(images), targets))
         optimiser.step()
         schedule.step()
-        if (steps - step) % ceil(steps / CHECKS) == 0:
+        if (steps - step) % ceil(steps / _CHECKS) == 0:
             yield step, deepcopy(network).eval()
 
 
@@ -300,7 +299,7 @@ def attack(network: RegionNetwork, images: Tensor, targets: Tensor, epsilon: flo
     return (images + epsilon * gradient.sign()).clamp_(0, 1)
 
 
-# Learn one fold's labeller and networks from its training patients.
+# From a fold's patches to its stored networks.
 
 _MOST_TILES = 20_000
 """About 1 GB of pixels."""

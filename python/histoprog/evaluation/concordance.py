@@ -14,6 +14,7 @@ from scipy.special import ndtr, ndtri
 
 from histoprog.cohort.endpoint import Truth
 from histoprog.formats.arrays import Flags, Floats, Integers
+from histoprog.seeding import coin_tosses
 
 
 @dataclass(frozen=True)
@@ -220,10 +221,6 @@ def bca_interval(observed: float, draws: Floats, left_out: Floats) -> Interval:
     acceleration = np.sum(influence**3) / (6 * np.sum(influence**2) ** 1.5 or 1)
     shifted = bias + ndtri(_TAILS)
     return percentile_interval(draws, ndtr(bias + shifted / (1 - acceleration * shifted)))
-
-
-def coin_tosses(patients: int, rounds: int, rng: np.random.Generator) -> Floats:
-    return rng.choice([-1.0, 1.0], (rounds, patients))
 
 
 def sign_flip_p(parts: Floats, rounds: int, rng: np.random.Generator, widening: float = 1) -> float:

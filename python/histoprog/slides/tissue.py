@@ -108,7 +108,7 @@ class Blobs:
 
 LEVELS = np.arange(256)
 # What each stain absorbs of red, green and blue (Ruifrok and Johnston, 2001).
-HAEMATOXYLIN, _EOSIN, DAB = (0.650, 0.704, 0.286), (0.072, 0.990, 0.105), (0.268, 0.570, 0.776)
+HAEMATOXYLIN, EOSIN, DAB = (0.650, 0.704, 0.286), (0.072, 0.990, 0.105), (0.268, 0.570, 0.776)
 
 
 def optical_density(

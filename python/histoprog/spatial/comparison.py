@@ -28,7 +28,7 @@ from histoprog.formats.cohort import Specimen
 from histoprog.formats.masks import Mask, PixelClass
 from histoprog.formats.regions import RELEVANT
 from histoprog.formats.settings import ModelSettings
-from histoprog.seeding import generator
+from histoprog.seeding import coin_tosses, generator
 from histoprog.slides.tissue import Density, find_stain
 
 # Ripley's K from any of a window's cells to all of them.
@@ -356,7 +356,7 @@ def _envelope(
 
     Random tiles would be no null: the hottest and the coldest are both fuller than the rest.
     """
-    signs = rng.choice([-1, 1], (_SWAPS, len(curves)))
+    signs = coin_tosses(len(curves), _SWAPS, rng)
     shifts = signs @ (curves[:, 0] - curves[:, 1]) / (2 * len(curves))
     middle, reach = curves.mean(axis=(0, 1)), np.quantile(np.abs(shifts), 0.95, axis=0)
     sides: tuple[Side, ...] = "hot", "cold"

@@ -49,7 +49,7 @@ def run(
     patches: Annotated[Path, From("measure-nuclei/patches")],
     out: Path,
 ) -> None:
-    from histoprog.atlas.artefacts import artefact_tiles, copy_kept
+    from histoprog.atlas.tiles import artefact_tiles, copy_kept
 
     reviewed, kept = Atlas.read(atlas), out / "kept"
     misfits = "\n".join(reviewed.misfits(job.review))

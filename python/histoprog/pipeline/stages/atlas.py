@@ -37,7 +37,7 @@ def plan(study: "Study") -> Tasks:
 
 def run(job: AtlasJob, samples: Samples, out: Path, threads: int = 1) -> None:
     from histoprog.atlas.discovery import discover
-    from histoprog.atlas.sampling import draw_tiles
+    from histoprog.atlas.tiles import draw_tiles
     from histoprog.devices import choose_device
 
     offered, search = read_samples(samples), None

@@ -44,7 +44,7 @@ def plan(study: "Study") -> Tasks:
 def run(
     job: DescribeClustersJob, atlas: FinalAtlas, summaries: Summaries, samples: Samples, out: Path
 ) -> None:
-    from histoprog.atlas.sampling import draw_tiles
+    from histoprog.atlas.tiles import draw_tiles
     from histoprog.evaluation.clusters import cluster_effects, summarise_clusters
 
     final, described = Atlas.read(atlas), TileSummaries(summaries)

@@ -22,7 +22,7 @@ def plan(study: "Study") -> Tasks:
 
 
 def run(job: SampleEmbeddingsJob, features: Features, out: Path) -> None:
-    from histoprog.atlas.sampling import sample_specimen
+    from histoprog.atlas.tiles import sample_specimen
 
     batch = dict(embeddings_in(features))
     header = SamplesHeader(

@@ -1,17 +1,50 @@
-"""Drop the tiles of artefact clusters. The centroids stay, or ink would join real clusters."""
+"""Which tiles take part: those that an atlas is made from, and those that its review drops."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from itertools import groupby
 from pathlib import Path
 
 import numpy as np
 from scipy.spatial import KDTree
 
 from histoprog.atlas.composition import MOST_FAR_TILES, locate
-from histoprog.formats.arrays import Flags, Integers
+from histoprog.formats.arrays import Flags, Floats, Integers
 from histoprog.formats.atlas import Atlas
-from histoprog.formats.embeddings import BLOCK_ROWS, Block, Embeddings
+from histoprog.formats.cohort import Specimen
+from histoprog.formats.embeddings import BLOCK_ROWS, Block, Embeddings, Sample
 from histoprog.formats.regions import Patches
+from histoprog.formats.settings import SampleSettings
+from histoprog.seeding import generator
+
+# Draw the tiles that an atlas is made from.
+
+
+def sample_specimen(key: str, embeddings: Embeddings, settings: SampleSettings) -> Floats:
+    order = generator(settings.seed, "sample", key).permutation(embeddings.tiles)
+    return embeddings.rows(order[: settings.atlas_tiles_per_patient])
+
+
+def draw_tiles(
+    samples: dict[str, Sample], specimens: Iterable[Specimen], most: int, settings: SampleSettings
+) -> Floats:
+    """Draw uniformly, after capping each patient so that large specimens do not dominate."""
+    rng = generator(settings.seed, "draw")
+    present = sorted((s.patient_id, s.key) for s in specimens if s.key in samples)
+    capped = [
+        _thin([samples[key].tiles for _, key in own], settings.atlas_tiles_per_patient, rng)
+        for _, own in groupby(present, key=lambda pair: pair[0])
+    ]
+    counts = _thin(list(np.concatenate(capped)), most, rng)
+    chosen = zip(present, counts, strict=True)
+    return np.concatenate([samples[key].first(count) for (_, key), count in chosen if count])
+
+
+def _thin(counts: list[int], most: int, rng: np.random.Generator) -> Integers:
+    return rng.multivariate_hypergeometric(counts, min(most, sum(counts)))
+
+
+# Drop the tiles of artefact clusters. The centroids stay, or ink would join real clusters.
 
 
 @dataclass(frozen=True)
