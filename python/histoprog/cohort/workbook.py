@@ -96,8 +96,6 @@ def survey_workbook(path: Path) -> dict[str, Survey]:
     return surveys
 
 
-# The visible worksheets of an xlsx file, with each cell as the text that it stands for.
-
 _DAMAGE = (
     *(BadZipFile, zlib.error, ExpatError, SyntaxError, EOFError, OSError, RuntimeError),
     *(LookupError, ValueError, TypeError, AttributeError, ArithmeticError),

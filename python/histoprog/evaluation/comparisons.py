@@ -71,10 +71,8 @@ def compare(arm: Scored[Any], reference: Scored[Any], settings: EvaluationSettin
     parts = np.bincount(patient, pairs.contributions(_ranks(arm), _ranks(reference)))
     p = sign_flip_p(parts.astype(float), _ROUNDS, rng, arm.widening)
     return Comparison(
-        cohort=first.cohort,
-        task=first.task,
+        **first.model_dump(include={"cohort", "task", "arm"}),
         metric=arm.endpoint.metric,
-        arm=first.arm,
         reference=reference.arm,
         difference=difference,
         ci_low=low,

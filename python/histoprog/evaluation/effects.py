@@ -23,7 +23,7 @@ from histoprog.formats.arrays import Flags, Floats, Integers
 from histoprog.formats.evaluation import NOT_ESTIMABLE, Effect
 from histoprog.formats.settings import ModelSettings
 from histoprog.models.cox import PartialLikelihood, fit_cox
-from histoprog.models.logistic import fit_logistic, solve
+from histoprog.models.logistic import fit_logistic, log_loss, solve
 from histoprog.models.tuning import standardise
 from histoprog.seeding import generator
 
@@ -154,8 +154,8 @@ def cluster_odds_ratio(
 
     def objective(weights: Floats) -> tuple[float, Floats]:
         log_odds, prior = design @ weights, precision * weights
-        loss = np.logaddexp(0, np.where(positive, -log_odds, log_odds)).sum()
-        return loss + prior @ weights / 2, (expit(log_odds) - positive) @ design + prior
+        loss = log_loss(log_odds, positive) + float(prior @ weights / 2)
+        return loss, (expit(log_odds) - positive) @ design + prior
 
     weights = _minimum(objective, design.shape[1])
     chance = expit(design @ weights)

@@ -18,6 +18,8 @@ from histoprog.formats.settings import EvaluationSettings
 METRICS = ("uno_c", "auc", "brier", "brier_null", "predicted_survival", "observed_survival")
 _MOST_GROUPS = 5
 _FEWEST_IN_A_GROUP = 20
+_TOLERATED = 0.05
+"""A large cohort can prove a smaller gap, which would change nobody's reading of a prognosis."""
 
 
 @dataclass(frozen=True)
@@ -106,12 +108,6 @@ class Horizon:
         row = np.searchsorted(curve.timeline, self.time, side="right") - 1
         low, high = curve.confidence_interval_.iloc[row]
         return curve.survival_function_.iloc[row, 0], low, high
-
-
-# Whether predicted chances of survival have failed: by more than chance, and enough to matter.
-
-_TOLERATED = 0.05
-"""A large cohort can prove a smaller gap, which would change nobody's reading of a prognosis."""
 
 
 def miscalibration(horizons: list[Horizon]) -> Miscalibration | None:

@@ -1,4 +1,4 @@
-"""The frozen model. It holds no patient's ID, outcome or path."""
+"""The frozen model, with its rows and settings. It holds no patient's ID, outcome or path."""
 
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal

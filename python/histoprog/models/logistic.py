@@ -36,6 +36,10 @@ def require_classes(truth: Labels) -> list[str]:
     return classes
 
 
+def log_loss(log_odds: Floats, positive: Flags) -> float:
+    return float(np.logaddexp(0, np.where(positive, -log_odds, log_odds)).sum())
+
+
 @dataclass
 class _Likelihood:
     """With the prior on the covariates, of which `steps` has one each."""
@@ -46,9 +50,9 @@ class _Likelihood:
 
     def __call__(self, weights: Floats) -> tuple[float, Floats]:
         log_odds = self.x @ weights
-        loss = np.logaddexp(0, np.where(self.positive, -log_odds, log_odds)).sum()
         prior, pull = prior_loss(weights, self.steps)
-        return float(loss) + prior, (expit(log_odds) - self.positive) @ self.x + pull
+        gradient = (expit(log_odds) - self.positive) @ self.x
+        return log_loss(log_odds, self.positive) + prior, gradient + pull
 
 
 def solve(x: Floats, positive: Flags, penalty: float, *, sparse: bool, free: int = 0) -> Floats:
@@ -93,8 +97,7 @@ def fit_logistic(
         for out in (inner == k for k in range(INNER_FOLDS)):
             for positive in columns:
                 fit = solve(standard[~out], positive[~out], penalty, sparse=sparse, free=free)
-                log_odds = standard[out] @ fit[:-1] + fit[-1]
-                loss += np.logaddexp(0, np.where(positive[out], -log_odds, log_odds)).sum()
+                loss += log_loss(standard[out] @ fit[:-1] + fit[-1], positive[out])
         return loss
 
     penalty = best_penalty(_PENALTIES[sparse] if free < x.shape[1] else (0,), left_out_loss)

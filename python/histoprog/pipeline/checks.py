@@ -30,8 +30,6 @@ from histoprog.formats.model import Kind
 from histoprog.pipeline.given import Given
 from histoprog.report.findings import Drawable
 
-# What the study knows of its patients beside their outcomes.
-
 _MOST_LEVELS = 60
 
 

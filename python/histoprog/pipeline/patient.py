@@ -33,9 +33,6 @@ from histoprog.pipeline.runner import Runner
 from histoprog.pipeline.study import Study, read_study
 from histoprog.report.findings import Drawable
 
-# One patient's files and covariates, as the study of a cohort of one.
-
-
 _MAPS = {
     "map-clusters/cluster_maps": "clusters",
     "map-regions/maps": "relevance",
@@ -269,10 +266,8 @@ def _drivers(
     ]
 
 
-# One patient's results, for a terminal.
-
-
 def lines(report: PatientReport) -> Iterator[str]:
+    """The results, for a terminal."""
     for result in report.results:
         yield result.in_words
         if result.flag:

@@ -49,8 +49,6 @@ from histoprog.pipeline.parameters import Parameters
 from histoprog.report.findings import Drawable
 
 _FEWEST_TO_CROSS_VALIDATE = 10
-
-
 _FEWEST_PATIENTS_WITH_CORES = 20
 
 

@@ -16,7 +16,7 @@ from histoprog.formats.cohort import ClusterReview
 from histoprog.formats.evaluation import NOT_ESTIMABLE, SIGNIFICANT, Effect
 from histoprog.formats.pictures import Crop
 from histoprog.formats.pretraining import LossCurve
-from histoprog.report.figure import GREY, HIGH, LOW, Figure, cluster_colour
+from histoprog.report.figure import GREY, HIGH, LOW, Figure, chart, cluster_colour
 from histoprog.report.wording import interval, p_value, short_title
 
 _MOST_SITES = 25
@@ -24,8 +24,7 @@ _MOST_NAMED_BARS = 60
 
 
 def umap(layout: Umap, review: ClusterReview) -> Figure:
-    drawing = Drawing((7, 5.2))
-    axes = drawing.subplots()
+    drawing, axes = chart(7, 5.2)
     colours = [cluster_colour(cluster) for cluster in layout.cluster]
     size = np.clip(20_000 / len(colours), 3, 30)
     axes.scatter(layout.x, layout.y, size, colours, linewidths=0, rasterized=True)
@@ -41,8 +40,7 @@ def umap(layout: Umap, review: ClusterReview) -> Figure:
 
 
 def loss_curve(curve: LossCurve) -> Figure:
-    drawing = Drawing((6, 2.6))
-    axes = drawing.subplots()
+    drawing, axes = chart(6, 2.6)
     epochs = [each.epoch for each in curve.epochs]
     axes.plot(epochs, [each.loss for each in curve.epochs], "o-", color=LOW, markersize=3)
     axes.set(xlabel="Epoch", ylabel="Barlow Twins loss", ylim=(0, None))
@@ -66,8 +64,7 @@ def name_bars(axes: Axes, review: ClusterReview) -> None:
 
 
 def cluster_sizes(sizes: list[ClusterSize], review: ClusterReview) -> Figure:
-    drawing = Drawing((9, 2.2))
-    axes = drawing.subplots()
+    drawing, axes = chart(9, 2.2)
     clusters = [size.cluster for size in sizes]
     axes.bar(clusters, [size.tiles for size in sizes], color=list(map(cluster_colour, clusters)))
     axes.set(xlabel="Cluster", ylabel="Tiles", xticks=clusters[:: 1 + len(clusters) // 40])
@@ -78,8 +75,7 @@ def cluster_sizes(sizes: list[ClusterSize], review: ClusterReview) -> Figure:
 
 def clusters_by_site(sites: list[SiteMix]) -> Figure:
     shown = sites[:_MOST_SITES]
-    drawing = Drawing((9, 1 + 0.22 * len(shown)))
-    axes = drawing.subplots()
+    drawing, axes = chart(9, 1 + 0.22 * len(shown))
     shares = 100 * np.array([site.shares for site in shown])
     image = axes.imshow(shares, "Blues", aspect="auto", vmin=0, interpolation="none")
     axes.set_yticks(range(len(shown)), [f"{site.site} (n = {site.patients})" for site in shown])

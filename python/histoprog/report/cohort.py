@@ -15,10 +15,7 @@ Table = list[tuple[str, list[int]]]
 def cohort_flow(findings: Findings) -> Table:
     """One row for each step, with a count for each cohort."""
     statuses = findings.qc_summary.statuses
-    unusable, kept = (
-        set(findings.qc_summary.unusable),
-        {specimen.key for specimen in findings.usable},
-    )
+    unusable, kept = set(findings.qc_summary.unusable), {each.key for each in findings.usable}
 
     def slides(test: Callable[[Specimen], bool]) -> list[int]:
         chosen = [s.cohort for s in findings.job.specimens if test(s)]
@@ -27,9 +24,6 @@ def cohort_flow(findings: Findings) -> Table:
     def patients(test: Callable[[Specimen], bool]) -> list[int]:
         chosen = {s.patient_id: s.cohort for s in findings.job.specimens if test(s)}
         return [list(chosen.values()).count(cohort) for cohort in findings.cohorts]
-
-    def usable(specimen: Specimen) -> bool:
-        return specimen.key in kept
 
     def tiles(counts: dict[str, int]) -> list[int]:
         return [
@@ -49,16 +43,12 @@ def cohort_flow(findings: Findings) -> Table:
             "– without a tile",
             slides(lambda s: statuses[s.key].status == "ok" and s.key in unusable),
         ),
-        *(
-            [("– all artefact", slides(lambda s: s.key in findings.only_artefacts))]
-            if spoilt
-            else []
-        ),
-        ("Slides used", slides(usable)),
+        *[("– all artefact", slides(lambda s: s.key in findings.only_artefacts))] * bool(spoilt),
+        ("Slides used", slides(lambda s: s.key in kept)),
         *([("Tiles embedded" if nuclei else "Tiles", tiles(clean))] if shows_clean else []),
         *([("– in artefact clusters", tiles(spoilt))] if spoilt else []),
         *([("Tiles of 128 µm with nuclei", tiles(nuclei))] if nuclei else []),
-        ("Patients with a used slide", patients(usable)),
+        ("Patients with a used slide", patients(lambda s: s.key in kept)),
     ]
     cohorts = [[s for s in findings.usable if s.cohort == cohort] for cohort in findings.cohorts]
     for endpoint in findings.endpoints:

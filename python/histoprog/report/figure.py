@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure as Drawing
 from PIL import Image
 
@@ -73,6 +74,11 @@ class PlacedFigure:
     def name(self) -> str:
         words = (re.sub(r"[^a-z0-9]+", "-", part.lower())[:40] for part in self.subject)
         return "_".join([self.slot, *words])
+
+
+def chart(width: float, height: float) -> tuple[Drawing, Axes]:
+    drawing = Drawing((width, height))
+    return drawing, drawing.subplots()
 
 
 def picture(source: Path | bytes, longest_px: int) -> str:

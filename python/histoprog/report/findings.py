@@ -173,10 +173,9 @@ class Findings:
         def part(name: str, kind: type[Part]) -> Part | None:
             return next(map(kind.read, parts.glob(f"*/{name}")), None)
 
-        cluster_summary, effects = (
-            part("clusters.json", ClusterSummary),
-            part("effects.json", Effects),
-        )
+        def pictures(folder: str) -> dict[str, Path]:
+            return {path.stem: path for path in parts.glob(f"*/{folder}/*.jpg")}
+
         crops = [crop for path in parts.glob("*/gallery.h5") for crop in read_crops(path)]
         dropped = map(TileCounts.read, parts.glob("*/artefacts.json"))
         patients = {specimen.key: specimen.patient_id for specimen in job.specimens}
@@ -188,19 +187,19 @@ class Findings:
             endpoints=[endpoint for endpoint in endpoints if endpoint.values],
             parts=parts,
             qc_summary=qc_summary,
-            overlays={path.stem: path for path in parts.glob("*/overlays/*.jpg")},
+            overlays=pictures("overlays"),
             atlas=atlas.header if atlas else None,
             atlas_name=atlas.name if atlas else None,
             artefact_tiles={key: tiles for each in dropped for key, tiles in each.tiles.items()},
             pretraining=part("loss.json", LossCurve),
-            cluster_summary=cluster_summary or ClusterSummary(clusters=[]),
+            cluster_summary=part("clusters.json", ClusterSummary) or ClusterSummary(clusters=[]),
             umap=part("umap.json", Umap),
             gallery=typical(crops, patients),
             random_gallery=at_random(crops, patients),
-            maps={path.stem: path for path in parts.glob("*/cluster_maps/*.jpg")},
-            heatmaps={path.stem: path for path in parts.glob("*/heatmaps/*.jpg")},
+            maps=pictures("cluster_maps"),
+            heatmaps=pictures("heatmaps"),
             evaluation=part("evaluation.json", Evaluation) or Evaluation(),
-            effects=effects.rows if effects else [],
+            effects=(part("effects.json", Effects) or Effects(rows=[])).rows,
             regions=RegionFindings.read(job.specimens, parts),
             arrays=read_arrays(job, parts),
             sections=SectionFindings.read(kept, parts),
@@ -224,12 +223,9 @@ class Findings:
         """The arm less its rival, whichever way round they were compared."""
         if arm not in self.job.arm_rows:
             return None
+        pair = {arm, self.job.arm_rows[arm].rival}
         for row in self.evaluation.comparisons:
-            if (row.cohort, row.task, {row.arm, row.reference}) == (
-                cohort,
-                task,
-                {arm, self.job.arm_rows[arm].rival},
-            ):
+            if (row.cohort, row.task, {row.arm, row.reference}) == (cohort, task, pair):
                 return row if row.arm == arm else row.reversed()
         return None
 

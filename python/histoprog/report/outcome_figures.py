@@ -8,7 +8,7 @@ from matplotlib.figure import Figure as Drawing
 from matplotlib.ticker import MaxNLocator
 
 from histoprog.formats.evaluation import SIGNIFICANT, Calibration, Comparison, KaplanMeier, Roc
-from histoprog.report.figure import GREY, HIGH, LOW, SERIES, Figure
+from histoprog.report.figure import GREY, HIGH, LOW, SERIES, Figure, chart
 
 _GROUP_COLOURS = {"low": LOW, "high": HIGH}
 
@@ -51,8 +51,7 @@ def _draw_curve(axes: Axes, curve: KaplanMeier, colour: str) -> None:
 
 
 def calibration(points: list[Calibration]) -> Figure:
-    drawing = Drawing((3.2, 3.2))
-    axes = drawing.subplots()
+    drawing, axes = chart(3.2, 3.2)
     axes.plot([0, 1], [0, 1], ":", color=GREY)
     for (horizon, group), colour in zip(groupby(points, lambda p: p.horizon), cycle(SERIES)):
         x, y, low, high = np.transpose(
@@ -67,8 +66,7 @@ def calibration(points: list[Calibration]) -> Figure:
 
 
 def roc(curves: list[Roc]) -> Figure:
-    drawing, title = Drawing((4.4, 4.1)), _title(curves[0])
-    axes = drawing.subplots()
+    drawing, axes = chart(4.4, 4.1)
     axes.plot([0, 1], [0, 1], ":", color=GREY)
     labels, lines = list(dict.fromkeys(curve.label for curve in curves)), {}
     for curve in curves:
@@ -76,13 +74,14 @@ def roc(curves: list[Roc]) -> Figure:
         rates = curve.false_positive_rate, curve.true_positive_rate
         (lines[curve.label],) = axes.plot(*rates, color=colour, alpha=0.65, lw=1.2)
     axes.legend(list(lines.values()), list(lines), loc="lower right")
-    axes.set(xlabel="1 − specificity", ylabel="Sensitivity", title=title, aspect="equal")
+    axes.set(
+        xlabel="1 − specificity", ylabel="Sensitivity", title=_title(curves[0]), aspect="equal"
+    )
     return Figure(drawing, [row for curve in curves for row in _long_form(curve)])
 
 
 def permutation_null(null: list[float], observed: float, name: str, title: str) -> Figure:
-    drawing = Drawing((4.8, 2.1))
-    axes = drawing.subplots()
+    drawing, axes = chart(4.8, 2.1)
     edges = np.linspace(0, 1, 101).tolist()
     axes.hist(null, edges, color=GREY, label=f"{len(null)} shuffles")
     axes.axvline(observed, color=HIGH, label="Observed")
@@ -95,8 +94,7 @@ def permutation_null(null: list[float], observed: float, name: str, title: str) 
 
 
 def differences(comparisons: list[Comparison], name: str) -> Figure:
-    drawing = Drawing((8, 0.8 + 0.28 * len(comparisons)))
-    axes = drawing.subplots()
+    drawing, axes = chart(8, 0.8 + 0.28 * len(comparisons))
     for row, comparison in enumerate(comparisons):
         sure = comparison.p_holm <= SIGNIFICANT
         colour = GREY if not sure else HIGH if comparison.difference > 0 else LOW

@@ -115,13 +115,10 @@ def draw_figures(findings: Findings) -> Iterator[PlacedFigure]:
     if findings.umap and findings.umap.x:
         yield PlacedFigure("umap", (), atlas_figures.umap(findings.umap, review))
     if findings.clusters:
-        yield PlacedFigure(
-            "cluster_sizes", (), atlas_figures.cluster_sizes(findings.clusters, review)
-        )
-    if findings.cluster_summary.sites:
-        yield PlacedFigure(
-            "sites", (), atlas_figures.clusters_by_site(findings.cluster_summary.sites)
-        )
+        drawn = atlas_figures.cluster_sizes(findings.clusters, review)
+        yield PlacedFigure("cluster_sizes", (), drawn)
+    if sites := findings.cluster_summary.sites:
+        yield PlacedFigure("sites", (), atlas_figures.clusters_by_site(sites))
     for endpoint in findings.endpoints:
         own = chain(endpoint.figures(findings), _checks(findings, endpoint))
         yield from (replace(placed, task=endpoint.name) for placed in own)

@@ -10,10 +10,8 @@ from histoprog.formats.cells import EVERY, Paired, PairedTest, RipleyPoint
 from histoprog.formats.cohort import ClusterReview
 from histoprog.formats.regions import FeatureValues, HotAndCold, PhenotypeShare
 from histoprog.report.atlas_figures import name_bars
-from histoprog.report.figure import GREY, HIGH, LOW, SERIES, Figure, cluster_colour
+from histoprog.report.figure import GREY, HIGH, LOW, SERIES, Figure, chart, cluster_colour
 from histoprog.report.wording import p_value
-
-# Pictures of what sets the relevant regions apart.
 
 
 def features_by_outcome(panels: list[FeatureValues]) -> Figure:
@@ -47,8 +45,7 @@ def _violins(axes: Axes, panel: FeatureValues) -> None:
 
 
 def hot_and_cold(compared: HotAndCold) -> Figure:
-    drawing = Drawing((5, 4))
-    axes = drawing.subplots()
+    drawing, axes = chart(5, 4)
     x, y, hot = compared.umap_x, compared.umap_y, compared.umap_hot
     axes.scatter(x, y, 7, [HIGH if each else LOW for each in hot], linewidths=0, rasterized=True)
     for label, colour in (("Hot tiles", HIGH), ("Cold tiles", LOW)):
@@ -60,8 +57,7 @@ def hot_and_cold(compared: HotAndCold) -> Figure:
 
 
 def phenotypes(shares: list[PhenotypeShare], review: ClusterReview) -> Figure:
-    drawing = Drawing((9, 2.6))
-    axes = drawing.subplots()
+    drawing, axes = chart(9, 2.6)
     clusters = [share.cluster for share in shares]
     every, hot = np.array([(share.tiles, share.relevant_tiles) for share in shares]).T
     colours = list(map(cluster_colour, clusters))
@@ -90,8 +86,7 @@ def composition(tests: list[PairedTest]) -> Figure:
     """One cohort's mean shares, of everyone and then of each subtype."""
     shares, named = [test for test in tests if test.measure == "share"], commonest(tests)
     groups = list(dict.fromkeys(test.subtype for test in shares))
-    drawing = Drawing((8, 0.9 + 0.75 * len(groups)))
-    axes = drawing.subplots()
+    drawing, axes = chart(8, 0.9 + 0.75 * len(groups))
     labels: list[tuple[float, str]] = []
     for group in groups:
         own = {test.phenotype: test for test in shares if test.subtype == group}
