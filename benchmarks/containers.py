@@ -39,7 +39,7 @@ def main(folder: Path) -> bool:
     dover += ["--arms", "nuclei-hot,nuclei-cold", "--folds", "0", "--batch_slides", "150"]
     results = run(folder / "dover", [*dover, "--region_steps", "20", "--umap_tiles", "0", *podman])
     tasks = pd.read_csv(results / "pipeline_info/trace.txt", sep="\t")
-    attempts = tasks[tasks.name.str.contains("REGIONS")]
+    attempts = tasks[tasks.name.str.contains("LEARN_REGIONS")]
     print("DOVER under Podman, starved at first:", attempts[["exit", "memory"]].values.tolist())
     return all(agreed) and attempts.exit.tolist() == [137, 0]
 

@@ -16,9 +16,9 @@ import psutil
 from runs import HISTOPROG, PLAIN_LOG, run, same_results
 
 STUDY = [*HISTOPROG, "run", "-profile", "test", "-resume"]
-KILLED_TASKS = {"tile", "embed", "profile", "fit", "evaluate"}
-STOPS = {"qc": signal.SIGKILL, "sample": signal.SIGTERM, "atlas": signal.SIGKILL}
-STOPS |= {"refit": signal.SIGINT, "report": signal.SIGKILL, "publishing": signal.SIGKILL}
+KILLED_TASKS = {"tile", "embed", "summarise-tiles", "regression", "evaluate"}
+STOPS = {"qc": signal.SIGKILL, "sample-embeddings": signal.SIGTERM, "atlas": signal.SIGKILL}
+STOPS |= {"permutation-test": signal.SIGINT, "report": signal.SIGKILL, "publishing": signal.SIGKILL}
 
 
 def stages(nextflow: psutil.Process) -> dict[str, psutil.Process]:
@@ -61,7 +61,8 @@ def main(folder: Path) -> bool:
     broken.mkdir()
     for point in STOPS:
         run_until(broken, point, spared, (broken / "results/figures").exists)
-    print("Files published before the last kill:", len(list(broken.glob("results/*/*"))))
+    waiting = [path for path in broken.glob("results/unfinished/**/*") if path.is_file()]
+    print("Files that the last kill left in unfinished/:", len(waiting))
     return same_results("Resumed", run(broken, STUDY), unbroken) and not spared
 
 

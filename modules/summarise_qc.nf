@@ -17,8 +17,13 @@ process SUMMARISE_QC {
     """
 
     stub:
-    // The last plan reads it.
+    // The last plan reads it, so it calls every specimen of the job usable.
     """
-    echo '{"statuses": {}, "nuclei_tiles": {}, "unusable": [], "unembedded": [], "origin": null, "fingerprints": {}, "problems": []}' > qc_summary.json
+    keys=\$(grep -o '"key":"[^"]*"' | cut -d: -f2)
+    each() { printf "%s: \$1\\n" \$keys | paste -s -d, -; }
+    cat > qc_summary.json <<JSON
+    {"statuses": {\$(each '{"status": "ok"}')}, "fingerprints": {\$(each '[]')},
+     "nuclei_tiles": {}, "unusable": [], "unembedded": [], "origin": null, "problems": []}
+    JSON
     """
 }

@@ -247,7 +247,7 @@ def endRun(run) {
     else if (folder != null) {
         log.warn("The run did not finish. What it made is in ${folder.toUriString()}. Add -resume to go on from there.")
     }
-    else if (workflow.stubRun) {
+    else if (workflow.stubRun && workflow.success) {
         log.info('A stub run publishes nothing.')
     }
     if (folder != outdir() && isFinished(outdir())) {

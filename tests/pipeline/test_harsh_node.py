@@ -25,12 +25,12 @@ env.OPENBLAS_NUM_THREADS = '64'
 env.PYTHONPATH = '%s'
 process.beforeScript = { "export ATTEMPT=${task.attempt}" }
 process { withLabel: threaded { cpus = 2 } }
-process { withName: SAMPLE { cpus = 4096; memory = 64.TB } }
+process { withName: SAMPLE_EMBEDDINGS { cpus = 4096; memory = 64.TB } }
 """
 
 
 def write_study_with_encoder(results, weights):
-    """As the first release left one: a ledger of MD5s, or of sizes above 20 MB, and no mark."""
+    """As the first release left one: a manifest of MD5s, or of sizes above 20 MB, and no mark."""
     shutil.copytree(weights, results / "encoder")
     write_files(results, {"model/model.json": "frozen", "slides.csv": "earlier slides"})
     lines = []
@@ -69,6 +69,12 @@ def test_local_weights_suffice_and_only_bad_slides_are_called_bad(folder):
     assert slides.tiles.sum() == 4
 
 
+def test_arrays_are_hard_links_and_tables_are_copies_that_can_be_edited(folder):
+    (features,) = folder.glob("work/*/*/results/features/*.h5")
+    assert features.samefile(folder / "results/features/good.h5")
+    assert (folder / "results/slides.csv").stat().st_nlink == 1
+
+
 def test_weights_from_the_outdir_stay_and_their_study_is_set_aside_whole(folder):
     weights, earlier = contents(folder / "w[1]"), folder / "results/earlier/1"
     assert contents(folder / "results/encoder") == weights
@@ -86,7 +92,7 @@ def test_a_task_that_runs_out_of_memory_is_retried_with_twice_as_much(folder, pr
 
 
 def test_a_request_beyond_the_machine_is_cut_down_to_it(folder):
-    (task,) = trace(folder / "results").query("process == 'SAMPLE'").itertuples()
+    (task,) = trace(folder / "results").query("process == 'SAMPLE_EMBEDDINGS'").itertuples()
     assert task.status == "COMPLETED"
     assert int(task.cpus) <= os.cpu_count()
 

@@ -1,6 +1,5 @@
 """What the profiles ask of a scheduler and a container engine, here played by shell scripts."""
 
-import json
 import os
 import re
 import sys
@@ -11,7 +10,7 @@ from typer.testing import CliRunner
 from cohorts import write_sheet
 from histoprog.cli.app import app
 from pipelines import histoprog, programs, trace, write_files
-from stages import plan
+from stages import job, plan
 
 SBATCH = 'bash "$1" > .command.log 2>&1; echo "Submitted batch job $$"'
 APPTAINER = """
@@ -37,7 +36,7 @@ def test_only_gpu_tasks_ask_slurm_and_apptainer_for_a_gpu(tmp_path):
         asked[task.process] = set(
             re.findall(r"--nv|(?<=#SBATCH )-p \w+|--(?:account|gres)=\S+", script)
         )
-    assert asked.pop("PLAN") == asked.pop("WEIGHTS") == set()
+    assert asked.pop("PLAN") == asked.pop("FETCH_WEIGHTS") == asked.pop("PLAN_AFTER_QC") == set()
     with_gpu = {"-p fast", "--account=lab", "--gres=gpu:1", "--nv"}
     assert asked.pop("EMBED") == asked.pop("ATLAS") == with_gpu
     assert asked["QC"] == {"-p short", "--account=lab"}
@@ -47,8 +46,7 @@ def test_only_gpu_tasks_ask_slurm_and_apptainer_for_a_gpu(tmp_path):
 @pytest.mark.parametrize(("search", "device"), [({}, "cpu"), ({"neighbours": "exact"}, "cuda")])
 def test_an_atlas_uses_a_gpu_only_for_the_exact_search(tmp_path, search, device):
     sheet = write_sheet(tmp_path / "sheet.csv", {"slide": ["a.svs"]})
-    (fold,) = plan(sheet, device="cuda", until="atlas", **search).folds
-    assert json.loads(fold.jobs["atlas"])["device"] == device
+    assert job(plan(sheet, device="cuda", until="atlas", **search), "atlas")["device"] == device
 
 
 def test_a_missing_image_is_one_error_before_any_job(tmp_path):
@@ -61,8 +59,8 @@ def test_a_missing_image_is_one_error_before_any_job(tmp_path):
 def test_a_gpu_that_is_asked_for_and_absent_fails_the_task(tmp_path, monkeypatch):
     monkeypatch.setattr("torch.cuda.is_available", lambda: False)
     sheet = write_sheet(tmp_path / "sheet.csv", {"slide": ["a.svs"]})
-    job = plan(sheet, device="cuda").batches[0].jobs["embed"]
-    folders = [f"--{name}={tmp_path}" for name in ("slides", "tiles", "statuses", "weights", "out")]
-    done = CliRunner().invoke(app, ["embed", "-", *folders], input=job)
+    monkeypatch.chdir(tmp_path)
+    (task,) = plan(sheet, device="cuda").tasks["embed"]
+    done = CliRunner().invoke(app, ["embed", "-"], input=task.job)
     assert done.exit_code == 1
     assert "this task sees no GPU" in done.output

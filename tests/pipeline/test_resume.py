@@ -4,12 +4,13 @@ import json
 import shutil
 from collections import Counter
 
+import pandas as pd
 import pytest
 
 from cohorts import write_sheet
 from histoprog.pipeline import digests
 from histoprog.pipeline.stage import staged
-from pipelines import ROOT, histoprog, trace, write_files
+from pipelines import ROOT, histoprog, tasks_in_process, tasks_under_nextflow, trace, write_files
 
 SLIDES = {
     "s[1] $x.mrxs": "index",
@@ -23,12 +24,15 @@ SLIDES = {
     "series/README": "not a slide",
     "1.vms": "[Virtual Microscope Specimen]\r\nNoLayers=1\r\nImageFile(1,0)=1(1,0).jpg\r\n",
     "1(1,0).jpg": "pixels",
-    **{f"{number}.svs": "plain" for number in (0, 2, 5)},
+    **{f"{number}.svs": "plain" for number in (0, 2, 5, 7)},
+    **{f"{number}.h5": "features" for number in (7, 8)},
 }
 NAMED = ["s[1] $x.mrxs", "series/a?.dcm", "series/c.dcm", "0.svs", "1.vms", "2.svs", "5.svs"]
+EMBEDDED = {"slide": ["7.svs", ""], "features": ["7.h5", "8.h5"], "patient_id": ["7", "8"]}
 KILL_NEXTFLOW = """
-process { withName: EMBED { maxForks = 1; beforeScript = 'touch killed; kill -9 $PPID; exit 1' } }
+process { withName: EMBED { maxForks = 1; afterScript = 'touch killed; kill -9 $PPID; exit 1' } }
 """
+OPTIONS = "--input sheet.csv --weights w --batch_slides 5 --folds 0"
 
 
 class Study:
@@ -43,19 +47,26 @@ class Study:
     def resume(self, slides, options="", outdir="results", succeeds=True, **columns):
         """Count the tasks that ran, by process."""
         rows = {"slide": NAMED[:slides], "patient_id": NAMED[:slides], "time": 5, "event": 1}
-        write_sheet(self.folder / "sheet.csv", rows | {"age": 60} | columns)
-        command = "run --input sheet.csv --weights w --batch_slides 5 --folds 0 -stub-run -resume"
+        table = pd.DataFrame(rows | {"age": 60} | columns)
+        write_sheet(self.folder / "sheet.csv", pd.concat([table, pd.DataFrame(EMBEDDED)]))
+        command = f"run {OPTIONS} -stub-run -resume"
         path = str(self.folder / "clone/python")
         histoprog(self.folder, f"{command} --outdir {outdir} {options}", succeeds, PYTHONPATH=path)
         tasks = trace(self.folder / outdir) if succeeds else None
-        return Counter() if tasks is None else Counter(tasks.process[tasks.status != "CACHED"])
+        return Counter() if tasks is None else Counter(tasks.process[tasks.status == "COMPLETED"])
 
 
 @pytest.fixture(scope="module")
 def study(tmp_path_factory):
     study = Study(tmp_path_factory.mktemp("resume"))
-    assert study.resume(6)["QC"] == 2
+    assert study.resume(6)["QC"] == 3
     return study
+
+
+def test_a_plain_study_is_wired_as_the_runner_wires_it(study):
+    tasks = tasks_under_nextflow(study.folder)
+    assert tasks == tasks_in_process(study.folder, OPTIONS)
+    assert {"fetch-weights", "import-features"} < {task[0] for task in tasks}
 
 
 def test_a_task_finds_a_slides_companions_beside_it_by_their_true_names(study):
@@ -77,26 +88,34 @@ def test_a_task_finds_a_slides_companions_beside_it_by_their_true_names(study):
 
 def test_each_change_reruns_only_what_depends_on_it(study):
     ran = study.resume(6, "--queue q --account a", "other", age=[61] + [60] * 5, event=[0, 1] * 3)
-    assert set(ran) == {"PLAN", "EFFECTS", "FIT", "SCORE", "EVALUATE", "REPORT"}
+    assert set(ran) == {
+        "PLAN",
+        "PLAN_AFTER_QC",
+        "DESCRIBE_CLUSTERS",
+        "REGRESSION",
+        "EVALUATE",
+        "REPORT",
+    }
 
     ran = study.resume(7, "--until features")
-    assert (ran["QC"], ran["EMBED"], ran["WEIGHTS"]) == (1, 1, 0)
+    assert (ran["QC"], ran["EMBED"], ran["FETCH_WEIGHTS"]) == (1, 1, 0)
 
     # The plan is repeated only because a library has appeared.
     library = {"clone/python/new-1.dist-info/METADATA": "Name: new\nVersion: 1"}
     write_files(study.folder, {"w/model.safetensors": "b", "s[1] $x/Data*é.dat": "scanned again"})
     write_files(study.folder, library)
     ran = study.resume(7, "--until features")
-    assert (ran["QC"], ran["EMBED"], ran["WEIGHTS"], ran["PLAN"]) == (1, 2, 1, 1)
+    assert (ran["QC"], ran["EMBED"], ran["FETCH_WEIGHTS"], ran["PLAN"]) == (1, 2, 1, 1)
 
-    with (study.folder / "clone/python/histoprog/encoders/network.py").open("a") as code:
-        code.write("EDITED = True\n")
+    code = study.folder / "clone/python/histoprog/pipeline/stages/embed.py"
+    code.write_text(code.read_text().replace("def run(", "def run(  # edited"))
     (study.folder / "kill.config").write_text(KILL_NEXTFLOW)
     study.resume(7, "--until features -c kill.config", succeeds=False)
     ran = study.resume(7, "--until features")
-    assert (ran["QC"], ran["TILE"], ran["EMBED"], ran["WEIGHTS"]) == (0, 0, 2, 0)
+    assert (ran["QC"], ran["TILE"], ran["EMBED"], ran["FETCH_WEIGHTS"]) == (0, 0, 2, 0)
     (killed,) = study.folder.glob("work/*/*/killed")
-    assert not (killed.parent / "features").exists()
+    used = study.folder.glob("work/*/*/features")
+    assert killed.parent not in {path.readlink().parent for path in used if path.is_symlink()}
 
 
 @pytest.mark.parametrize(
@@ -104,12 +123,12 @@ def test_each_change_reruns_only_what_depends_on_it(study):
     [
         ("openslide-bin", {"qc", "embed"}),
         ("torch", {"embed"}),
-        ("numba", {"atlas", "umap"}),
+        ("numba", {"atlas", "describe-clusters"}),
         ("typer", set()),
     ],
 )
 def test_a_stage_follows_the_versions_of_its_own_libraries(monkeypatch, library, stages):
-    chosen = ("qc", "embed", "atlas", "umap", "tally")
+    chosen = ("qc", "embed", "atlas", "describe-clusters", "summarise-qc")
 
     def digests_with(upgraded):
         monkeypatch.setattr(digests, "_version", lambda name: 1 + (name == upgraded))
