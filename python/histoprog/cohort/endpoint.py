@@ -74,6 +74,11 @@ class Truth(ABC):
         """Those that a model of these rows tells apart. Without any, it gives one score."""
         return []
 
+    @property
+    def target(self) -> NDArray[Any]:
+        """As the `y` that a scikit-learn estimator takes."""
+        return np.asarray(next(a for name, a in vars(self).items() if name != "strata"))
+
     def covered_by(self, classes: list[str]) -> Flags:
         """The rows that a model of these classes can learn from, and be judged on."""
         return np.ones(len(self.owners), bool)

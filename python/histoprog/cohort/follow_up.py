@@ -5,8 +5,10 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from decimal import ROUND_DOWN, Context, Decimal
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from histoprog.cohort.endpoint import Truth
 from histoprog.cohort.rows import DAYS_IN, SheetRow
@@ -23,6 +25,13 @@ _SUSPECT_RATIO = 10
 class Survival(Truth):
     time: Floats
     event: Flags
+
+    @property
+    def target(self) -> NDArray[Any]:
+        """As scikit-survival has it."""
+        return np.array(
+            list(zip(self.event, self.time, strict=True)), [("event", bool), ("time", float)]
+        )
 
     def comparable(self, classes: list[str]) -> Iterator[tuple[Integers, Integers, Flags]]:
         died = np.flatnonzero(self.event)

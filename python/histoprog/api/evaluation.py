@@ -1,0 +1,195 @@
+"""Judge any predictions with the evaluator that judges a study's arms."""
+
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from os import PathLike
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from histoprog.api.tiles import File, as_parameters
+from histoprog.cohort.grid import some
+from histoprog.cohort.table import TableError, read_table
+from histoprog.errors import HistoprogError
+from histoprog.evaluation import study as evaluator
+from histoprog.formats.cohort import DEVELOPMENT, EXTERNAL, FINAL
+from histoprog.formats.model import Arm
+from histoprog.formats.predictions import Prediction, Predictions
+from histoprog.formats.study import Design
+from histoprog.models.arms import ARMS
+from histoprog.pipeline.study import Study, read_study
+
+_TEXT = ("patient_id", "slide_id", "fold", "cohort", "task", "arm", "site", "subgroup", "name")
+_QUOTED_FORMULA = re.compile(r"^'(?=[=+\-@\t\r])")
+_ANY_ARM = Arm("a model of your own", "all", "embeddings", logistic="ridge")
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """The evaluator's tables, with the columns of the files of the same names.
+
+    Attributes:
+        metrics: Each arm's C-index or AUC, with its interval and its p-value, and the rest.
+        comparisons: Paired differences from the primary arm.
+        predictions: The rows that were judged.
+        subgroups: The metrics within each of `subgroups`, if any were asked for.
+        notes: What could not be judged, and why.
+    """
+
+    metrics: pd.DataFrame
+    comparisons: pd.DataFrame
+    predictions: pd.DataFrame = field(repr=False)
+    subgroups: pd.DataFrame = field(repr=False)
+    notes: list[str]
+
+
+def evaluate(
+    predictions: pd.DataFrame | File, outcomes: pd.DataFrame | File, **parameters: Any
+) -> Evaluation:
+    """Judge held-out predictions, from histoprog or from any other tool.
+
+    Nothing is fitted again here, so cross-validated p-values come from testing the folds apart, as
+    those of the attention arms do. There are no metrics at horizons, which need the models.
+
+    Args:
+        predictions: A table like `predictions.csv`. For survival, `patient_id` and `score` are
+            enough, with higher scores for higher risk. For subtype, give `slide_id` and a column
+            `p_CLASS` for each class. Give `fold` if they are cross-validated, since scores are
+            compared only within a fold, and `arm` for several models, the primary one first.
+        outcomes: A samplesheet, or a clinical table with `patient_id` and the outcomes.
+        **parameters: Any of `histoprog run`'s, such as `time_column`, `strata` or `horizon`.
+
+    Raises:
+        HistoprogError: If either table cannot be used. It lists every mistake.
+    """
+    if isinstance(predictions, str | PathLike):
+        predictions = read_result_table(Path(predictions))
+    predictions = _with_columns(predictions)
+    if "patient_id" not in predictions:
+        raise HistoprogError('The predictions have no column "patient_id". Add it.')
+    with TemporaryDirectory() as name:
+        sheet, clinical = _as_tables(outcomes, predictions, Path(name))
+        names = {"input": "the predictions", "clinical": "the outcomes"}
+        names = names if clinical else {"input": "the outcomes"}
+        study = read_study(as_parameters(parameters) | names | {"folds": 0}, sheet, clinical)
+    if study.problems or not study.endpoints:
+        raise HistoprogError("\n".join(study.problems) or "The outcomes hold no endpoint.")
+    return judge(study, list(prediction_rows(predictions, study)))
+
+
+def judge(study: Study, rows: list[Prediction], calibrations: Mapping[str, Any] = {}) -> Evaluation:
+    """`calibrations` are by fold, as `Predictions` holds them."""
+    arms = {row.arm: ARMS.get(row.arm, _ANY_ARM) for row in rows}
+    design = Design(**study.design | {"arms": list(arms), "arm_rows": arms})
+    folds = [
+        Predictions(
+            fold=fold,
+            rows=[row for row in rows if row.fold == fold],
+            unfitted={},
+            calibrations=calibrations.get(fold, {}),
+        )
+        for fold in sorted({row.fold for row in rows})
+    ]
+    found, judged = evaluator.evaluate(design, study.endpoints, folds, [])
+    with TemporaryDirectory() as name:
+        evaluator.write_tables(Path(name), judged, found, study.endpoints, study.specimens)
+        tables = {path.stem: read_result_table(path) for path in Path(name).iterdir()}
+    return Evaluation(
+        tables["metrics"],
+        tables["comparisons"],
+        tables["predictions"],
+        tables.get("subgroups", pd.DataFrame()),
+        found.notes,
+    )
+
+
+def read_result_table(path: Path) -> pd.DataFrame:
+    """IDs stay text, and lose the quote that kept a spreadsheet from running them."""
+    table = pd.read_csv(
+        path,
+        dtype=dict.fromkeys(_TEXT, str),
+        keep_default_na=False,
+        na_values=[""],
+        float_precision="round_trip",
+    )
+    for name in table.select_dtypes(object):
+        table[name] = table[name].map(_unquoted).astype(object)
+    return table.rename(columns=_unquoted)
+
+
+def _unquoted(cell: object) -> object:
+    return _QUOTED_FORMULA.sub("", cell) if isinstance(cell, str) else cell
+
+
+def prediction_rows(table: pd.DataFrame, study: Study) -> Iterator[Prediction]:
+    endpoints, seen = {endpoint.name: endpoint for endpoint in study.endpoints}, set()
+    has_classes = {name: bool(e.known(study.specimens)[1].classes) for name, e in endpoints.items()}
+    cohort = DEVELOPMENT if "fold" in table else EXTERNAL
+    for number, cells in zip(table.index, table.to_dict("records"), strict=True):
+        known = {str(name): cell for name, cell in cells.items() if pd.notna(cell)}
+        chances = {name[2:]: cell for name, cell in known.items() if name.startswith("p_")}
+        usual = next((name for name in endpoints if has_classes[name] == bool(chances)), None)
+        task, where = known.get("task", usual), f"The predictions' row {number}"
+        if task not in endpoints:
+            wanted = f'"{task}"' if task else "such scores"
+            raise HistoprogError(f"{where} needs outcomes for {wanted}, and there are none.")
+        numbers = list(chances.values()) if has_classes[task] else [known.get("score")]
+        if not (numbers and all(isinstance(n, int | float) and np.isfinite(n) for n in numbers)):
+            column = "p_CLASS" if has_classes[task] else "score"
+            raise HistoprogError(f'{where} has no number in "{column}". Give one, or drop the row.')
+        row = Prediction(
+            cohort=str(known.get("cohort", cohort)),
+            split="held_out",
+            task=task,
+            arm=str(known.get("arm", "model")),
+            fold=str(known.get("fold", FINAL)),
+            patient_id=str(cells["patient_id"]),
+            slide_id=str(known.get("slide_id", cells["patient_id"]))
+            if endpoints[task].by_slide
+            else None,
+            score=known.get("score"),
+            risk_group=known.get("risk_group"),
+            probabilities=chances,
+        )
+        if (name := (row.task, row.arm, row.patient_id, row.slide_id)) in seen:
+            raise HistoprogError(f"{where} scores {row.patient_id} again. Give one score each.")
+        seen.add(name)
+        yield row
+    if not any(endpoints[task].values.keys() & {p, s} for task, _, p, s in seen):
+        scored = some(sorted({patient for _, _, patient, _ in seen}), 3) or "there are none"
+        raise HistoprogError(f"None of the predictions has an outcome ({scored}). Check the IDs.")
+
+
+def _with_columns(table: pd.DataFrame) -> pd.DataFrame:
+    """An ID may be the index."""
+    return table.reset_index(drop=not any(table.index.names))
+
+
+def _as_tables(
+    outcomes: pd.DataFrame | File, predictions: pd.DataFrame, folder: Path
+) -> tuple[Path, Path | None]:
+    """Return a samplesheet and perhaps a clinical table. No file that they name is opened."""
+    given = folder / "outcomes.csv"
+    if isinstance(outcomes, pd.DataFrame):
+        table = _with_columns(outcomes)
+        if "slide_id" in table and "slide" not in table and "features" not in table:
+            table = table.assign(features=[f"{number}.npy" for number in range(len(table))])
+        table.to_csv(given, index=False)
+    else:
+        given = Path(outcomes)
+    if not given.is_file():
+        raise HistoprogError(f"There is no file of outcomes at {given}.")
+    with suppress(TableError):
+        read_table(given, given.name, anchors=("slide", "features"))
+        return given, None
+    slides = predictions.reindex(columns=["patient_id", "slide_id"]).astype(object)
+    slides["slide_id"] = slides.slide_id.where(slides.slide_id.notna(), slides.patient_id)
+    slides = slides.drop_duplicates()
+    slides["features"] = [f"{number}.npy" for number in range(len(slides))]
+    slides.to_csv(folder / "sheet.csv", index=False)
+    return folder / "sheet.csv", given

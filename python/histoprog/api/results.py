@@ -1,0 +1,171 @@
+"""A study's results folder, as DataFrames."""
+
+import json
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from histoprog.api.evaluation import Evaluation, read_result_table
+from histoprog.api.model import Model, load_model
+from histoprog.api.tiles import Atlas, File
+from histoprog.errors import HistoprogError
+
+if TYPE_CHECKING:
+    from anndata import AnnData
+
+
+def _table(name: str) -> "cached_property[pd.DataFrame]":
+    return cached_property(lambda results: results.table(name))
+
+
+@dataclass
+class Results:
+    """What a study wrote. `read_results` opens it, and each table is read when it is first used.
+
+    Attributes:
+        folder: The study's `--outdir`.
+        slides: What became of every input slide.
+        predictions: The held-out and external scores of every arm.
+        metrics: Each arm's C-index or AUC, with its interval and its p-value, and the rest.
+        comparisons: Paired differences between arms.
+        controls: What the number of tiles alone predicts.
+        hazard_ratios: The score and the covariates, each adjusted for the others.
+        calibration: Predicted against observed survival.
+        subgroups: The metrics within each of `--subgroups`.
+        unscored: Whom an arm could not score, and why.
+        compositions: Each patient's tiles in each cluster.
+        clr: Their centred log-ratios.
+        clusters: Each cluster's size and review.
+        effects: Each cluster's hazard and odds ratios.
+        sites: Each site's mix of clusters.
+    """
+
+    folder: Path
+
+    slides = _table("slides")
+    predictions = _table("predictions")
+    metrics = _table("metrics")
+    comparisons = _table("comparisons")
+    controls = _table("controls")
+    hazard_ratios = _table("hazard_ratios")
+    calibration = _table("calibration")
+    subgroups = _table("subgroups")
+    unscored = _table("unscored")
+    compositions = _table("atlas/compositions")
+    clr = _table("atlas/clr")
+    clusters = _table("atlas/clusters")
+    effects = _table("atlas/effects")
+    sites = _table("atlas/sites")
+
+    @property
+    def tables(self) -> list[str]:
+        """The names of all the tables that this study has, as `table` takes them."""
+        folders = ("", "atlas", "regions", "cells", "paper", "encoder", "arrays")
+        paths = (path for name in folders for path in sorted((self.folder / name).glob("*.csv")))
+        return [path.relative_to(self.folder).as_posix().removesuffix(".csv") for path in paths]
+
+    def table(self, name: str) -> pd.DataFrame:
+        """Read any table by its path in the results, such as `regions/features`.
+
+        Raises:
+            HistoprogError: If the study has no such table.
+        """
+        path = self.folder / f"{name.removesuffix('.csv')}.csv"
+        if not path.is_file():
+            raise HistoprogError(f"This study has no {name}. It has {', '.join(self.tables)}.")
+        return read_result_table(path)
+
+    @cached_property
+    def parameters(self) -> dict[str, Any]:
+        """The value of every parameter, as the study used it."""
+        return dict(json.loads((self.folder / "pipeline_info/parameters.json").read_bytes()))
+
+    @cached_property
+    def model(self) -> Model:
+        """The frozen model."""
+        return load_model(self.folder / "model")
+
+    @cached_property
+    def atlas(self) -> Atlas:
+        """The final clusters."""
+        return Atlas.read(self.folder)
+
+    def to_anndata(self) -> "AnnData":
+        """Patients by clusters, for scanpy.
+
+        `X` counts tiles, and the layers are `clr` and `soft_counts`. `obs` has each patient's
+        `fold`, and a column `TASK_ARM` with their held-out score, where the score is a patient's.
+        """
+        from anndata import read_h5ad
+
+        if not (path := self.folder / "atlas/compositions.h5ad").is_file():
+            raise HistoprogError("This study made no clusters, so it has no compositions.")
+        data = read_h5ad(path)
+        if "predictions" in self.tables:
+            rows = self.predictions.set_index("patient_id")
+            data.obs["fold"] = pd.Categorical(
+                rows.fold.groupby(level=0).first().reindex(data.obs_names)
+            )
+            for (task, arm), own in rows[rows.slide_id.isna()].groupby(["task", "arm"]):
+                data.obs[f"{task}_{arm}"] = own.score
+        return data
+
+    def evaluate_arm(
+        self,
+        estimator: Any,
+        features: str | pd.DataFrame = "mean",
+        *,
+        task: str | None = None,
+        name: str | None = None,
+        samplesheet: File | None = None,
+        clinical: File | None = None,
+        threads: int = 1,
+    ) -> Evaluation:
+        """Judge a model of your own on this study's folds, beside its primary arm.
+
+        A fresh copy of the estimator is fitted in each fold, on the training patients alone. Put
+        any scaling or selection of features inside it, as a scikit-learn `Pipeline`.
+
+        Args:
+            estimator: For survival, `fit(X, y)` gets scikit-survival's array of `event` and `time`,
+                and `predict(X)` gives higher scores for higher risk. For subtype, `fit(X, y)` gets
+                the labels, and `predict_proba(X)` gives their probabilities.
+            features: `"mean"` for the mean embedding, or `"clusters"` for the log-ratios of each
+                fold's own clusters, which are found again. Or a DataFrame of your own, indexed
+                by `patient_id`, or by `slide_id` for subtype.
+            task: `"survival"` or `"subtype"`. By default, the study's first.
+            name: The arm's name in the tables. By default, that of the estimator's class.
+            samplesheet: Results hold no outcomes, so they are read again from the study's
+                `--input`. Give its path if it has moved, or was relative to another folder.
+            clinical: The same for `--clinical`.
+            threads: The results do not depend on it.
+
+        Returns:
+            Your arm's rows of the evaluator's tables.
+        """
+        from histoprog.api.own_arm import evaluate_arm
+
+        sheet = self._input("samplesheet", samplesheet or self.parameters["input"])
+        clinical = clinical or self.parameters["clinical"]
+        tables = sheet, self._input("clinical", clinical) if clinical else None
+        name = name or type(estimator).__name__
+        with TemporaryDirectory() as scratch:
+            return evaluate_arm(
+                self, estimator, features, task, name, tables, Path(scratch), threads
+            )
+
+    def _input(self, argument: str, path: File | None) -> Path:
+        if not (path and Path(path).is_file()):
+            raise HistoprogError(f"The study's table is not at {path}. Pass it as {argument}=PATH.")
+        return Path(path).absolute()
+
+
+def read_results(folder: File) -> Results:
+    """Open the folder that `histoprog run --outdir` wrote."""
+    if not Path(folder, "slides.csv").is_file():
+        raise HistoprogError(f"There is no study in {folder}: it has no slides.csv.")
+    return Results(Path(folder).absolute())
