@@ -241,3 +241,7 @@ def test_microns_are_refused_under_a_corrected_scale(tmp_path):
     path.write_text("Centroid X µm,Centroid Y µm,Classification\n10,20,T\n")
     with pytest.raises(CellsError, match="Export them in pixels"):
         read_cells(path, "cells.csv", 1, "a.tif", Canvas(900, 900, recorded_mpp=0.5))
+
+
+def test_a_table_may_declare_its_separator_as_any_other_may(read):
+    assert read("sep=:\n" + PLAIN, separator=":") == (POINTS, ["CD8", "other"])

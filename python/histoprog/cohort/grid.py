@@ -140,9 +140,7 @@ def stream_columns(
             if '"' in line:
                 cells = _cells(line, lines, delimiter, number, strict=False)
                 count = len(cells)
-                # A stray mark quotes the rows below it: a cell then holds their separators.
-                if any("\n" in it and it.count(delimiter) >= max(count - 1, 1) for it in cells):
-                    raise GridError(f", row {number}: a quotation mark is not closed. Remove it.")
+                _check_closed(cells, delimiter, number)
             else:
                 cells, count = line.split(delimiter, used), line.count(delimiter) + 1
             if count != width:
@@ -156,6 +154,12 @@ def stream_columns(
                 cells += [""] * (used - count)
             usual = usual or count
             yield number, pick(cells)
+
+
+def _check_closed(row: list[str], delimiter: str, number: int) -> None:
+    """A stray mark quotes the rows below it, which shows as a cell with their separators."""
+    if any("\n" in cell and cell.count(delimiter) >= max(len(row) - 1, 1) for cell in row):
+        raise GridError(f", row {number}: a quotation mark is not closed. Remove it.")
 
 
 def overfull(row: list[str], width: int, delimiter: str, *, uneven: bool) -> str | None:

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.stats import false_discovery_control, mannwhitneyu
 
 from histoprog.atlas.composition import hard_counts
-from histoprog.atlas.layout import two_dimensions
+from histoprog.atlas.gallery import two_dimensions
 from histoprog.cohort.endpoint import Endpoint, units_of
 from histoprog.cohort.follow_up import Survival
 from histoprog.formats.atlas import Atlas
@@ -31,8 +31,6 @@ from histoprog.models.summaries import viewpoint
 from histoprog.models.tuning import standardise
 from histoprog.nuclei.features import FEATURES
 from histoprog.seeding import generator
-
-# What sets the relevant regions apart, in patients whom their network never saw.
 
 _FEATURES_SHOWN = 3
 _FEWEST_PER_OUTCOME = 3
@@ -127,6 +125,7 @@ def _layout(
     sides = [pooled(view, units_of(present(view, job.specimens))) for view in (hot, cold)]
     rows = [np.concatenate([top_rows(summary) for summary in side]) for side in sides]
     is_hot = np.repeat([True, False], [len(side) for side in rows])
+    # Another word here would draw other tiles for the same seed.
     kept = generator(job.settings.seed, "contrast").permutation(len(is_hot))[:most]
     x, y = two_dimensions(standardise(np.concatenate(rows))[0][kept], job.settings.seed)
     return x, y, is_hot[kept][: len(x)].tolist()

@@ -57,8 +57,8 @@ def pattern(maps: Raster, sizes: Sequence[float] = (1,), outline: bool = False) 
         near, far, around = (blur(weight, sigma) + 1e-6 for sigma in sigmas)
         for plane in maps.planes * weight:
             detail = (blur(plane, sigmas[0]) / near - blur(plane, sigmas[1]) / far) * weight
-            profile = np.bincount(rings.ravel(), detail.ravel()) / (counts + 20 * size)
-            detail -= profile.astype(np.float32)[rings]
+            by_depth = np.bincount(rings.ravel(), detail.ravel()) / (counts + 20 * size)
+            detail -= by_depth.astype(np.float32)[rings]
             power = detail**2
             floor = _QUIETEST * float(power.sum()) / max(int(inside.sum()), 1) + 1e-8
             planes.append(detail / np.sqrt(blur(power, sigmas[2]) / around + floor))

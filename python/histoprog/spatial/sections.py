@@ -17,13 +17,7 @@ from histoprog.slides.formats import (
     UnsuitableSlideError,
     recorded_mpp,
 )
-from histoprog.slides.levels import (
-    Box,
-    Pyramid,
-    Scan,
-    Size,
-    check_size,
-)
+from histoprog.slides.levels import Box, Pyramid, Scan, Size, check_size
 from histoprog.slides.qc import check_brightfield
 from histoprog.slides.reader import open_scan
 from histoprog.slides.stored_tiles import MALFORMED

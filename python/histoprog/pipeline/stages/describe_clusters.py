@@ -62,7 +62,7 @@ def run(
         effects.write(out / "effects.json")
         write_records(out / "tables/effects.csv", Effect, effects.rows)
     if job.umap:
-        from histoprog.atlas.layout import lay_out
+        from histoprog.atlas.gallery import lay_out
 
         tiles = draw_tiles(read_samples(samples), development, job.umap.umap_tiles, job.umap)
         with working("Laying out"):
