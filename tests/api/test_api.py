@@ -195,7 +195,9 @@ class Copy(BaseEstimator):
 
 def test_an_arm_of_ones_own_gets_each_folds_own_clusters(results, run):
     linear = run.json("fold1/model/arms/clusters.json")["models"]["survival"]["linear"]
-    own = results.evaluate_arm(Copy(np.array(linear["weights"][0])), "clusters").predictions
+    own = results.evaluate_arm(
+        Copy(np.divide(linear["weights"][0], linear["scale"])), "clusters"
+    ).predictions
     theirs = results.predictions.query("task == 'survival' and arm == 'clusters' and fold == '1'")
     both = theirs.merge(own, on="patient_id")
     assert len(both) == 30

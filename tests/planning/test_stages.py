@@ -82,14 +82,33 @@ def test_planning_and_scoring_load_no_heavy_library():
 
 
 def all_digests():
+    forget_digests()
+    found = {name: digests.stage_digest(name) for name in stage_names()}
+    forget_digests()
+    return found
+
+
+def forget_digests():
     for cached in (digests.stage_digest, digests._module, digests._definition, digests._path):
         cached.cache_clear()
-    return {name: digests.stage_digest(name) for name in stage_names()}
 
 
 @pytest.fixture(scope="module")
 def unedited():
     return all_digests()
+
+
+def changed_by(unedited, tmp_path, monkeypatch, file, pattern, replacement):
+    copy = shutil.copytree(
+        digests.PACKAGE, tmp_path / "histoprog", ignore=lambda *_: ["__pycache__"]
+    )
+    text = (copy / file).read_text()
+    (copy / file).write_text(re.sub(pattern, replacement, text, count=1))
+    assert (copy / file).read_text() != text
+    with monkeypatch.context() as patch:
+        patch.setattr(digests, "PACKAGE", copy)
+        edited = all_digests()
+    return {name for name in edited if edited[name] != unedited[name]}
 
 
 @pytest.mark.parametrize(
@@ -108,16 +127,15 @@ def unedited():
 def test_an_edit_changes_the_digests_of_only_the_stages_that_use_it(
     unedited, tmp_path, monkeypatch, file, line, rerun
 ):
-    copy = shutil.copytree(digests.PACKAGE, tmp_path / "histoprog")
-    text = (copy / file).read_text()
-    (copy / file).write_text(re.sub(f"{re.escape(line)}.*", r"\g<0>  # edited", text, count=1))
-    assert (copy / file).read_text() != text
-    with monkeypatch.context() as patch:
-        patch.setattr(digests, "PACKAGE", copy)
-        edited = all_digests()
-    for cached in (digests.stage_digest, digests._module, digests._definition, digests._path):
-        cached.cache_clear()
-    assert {name for name in edited if edited[name] != unedited[name]} == rerun
+    edit = f"{re.escape(line)}.*", r"\g<0>  # edited"
+    assert changed_by(unedited, tmp_path, monkeypatch, file, *edit) == rerun
+
+
+def test_a_name_that_comes_to_mean_another_librarys_function_changes_the_digest(
+    unedited, tmp_path, monkeypatch
+):
+    edit = "functools import cache", "functools import lru_cache as cache"
+    assert changed_by(unedited, tmp_path, monkeypatch, "pipeline/stages/qc.py", *edit) == {"qc"}
 
 
 def test_every_function_that_a_stage_calls_is_in_its_digest(tmp_path):

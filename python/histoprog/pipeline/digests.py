@@ -95,6 +95,8 @@ class _Module:
     methods: dict[str, list[str]] = field(default_factory=dict)
     """By class, those that are statements of their own, under `Class.method`."""
     imported: dict[str, list[Name]] = field(default_factory=dict)
+    borrowed: dict[str, str] = field(default_factory=dict)
+    """What each name that comes from a library stands for."""
     packages: set[str] = field(default_factory=set)
 
 
@@ -114,6 +116,7 @@ def _module(module: str) -> _Module:
             case ast.Import() | ast.ImportFrom():
                 found.imported |= _imported(node)
                 found.packages |= _packages(node)
+                found.borrowed |= _borrowed(node)
                 continue
             case ast.Expr(ast.Constant()) | ast.If(ast.Name("TYPE_CHECKING")):
                 continue
@@ -154,6 +157,8 @@ def _definition(module: str, name: str) -> _Definition:
                 case ast.Name("import_module") | ast.Attribute(attr="import_module"):
                     # It may load the endpoint of any module beside it.
                     uses += ((each, "ENDPOINT") for each in _siblings(module))
+                case ast.Name(word) if word in own.borrowed:
+                    texts.append(own.borrowed[word])
                 case ast.Attribute(attr=attribute):
                     attributes.add(attribute)
                 # An annotation may name a class in quotes.
@@ -175,6 +180,12 @@ def _imported(node: ast.Import | ast.ImportFrom) -> dict[str, list[Name]]:
         ]
         for alias in node.names
     }
+
+
+def _borrowed(node: ast.Import | ast.ImportFrom) -> dict[str, str]:
+    home = getattr(node, "module", "")
+    names = node.names if _packages(node) else []
+    return {alias.asname or alias.name: f"{home} {alias.name}" for alias in names}
 
 
 def _packages(node: ast.Import | ast.ImportFrom) -> set[str]:
