@@ -21,7 +21,7 @@ APPTAINER ?= apptainer
 SIF ?= histoprog.sif
 CHECKS ?= /tmp/histoprog-checks
 
-.PHONY: setup demo test lint pytest nf-test bench bench-gpu lock image sif push check-containers
+.PHONY: setup demo test lint docs pytest nf-test bench bench-gpu lock image sif push check-containers
 
 setup: .venv/ready
 
@@ -55,12 +55,16 @@ test: setup
 	@$(MAKE) --no-print-directory -j 3 lint pytest nf-test
 	@[ -x "$(NF_TEST)" ] || echo "$(NO_NF_TEST)"
 
-lint: setup
+lint: setup docs
 	"$(BIN)/ruff" check .
 	"$(BIN)/ruff" format --check .
 	"$(BIN)/mypy"
 	"$(BIN)/lint-imports" --no-cache --no-logo
 	"$(BIN)/histoprog" schema > .schema.json && mv .schema.json nextflow_schema.json
+
+# The manual, in site/. A broken link or anchor fails it.
+docs: setup
+	NO_MKDOCS_2_WARNING=1 "$(BIN)/mkdocs" build --strict
 
 $(CLASSES): .venv/ready
 	@mkdir -p "$(TOOLS)"
@@ -119,7 +123,7 @@ push:
 	$(ENGINE) tag $(IMAGE) $(REGISTRY)/$(IMAGE)
 	$(ENGINE) push $(REGISTRY)/$(IMAGE)
 
-# As root, with Podman, runc, debootstrap, Apptainer, Slurm and munge. See docs/deployment.md.
+# As root, with Podman, runc, debootstrap, Apptainer, Slurm and munge. See docs/validation.md.
 check-containers: setup
 	mkdir -p "$(CHECKS)"
 	rm -rf "$(CHECKS)/local" "$(CHECKS)/podman" "$(CHECKS)/slurm" "$(CHECKS)/dover"
