@@ -84,7 +84,7 @@ nf-test: setup $(CLASSES)
 	@[ -x "$(NF_TEST)" ] || "$(BIN)/python" -c "import shutil, urllib.request as web; \
 		shutil.unpack_archive(web.urlretrieve('$(NF_TEST_URL)')[0], '$(TOOLS)', 'gztar')" 2>/dev/null; \
 	if [ -x "$(NF_TEST)" ]; then \
-		OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 MKL_NUM_THREADS=1 \
+		OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 MKL_NUM_THREADS=1 NUMBA_NUM_THREADS=1 \
 			"$(BIN)/python" tests/nextflow_fixtures.py .nf-test/fixtures || exit; \
 		export NEXTFLOW_HOME="$(TOOLS)" $(QUICK_START); \
 		"$(NF_TEST)" test --ci --log .nf-test/pipeline.log tests/pipeline >.nf-test/pipeline.txt 2>&1 & beside=$$!; \
