@@ -12,6 +12,7 @@ from histoprog.cohort.clinical import are_numbers
 from histoprog.cohort.grid import some
 from histoprog.cohort.parsing import Parsed, parse_rows
 from histoprog.cohort.rows import PatientRow, SheetRow, is_missing
+from histoprog.cohort.selection import Selection
 from histoprog.cohort.sources import ColumnSettings, Tables
 from histoprog.cohort.splits import TRAIN, hold_out
 from histoprog.cohort.table import Table
@@ -52,9 +53,18 @@ class Sheet:
         return any(row.time is not None and row.event is not None for row in self.rows)
 
 
-def read_sheet(tables: Tables, arrays: Arrays | None = None, *, learning: bool = True) -> Sheet:
+def read_sheet(
+    tables: Tables,
+    arrays: Arrays | None = None,
+    selection: Selection | None = None,
+    *,
+    learning: bool = True,
+) -> Sheet:
     """Without `learning`, as under a frozen model, everyone is external."""
-    sheet = join_tables(tables, arrays)
+    sheet = join_tables(tables, arrays, selection)
+    if selection:
+        sheet.remarks += selection.hold_out(sheet.rows)
+        sheet.problems += selection.problems
     _split(sheet, learning=learning)
     development = [row for row in sheet.rows if row.cohort == DEVELOPMENT]
     for row in () if learning else development:
@@ -93,7 +103,9 @@ def _split(sheet: Sheet, *, learning: bool) -> None:
         )
 
 
-def join_tables(tables: Tables, arrays: Arrays | None = None) -> Sheet:
+def join_tables(
+    tables: Tables, arrays: Arrays | None = None, selection: Selection | None = None
+) -> Sheet:
     table, clinical = tables.sheet, tables.clinical
     if table is None:
         return Sheet([], [])
@@ -116,6 +128,9 @@ def join_tables(tables: Tables, arrays: Arrays | None = None) -> Sheet:
             return Sheet([], sheet.problems, uncut=whole)
         _replace_by_cores(sheet, cut)
         sheet.problems += controls_with_outcomes(cut, clinical) if clinical else ()
+    if selection:
+        sheet.rows, clinical = selection.finish(sheet.rows), tables.clinical
+        sheet.remarks += selection.remarks()
     joined = _join(sheet, clinical, tables.columns) if clinical else Parsed()
     sheet.problems += dict.fromkeys(share_within_patients(sheet.rows, joined.rows))
     sheet.problems += [f"{p} Spell them alike." for p in other_spellings(sheet.rows, "label")]

@@ -176,7 +176,7 @@ class SurvivalEndpoint(Drawable[Survival]):
                 yield from horizon.calibration()
             yield from filter(None, [miscalibration(horizons)])
         if job.covariates:
-            yield from adjusted_ratios(arms, job.covariates, job.arm_rows)
+            yield from adjusted_ratios(arms, job.covariates, job.arm_rows, job.references)
         primary = arms.get(self.primary(job.arms, job.arm_rows))
         if primary and len(job.subgroups) <= _MOST_SUBGROUPS_DRAWN:
             for subgroup, part in primary.subgroups(job.subgroups):

@@ -1,12 +1,12 @@
 """Hazard ratios of the held-out image score and of the covariates, each adjusted for the others."""
 
-from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 from lifelines.statistics import proportional_hazard_test
 
 from histoprog.cohort.follow_up import Survival
+from histoprog.cohort.levels import in_natural_order
 from histoprog.evaluation.risk_groups import Wald, fit_unpenalised, hazard_ratio, wald, widened
 from histoprog.evaluation.scored import Scored
 from histoprog.formats.arrays import Flags, Floats
@@ -17,7 +17,10 @@ from histoprog.models.tuning import standardise, steps_of
 
 
 def adjusted_ratios(
-    arms: dict[str, Scored[Survival]], covariates: ClinicalValues, rows: dict[str, Arm]
+    arms: dict[str, Scored[Survival]],
+    covariates: ClinicalValues,
+    rows: dict[str, Arm],
+    references: Mapping[str, str] = {},
 ) -> Iterator[Adjusted]:
     """Use the first arm that sees no covariate, and the patients who lack none."""
     image = next((name for name in arms if not rows[name].covariates), None)
@@ -33,7 +36,9 @@ def adjusted_ratios(
     for name, values in covariates.items():
         own = [values[patient] for patient in patients]
         if own and isinstance(own[0], str):
-            indicators |= _indicators(name, list(map(str, own)), outcome.event)
+            indicators |= _indicators(
+                name, list(map(str, own)), outcome.event, references.get(name)
+            )
         else:
             terms[f"{name}, per unit"] = np.array(own, float)
     # A level without events has a ratio of 0, and in that limit its patients inform no other term.
@@ -69,11 +74,11 @@ def _standard_scores(scored: Scored[Survival]) -> Floats:
     return scores
 
 
-def _indicators(name: str, values: list[str], event: Flags) -> dict[str, Flags]:
-    """The reference is the commonest level that has an event."""
-    counts, column = Counter(values), np.array(values)
-    reference = max(sorted(counts), key=lambda level: (event[column == level].any(), counts[level]))
-    others = sorted(counts.keys() - {reference})
+def _indicators(name: str, values: list[str], event: Flags, chosen: str | None) -> dict[str, Flags]:
+    """The reference is the chosen level, or else the first. Without an event it cannot serve."""
+    levels, column = in_natural_order(values), np.array(values)
+    reference = max(levels, key=lambda level: (event[column == level].any(), level == chosen))
+    others = [level for level in levels if level != reference]
     return {f"{name}: {level} against {reference}": column == level for level in others}
 
 

@@ -24,6 +24,16 @@ class Specimen(Record):
     """The fold whose model scores this specimen."""
 
 
+class Dropped(Record):
+    """What `--where` took out of the samplesheet."""
+
+    slides: int = 0
+    patients: int = 0
+    """Those left with no slide."""
+    without_value: int = 0
+    """Of the slides."""
+
+
 def key_of(slide_id: str) -> str:
     return hashlib.sha256(slide_id.encode()).hexdigest()[:16]
 

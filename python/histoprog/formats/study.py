@@ -8,6 +8,7 @@ from histoprog.formats.cohort import (
     ClinicalValues,
     ClusterReview,
     Decision,
+    Dropped,
     Outcomes,
     Specimen,
     trains,
@@ -70,6 +71,8 @@ class Design(Analysis):
     subgroups: dict[str, list[str]]
     """The patients of each."""
     horizons: list[float]
+    references: dict[str, str] = {}
+    """The level that each covariate's others are reported against, where the user chose one."""
 
 
 class Reported(Design):
@@ -77,6 +80,7 @@ class Reported(Design):
 
     parameters: dict[str, JsonValue]
     notes: list[str]
+    dropped: Dropped = Dropped()
     lists: dict[str, list[str]]
     """Under their headings, all the patients of whom the notes name a few."""
     arrays: dict[str, str]

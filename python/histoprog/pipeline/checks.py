@@ -7,6 +7,7 @@ from typing import Any
 
 from histoprog.cohort.clinical import ClinicalReader, read_subgroups
 from histoprog.cohort.grid import some
+from histoprog.cohort.levels import in_natural_order
 from histoprog.cohort.reviews import (
     CLUSTER_ANCHORS,
     QC_ANCHORS,
@@ -14,6 +15,7 @@ from histoprog.cohort.reviews import (
     read_decisions,
 )
 from histoprog.cohort.rows import SheetRow
+from histoprog.cohort.selection import parse_conditions
 from histoprog.cohort.table import Table, TableError, column_name, read_table
 from histoprog.encoders.table import hub_name
 from histoprog.endpoints import endpoints_of
@@ -39,6 +41,7 @@ class Clinical:
     sites: dict[str, str]
     strata: dict[str, str]
     subgroups: dict[str, list[str]]
+    references: dict[str, str] = field(default_factory=dict)
 
     @property
     def kinds(self) -> dict[str, Kind]:
@@ -80,7 +83,30 @@ def read_clinical(reader: ClinicalReader, given: Given) -> Clinical:
         sites=sites,
         strata={p: " / ".join(each.get(p, "") for each in strata) for own in strata for p in own},
         subgroups=read_subgroups(parameters.subgroups, reader),
+        references=dict(_references(parameters.reference, covariates, labels, reader.problems)),
     )
+
+
+def _references(
+    written: str, covariates: ClinicalValues, label_column: str, problems: list[str]
+) -> Iterator[tuple[str, str]]:
+    for rule in parse_conditions(written):
+        name = "label" if rule.column == label_column else rule.column
+        levels = in_natural_order(
+            v for v in covariates.get(name, {}).values() if isinstance(v, str)
+        )
+        start = f"--reference has {rule}, but"
+        if chosen := next((level for level in levels if rule.plain(level) in rule.values), None):
+            yield name, chosen
+        elif name not in covariates:
+            problems.append(f'{start} "{rule.column}" is no covariate. Add it to --covariates.')
+        elif levels:
+            problems.append(f"{start} nobody has that level. Choose from {some(levels)}.")
+        elif covariates[name]:
+            problems.append(
+                f'{start} "{rule.column}" holds numbers, whose ratio is per unit. '
+                "To make levels of them, write them as names, such as G1 and G2."
+            )
 
 
 # Whether the tables can serve the parameters.

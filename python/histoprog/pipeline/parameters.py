@@ -7,6 +7,7 @@ from typing import Any, Literal, TypeVar
 
 from pydantic import ConfigDict, Field, JsonValue, ValidationError, ValidationInfo, field_validator
 
+from histoprog.cohort.selection import parse_conditions
 from histoprog.cohort.sources import ColumnSettings
 from histoprog.encoders.table import LOCAL, recommended_scale
 from histoprog.formats.embeddings import EncoderSettings
@@ -41,9 +42,16 @@ class Locations(Record):
 
 class StudySettings(Record):
     arms: str = Field("clusters,mean", description="Arms to run; the first is the primary analysis")
+    where: str = Field("", description="Keep only these rows, such as cancer=KIRC|KIRP,age>=18")
+    holdout: str = Field(
+        "", description="Rows whose patients become the external cohort holdout, such as site=A3|B0"
+    )
     folds: int = Field(5, ge=0, le=20, description="Cross-validation folds; 0 skips it")
     fold_by: Literal["patient", "site"] = Field("patient", description="What a fold keeps whole")
     covariates: str = Field("", description="Clinical columns to adjust for, such as age,stage")
+    reference: str = Field(
+        "", description="Levels that ratios are given against, such as stage=II; else the first"
+    )
     subgroups: str = Field("", description="Patients to report apart: stage, stage=I|II or age<65")
     strata: str = Field("", description="Columns within whose groups survival is compared")
     horizons: str = Field(
@@ -146,6 +154,15 @@ class Parameters(
     @classmethod
     def _tidy_list(cls, listed: str) -> str:
         return ",".join(dict.fromkeys(filter(None, map(str.strip, listed.split(",")))))
+
+    @field_validator("where", "holdout", "reference")
+    @classmethod
+    def _conditions(cls, written: str, info: ValidationInfo) -> str:
+        conditions = parse_conditions(written)
+        one_each = len({c.column for c in conditions if c.sign == "=" and len(c.values) == 1})
+        if info.field_name == "reference" and one_each < len(conditions):
+            raise ValueError("give one level for each covariate, as in stage=I,sex=female")
+        return written.strip()
 
     @field_validator("horizons")
     @classmethod

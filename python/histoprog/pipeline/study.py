@@ -13,6 +13,7 @@ from histoprog.cohort.endpoint import units_of
 from histoprog.cohort.folds import assign_folds
 from histoprog.cohort.follow_up import convert_times, default_horizons, unknown_unit
 from histoprog.cohort.rows import FILES, SheetRow, is_missing
+from histoprog.cohort.selection import Selection
 from histoprog.cohort.sheet import read_sheet
 from histoprog.cohort.sources import ColumnSettings, Source, read_tables
 from histoprog.cohort.splits import TRAIN
@@ -24,6 +25,7 @@ from histoprog.formats.cohort import (
     DEVELOPMENT,
     FINAL,
     ClinicalValues,
+    Dropped,
     Outcomes,
     Specimen,
     file_name_of,
@@ -80,6 +82,7 @@ class Study:
     outcomes: Outcomes = field(default_factory=Outcomes)
     clinical: Clinical = field(default_factory=lambda: Clinical({}, {}, {}, {}))
     lists: dict[str, list[str]] = field(default_factory=dict)
+    dropped: Dropped = field(default_factory=Dropped)
     reviews: Reviews = field(default_factory=Reviews)
     time_unit: str | None = None
     unknown_unit: str | None = None
@@ -215,6 +218,7 @@ class Study:
             "arm_rows": self.given.arms,
             "subgroups": self.clinical.subgroups,
             "horizons": self.horizons,
+            "references": self.clinical.references,
         }
 
     def covariates_of(self, specimens: list[Specimen]) -> ClinicalValues:
@@ -264,16 +268,24 @@ def read_study(
         parameters.only(ColumnSettings),
     )
     study.problems += tables.problems
+    selection = Selection(tables, parameters.where, parameters.holdout)
     if tables.sheet is None:
+        return study
+    if selection.where.problems and not tables.sheet.lines:
+        study.problems += selection.problems
         return study
     sought = {kind.usual_name: kind.kind for kind in kinds().values()}
     endpoints = endpoints_named(sought | (given.card.kinds if given.card else {}))
     tables.outcomes = [column for endpoint in endpoints for column in endpoint.columns]
     cut = {array.key: array for array in arrays}
     sheet = read_sheet(
-        tables, lambda slide_id: cut.get(key_of(slide_id)), learning=parameters.model is None
+        tables,
+        lambda slide_id: cut.get(key_of(slide_id)),
+        selection,
+        learning=parameters.model is None,
     )
     study.mentions, study.lists, study.uncut = _mentions(tables.sheet), sheet.lists, sheet.uncut
+    study.dropped = selection.dropped
     if sheet.uncut:
         study.problems += sheet.problems
         return study
@@ -328,6 +340,8 @@ def _folds(study: Study) -> dict[str, str]:
     if not parameters.folds or not outcomes.tasks:
         return {}
     rows = [study.rows[specimen.key] for specimen in development]
+    if parameters.fold_by == "site" and any(row.fold for row in rows):
+        study.problems.append('--fold_by is site, but there is a "fold" column. Use one.')
     if any(row.fold == TRAIN for row in rows):
         return {}
     if given := {str(row.patient_id): row.fold for row in rows if row.fold}:
@@ -338,8 +352,6 @@ def _folds(study: Study) -> dict[str, str]:
         ]
         if not 2 <= len(set(given.values())) <= 20:
             study.problems.append('The "fold" column must name 2 to 20 folds. Correct or empty it.')
-        if parameters.fold_by == "site":
-            study.problems.append('--fold_by is site, but there is a "fold" column. Use one.')
         return given
     patients = len({specimen.patient_id for specimen in development})
     if patients < _FEWEST_TO_CROSS_VALIDATE:

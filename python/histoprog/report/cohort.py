@@ -5,11 +5,26 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
+from histoprog.cohort.levels import in_natural_order
 from histoprog.formats.cohort import Specimen
 from histoprog.report.findings import Findings
 from histoprog.report.wording import count, share
 
 Table = list[tuple[str, list[int]]]
+
+
+def selection_flow(findings: Findings) -> list[tuple[str, int]]:
+    """The steps before there are cohorts."""
+    job, where = findings.job, findings.job.parameters.get("where")
+    dropped, patients = job.dropped, len({specimen.patient_id for specimen in job.specimens})
+    steps = [
+        ("Patients in the samplesheet", patients + dropped.patients),
+        (f"– dropped by --where {where}", dropped.patients),
+        ("Slides in the samplesheet", len(job.specimens) + dropped.slides),
+        (f"– dropped by --where {where}", dropped.slides),
+        *[("– of those, for lack of a value", dropped.without_value)] * bool(dropped.without_value),
+    ]
+    return steps if where else []
 
 
 def cohort_flow(findings: Findings) -> Table:
@@ -107,7 +122,7 @@ def _describe(findings: Findings, slides: list[Specimen]) -> Iterator[tuple[str,
         yield "Sites", f"{len({job.sites[patient] for patient in patients}):,}"
     for name, values in job.covariates.items():
         own = [values[patient] for patient in patients if patient in values]
-        levels = sorted({value for value in values.values() if isinstance(value, str)})
+        levels = in_natural_order(value for value in values.values() if isinstance(value, str))
         yield from (
             (f"{name}: {each}, n (%)", share(own.count(each), len(patients))) for each in levels
         )

@@ -39,6 +39,7 @@ def plan(study: "Study") -> Tasks:
         **study.design | blind,
         parameters=parameters.reported,
         notes=study.notes,
+        dropped=study.dropped,
         lists=study.lists,
         arrays={key_of(r.array): r.array for r in study.rows.values() if isinstance(r, CoreRow)},
         decisions=study.reviews.decisions,

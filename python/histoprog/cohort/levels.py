@@ -1,0 +1,22 @@
+"""The order in which people list the levels of a category."""
+
+import re
+from collections.abc import Iterable
+
+_ROMAN = re.compile(r"(?<![a-z])(?=[ivx])(x{0,3})(ix|iv|v?i{0,3})(?=[a-d]?(?![a-z]))")
+_UNITS = ("", "i", "ii", "iii", "iv", "v", "vi", "vii", "viii", "ix")
+_DEGREES = {"none": 0, "low": 1, "mild": 1, "well": 1, "intermediate": 2, "medium": 2, "mid": 2}
+_DEGREES |= {"moderate": 2, "moderately": 2, "high": 3, "severe": 3, "poor": 3, "poorly": 3}
+
+
+def in_natural_order(levels: Iterable[str]) -> list[str]:
+    """G2 comes before G10, stage IIB before stage IV and IX, and low before high."""
+    return sorted(set(levels), key=lambda level: (_place(level), level))
+
+
+def _place(level: str) -> list[str | float]:
+    text = _ROMAN.sub(lambda m: str(10 * len(m[1]) + _UNITS.index(m[2])), level.casefold())
+    text = re.sub(r"[a-z]+", lambda word: str(_DEGREES.get(word[0], word[0])), text)
+    # Words and numbers alternate, so only like is ever compared with like.
+    parts = re.split(r"(\d+(?:\.\d+)?)", text)
+    return [float(part) if number % 2 else part for number, part in enumerate(parts)]
