@@ -12,8 +12,7 @@ from unittest import mock
 import pandas as pd
 
 from histoprog.formats.evaluation import Effects
-from histoprog.formats.masks import SlideStatus
-from histoprog.formats.qc_summary import QcSummary
+from histoprog.pipeline.forecast import assume_all_usable
 from histoprog.pipeline.plan import plan_study
 from histoprog.pipeline.runner import Runner
 from histoprog.pipeline.stage import load_stage
@@ -45,16 +44,7 @@ def plan(sheet, clinical=None, arrays=(), **parameters):
     first = plan_study(study)
     if study.problems or study.uncut:
         return first
-    keys = [specimen.key for specimen in study.specimens]
-    study.qc_summary = QcSummary(
-        statuses=dict.fromkeys(keys, SlideStatus(status="ok", tiles=10)),
-        fingerprints={key: [] for key in keys},
-        nuclei_tiles={},
-        unusable=[],
-        unembedded=[],
-        origin=None,
-        problems=[],
-    )
+    assume_all_usable(study)
     second = plan_study(study)
     return first.model_copy(update={"tasks": first.tasks | second.tasks, "given": second.given})
 

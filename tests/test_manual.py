@@ -35,7 +35,8 @@ def options():
         for names in COMMANDS.values()
         for name in names
     }
-    return found | {"run": {f"--{name}" for name in Parameters.model_fields}}
+    parameters = {f"--{name}" for name in Parameters.model_fields}
+    return found | {"run": parameters, "check": parameters}
 
 
 @every_page
@@ -50,7 +51,7 @@ def test_the_commands_and_their_options_exist(page, options):
 @every_page
 def test_the_pipeline_accepts_each_run(page):
     for text in code_in(page):
-        if " run " in text and flags_in(text):
+        if re.search(" (run|check) ", text) and flags_in(text):
             words = shlex.split(text)
             given = {word[2:]: words[i + 1] for i, word in enumerate(words) if word[:2] == "--"}
             assert read_parameters(given)[1] == [], text

@@ -10,7 +10,7 @@ from histoprog.cli.options import fail
 from histoprog.errors import HistoprogError
 
 COMMANDS = {
-    "Studies": {"run": "study", "samplesheet": "samplesheet", "predict": "study"},
+    "Studies": {"run": "study", "samplesheet": "samplesheet", "predict": "study", "check": "check"},
     "Encoders": dict.fromkeys(
         ["encoders", "fetch-encoder", "convert-hpl", "train-encoder"], "encoders"
     ),
@@ -47,7 +47,7 @@ class _Commands(TyperGroup):
                 return None
             function, headings = stage_command(cmd_name), list(COMMANDS)
         single = typer.Typer(add_completion=False)
-        settings = _PASSED_TO_NEXTFLOW if cmd_name in ("run", "nextflow") else {}
+        settings = _PASSED_TO_NEXTFLOW if cmd_name in ("run", "check", "nextflow") else {}
         single.command(cmd_name, rich_help_panel=headings[-1], **settings)(function)
         return typer.main.get_command(single)
 

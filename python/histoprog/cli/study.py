@@ -15,10 +15,10 @@ def run(context: typer.Context) -> None:
 
     if {"--help", "-h"}.isdisjoint(context.args):
         become_nextflow(["run", str(pipeline_folder()), *context.args])
-    _print_parameters()
+    print_parameters("run")
 
 
-def _print_parameters() -> None:
+def print_parameters(command: str) -> None:
     from rich.console import Console
     from rich.panel import Panel
     from rich.table import Table
@@ -26,7 +26,9 @@ def _print_parameters() -> None:
     from histoprog.pipeline import parameters
 
     console = Console(markup=False, highlight=False)
-    console.print("Usage: histoprog run --input samplesheet.csv --outdir results [-resume]\n")
+    console.print(
+        f"Usage: histoprog {command} --input samplesheet.csv --outdir results [-resume]\n"
+    )
     console.print("Options with one dash, such as -resume and -profile, are Nextflow's own.\n")
     for group in parameters.schema()["$defs"].values():
         table = Table(box=None, show_header=False, pad_edge=False)

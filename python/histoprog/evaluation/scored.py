@@ -71,6 +71,15 @@ class Scorable(Fittable[Known]):
         return ()
 
 
+def widening_of(folds: Iterable[str]) -> float:
+    """The factor on a standard error that takes patients to be independent.
+
+    Two patients of different folds each shape the other's score. Without a signal that counts
+    their agreement twice, and so can double a statistic's variance.
+    """
+    return 2**0.5 if len(set(folds)) > 1 else 1
+
+
 def shared_classes(each_fold: Iterable[Iterable[str]]) -> list[str]:
     """Only a class that every fold's model knows can be judged."""
     known = [set(classes) for classes in each_fold]
@@ -123,12 +132,7 @@ class Scored(Generic[Known]):
 
     @property
     def widening(self) -> float:
-        """The factor on a standard error that takes patients to be independent.
-
-        Two patients of different folds each shape the other's score. Without a signal that counts
-        their agreement twice, and so can double a statistic's variance.
-        """
-        return 2**0.5 if len(set(self.folds)) > 1 else 1
+        return widening_of(self.folds)
 
     def only(self, patients: set[str]) -> Self:
         kept = [row for row, each in enumerate(self.rows) if each.patient_id in patients]
