@@ -32,7 +32,7 @@ def standard_error(pairs: Pairs, patient: Integers) -> float:
         net[block.lower] -= block.comparable.sum(axis=0)
         spread = (block.comparable.sum() + np.sum(np.bincount(patient, net) ** 2)) / 12
         variances[block.column] += worth[block.fold, block.column] ** 2 * spread
-    return float(np.sqrt(variances / max(1, np.count_nonzero(variances) - 1)).sum())
+    return float(np.sqrt(variances / max(1, int(np.count_nonzero(variances)) - 1)).sum())
 
 
 def detectable(pairs: Pairs, patient: Integers, widening: float) -> Detectable | None:
