@@ -88,8 +88,9 @@ def permutation_test(
 def fold_p_values(scored: Scored[Any], permutations: int, rng: np.random.Generator) -> list[float]:
     """Each is exact, since a fold's model has seen none of the outcomes that are shuffled."""
     folds = (
-        scored.only({row.patient_id for row in scored.rows if row.fold == fold})
-        for fold in np.unique(scored.folds)
+        repeat.only({row.patient_id for row in repeat.rows if row.fold == fold})
+        for repeat in scored.repeats
+        for fold in np.unique(repeat.folds)
     )
     judged = [(f, value) for f in folds if not np.isnan(value := f.pairs.value(f.scores))]
     # So many that `combined_p` can still reach 1 / (permutations + 1).

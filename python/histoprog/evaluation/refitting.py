@@ -1,8 +1,9 @@
 """Refit an arm in every fold, on shuffled outcomes and on specimens of equal size."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from statistics import fmean
 from typing import Generic
 
 import numpy as np
@@ -10,6 +11,7 @@ from numpy.typing import NDArray
 
 from histoprog.atlas.composition import centred_log_ratio, hard_counts, replace_zeros
 from histoprog.cohort.endpoint import Known
+from histoprog.cohort.folds import in_folds
 from histoprog.evaluation.concordance import Pairs
 from histoprog.evaluation.permutation import permutation_test
 from histoprog.evaluation.scored import Scorable, shared_classes
@@ -77,38 +79,58 @@ def refit(
     views: dict[str, View],
     rounds: Iterable[int],
     artefacts: list[int],
+    later_folds: Sequence[dict[str, str]] = (),
 ) -> Refits:
-    """`views` holds the arm's summaries for each fold that could make them."""
+    """`views` holds the arm's summaries for each fold that could make them.
+
+    A round shuffles the outcomes once, and refits every repeat to that one shuffle.
+    """
     settings, anyone = job.settings, next(iter(views.values()), {})
     units, truth = endpoint.known(endpoint.units(usable_by(arm, anyone, job.admitted)))
-    views = {fold: views[fold] for fold in sorted({unit.fold for unit in units} & set(views))}
-    if len(views) < 2:
+    patients = np.array([unit.patient_id for unit in units])
+    validations, controls = [], []
+    for specimens in (job.admitted, *(in_folds(job.admitted, folds) for folds in later_folds)):
+        fold_of = {specimen.patient_id: specimen.fold for specimen in specimens}
+        folds = np.array([fold_of[patient] for patient in patients])
+        own = {fold: views[fold] for fold in sorted(set(folds.tolist()) & set(views))}
+        if len(own) < 2:
+            continue
+        x, clusters, clinical = {}, {}, {}
+        for fold, view in own.items():
+            training = (specimen for specimen in specimens if trains(specimen, fold))
+            clusters[fold] = modelled_clusters(view, training, artefacts) if arm.needs_atlas else []
+            x[fold] = describe_units(arm, view, units, settings, clusters[fold])
+            codings = learn_codings(
+                job.covariates, patients[folds != fold].tolist(), endpoint, truth[folds != fold]
+            )
+            clinical[fold] = encode(codings, job.covariates, patients.tolist())
+        validations.append(CrossValidation(endpoint, arm, folds, x, settings.seed, clinical))
+        if arm.needs_atlas and not arm.covariates:
+            summaries = {fold: pooled(view, units) for fold, view in own.items()}
+            controls += _controls(job, name, arm, endpoint, folds, summaries, clusters, truth)
+    if not validations:
         return Refits(task=endpoint.name, arm=name)
-    folds, patients = np.array([u.fold for u in units]), np.array([u.patient_id for u in units])
-    x, clusters, clinical = {}, {}, {}
-    for fold, view in views.items():
-        training = (specimen for specimen in job.admitted if trains(specimen, fold))
-        clusters[fold] = modelled_clusters(view, training, artefacts) if arm.needs_atlas else []
-        x[fold] = describe_units(arm, view, units, settings, clusters[fold])
-        codings = learn_codings(
-            job.covariates, patients[folds != fold].tolist(), endpoint, truth[folds != fold]
-        )
-        clinical[fold] = encode(codings, job.covariates, patients.tolist())
-    validation = CrossValidation(endpoint, arm, folds, x, settings.seed, clinical)
+
+    def on_average(outcomes: Known) -> dict[str, float]:
+        found = list(filter(None, (validation.run(outcomes) for validation in validations)))
+        return {key: fmean(each[key] for each in found) for key in next(iter(found), {})}
+
     rng = generator(settings.seed, "shuffle", endpoint.name)
-    test = permutation_test(validation.run, truth, folds, rounds, rng)
-    controls = []
-    if arm.needs_atlas and not arm.covariates:
-        summaries = {fold: pooled(view, units) for fold, view in views.items()}
-        controls = list(_controls(job, name, arm, endpoint, folds, summaries, clusters, truth))
+    test = permutation_test(on_average, truth, validations[0].folds, rounds, rng)
     return Refits(
         task=endpoint.name,
         arm=name,
         observed=test.observed,
         null=test.null,
         p=test.p,
-        controls=controls,
+        controls=list(_averaged(controls)),
     )
+
+
+def _averaged(controls: list[Control]) -> Iterator[Control]:
+    for kind, control in {each.control: each for each in controls}.items():
+        value = fmean(each.value for each in controls if each.control == kind)
+        yield control.model_copy(update={"value": value})
 
 
 def _controls(

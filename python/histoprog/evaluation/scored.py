@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import compress
 from typing import Any, ClassVar, Generic, NamedTuple, Self
@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from histoprog.cohort.endpoint import Known, patient_numbers
+from histoprog.cohort.folds import repeat_of
 from histoprog.evaluation.concordance import (
     Interval,
     Pairs,
@@ -88,12 +89,14 @@ def shared_classes(each_fold: Iterable[Iterable[str]]) -> list[str]:
 
 @dataclass(frozen=True)
 class Scored(Generic[Known]):
-    """One arm's predictions for one task, cohort and split."""
+    """One arm's predictions for one task, cohort and split, in one repeat."""
 
     endpoint: Scorable[Known]
     rows: list[Prediction]
     truth: Known
     classes: list[str]
+    later: tuple[Self, ...] = ()
+    """The other repeats. They are kept apart, so that nothing counts a patient twice unawares."""
 
     @classmethod
     def join(cls, endpoint: Scorable[Known], rows: list[Prediction], classes: list[str]) -> Self:
@@ -101,6 +104,16 @@ class Scored(Generic[Known]):
         rows, truth = endpoint.known(rows)
         covered = truth.covered_by(classes)
         return cls(endpoint, list(compress(rows, covered)), truth[covered], classes)
+
+    @classmethod
+    def of_repeats(cls, repeats: Sequence[Self]) -> Self:
+        """A later one in which no pair can be compared is left out."""
+        later = (it for it in repeats[1:] if it.rows and not np.isnan(it.pairs.value(it.scores)))
+        return replace(repeats[0], later=tuple(later))
+
+    @cached_property
+    def repeats(self) -> list[Self]:
+        return [replace(self, later=()), *self.later] if self.later else [self]
 
     @property
     def cohort(self) -> str:
@@ -194,8 +207,12 @@ def group_predictions(
     groups, named = defaultdict(list), {endpoint.name: endpoint for endpoint in endpoints}
     for row in rows:
         groups[row.cohort, row.split, row.task, row.arm].append(row)
-    joined = (
-        Scored.join(named[task], own, shared_classes({tuple(r.probabilities) for r in own}))
-        for (_, _, task, _), own in groups.items()
-    )
+    joined = (_by_repeat(named[task], own) for (_, _, task, _), own in groups.items())
     return [scored for scored in joined if scored.rows]
+
+
+def _by_repeat(endpoint: Scorable[Any], rows: list[Prediction]) -> Scored[Any]:
+    classes, repeats = shared_classes({tuple(r.probabilities) for r in rows}), defaultdict(list)
+    for row in rows:
+        repeats[repeat_of(row.fold)].append(row)
+    return Scored.of_repeats([Scored.join(endpoint, repeats[n], classes) for n in sorted(repeats)])
