@@ -10,7 +10,7 @@ import typer
 import histoprog
 from histoprog.cli.app import COMMANDS, app
 from histoprog.encoders.table import ENCODERS
-from histoprog.models.arms import ARMS, GROUPS
+from histoprog.models.arms import GROUPS, PLAIN_ARMS
 from histoprog.pipeline import plan
 from histoprog.pipeline.parameters import schema
 
@@ -64,7 +64,7 @@ def _option(option: Any) -> tuple[str, str, object]:
 
 def arms() -> Iterator[str]:
     rows = []
-    for name, arm in ARMS.items():
+    for name, arm in PLAIN_ARMS.items():
         models = (f"{arm.cox} Cox", f"{arm.logistic} logistic" if arm.logistic else "")
         models = ("network", "network") if arm.attention else models
         rows.append((f"`{name}`", arm.summary, *models, f"`{arm.rival}`" if arm.rival else ""))

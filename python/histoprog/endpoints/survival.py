@@ -95,7 +95,7 @@ class SurvivalEndpoint(Drawable[Survival]):
 
     def fit(self, arm: Arm, x: Floats, truth: Survival, seed: int, free: int) -> Linear:
         if arm.cox == "lasso":
-            return fit_lasso_cox(x, truth, seed)
+            return fit_lasso_cox(x, truth, seed, free)
         return fit_cox(x, truth, seed, free, one_unit=arm.described_by == "embeddings")
 
     def bag_labels(self, truth: Survival) -> BagLabels:

@@ -23,7 +23,7 @@ def adjusted_ratios(
     references: Mapping[str, str] = {},
 ) -> Iterator[Adjusted]:
     """Use the first arm that sees no covariate, and the patients who lack none."""
-    image = next((name for name in arms if not rows[name].covariates), None)
+    image = next((name for name in arms if rows[name].grid and not rows[name].covariates), None)
     scored = arms[image or next(iter(arms))]
     cohort, outcome = scored.cohort, scored.truth
     anyone = {row.patient_id for row in scored.rows}

@@ -85,7 +85,7 @@ def compare(arm: Scored[Any], reference: Scored[Any], settings: EvaluationSettin
 
 def site_metrics(scored: Scored[Any], job: Design) -> Iterator[Metric]:
     name, sites = scored.endpoint.metric, [job.sites.get(row.patient_id, "") for row in scored.rows]
-    if len(set(sites)) > 1:
+    if len(set(sites)) > 1 and not job.arm_rows[scored.arm].site:
         yield scored.concordance(f"{name}_within_site", scored.pairs.within(sites), job.settings)
         yield scored.metric("score_by_site_p", _score_by_site_p(scored, sites))
 

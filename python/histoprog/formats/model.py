@@ -69,6 +69,8 @@ class Arm:
     """Added to each cluster's soft count of tiles, before its logarithm."""
     slide_encoder: Annotated[str, Field(exclude_if=lambda name: name == "mean")] = "mean"
     """What makes one vector of all a slide's embeddings: its name, and any revision."""
+    site: bool = False
+    """Whether it is the baseline that knows only the hospital."""
 
     @property
     def grid(self) -> Grid | None:
@@ -86,7 +88,7 @@ class Arm:
 
     @property
     def cheap_to_refit(self) -> bool:
-        return not (self.network or self.attention) and self.cox == "ridge"
+        return not (self.network or self.attention or self.site) and self.cox == "ridge"
 
     def view(self, atlas: str | None, network: str | None) -> str:
         """Name its summaries by all that made them, given the digests of its atlas and network."""
@@ -158,7 +160,10 @@ class EndpointModel(Record):
     """The first of its inputs."""
     linear: Linear | None = None
     attention: MilHeader | None = None
-    """In place of that. The weights lie beside the arm's file, as `<arm>.<task>.safetensors`."""
+    """In place of that, or with covariates the source of its last inputs.
+
+    The weights lie beside the arm's file, as `<arm>.<task>.safetensors`.
+    """
     calibration: dict[str, Any] = {}
     """What the endpoint keeps of the training scores, to say what a new one means."""
 

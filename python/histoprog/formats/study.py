@@ -35,6 +35,7 @@ class Training(Cohort):
     outcomes: Outcomes
     settings: ModelSettings
     covariates: ClinicalValues = {}
+    sites: dict[str, str] = {}
     artefacts: list[int] = []
     """The flagged clusters, if the fold's atlas is the one that was reviewed."""
 
@@ -44,6 +45,7 @@ class Scoring(Cohort):
 
     fold: str
     covariates: ClinicalValues = {}
+    sites: dict[str, str] = {}
 
     @property
     def shown(self) -> list[Specimen]:

@@ -1,9 +1,11 @@
 """The table of arms: a choice of tiles, a way to describe them, and a model."""
 
+from dataclasses import replace
+
 from histoprog.encoders.slide_level import slide_encoders
 from histoprog.formats.model import Arm
 
-ARMS = {
+PLAIN_ARMS = {
     "clusters": Arm("the mix of tissue patterns", "all", "clusters", "ridge", "lasso"),
     **{
         identity.partition("@")[0]: Arm(
@@ -12,15 +14,7 @@ ARMS = {
         for identity, row in slide_encoders().items()
     },
     "clinical": Arm("the clinical covariates", "all", None, "ridge", "lasso", covariates=True),
-    "clusters-clinical": Arm(
-        "the clinical covariates and the mix of tissue patterns",
-        "all",
-        "clusters",
-        "ridge",
-        "lasso",
-        covariates=True,
-        rival="clinical",
-    ),
+    "site": Arm("the hospital alone", "all", None, "ridge", "ridge", site=True),
     "clam": Arm("CLAM's attention over the tiles", "all", "embeddings", attention="clam"),
     "transmil": Arm(
         "TransMIL's attention over the tiles", "all", "embeddings", attention="transmil"
@@ -71,9 +65,16 @@ ARMS = {
         rival="clusters",
     ),
 }
+ARMS = PLAIN_ARMS | {
+    f"{name}-clinical": replace(
+        arm, summary=f"the clinical covariates and {arm.summary}", covariates=True, rival="clinical"
+    )
+    for name, arm in PLAIN_ARMS.items()
+    if arm.grid
+}
 GROUPS = {
-    "mil": [name for name, arm in ARMS.items() if arm.attention],
-    "dover": [name for name, arm in ARMS.items() if arm.reads_slides],
+    "mil": [name for name, arm in PLAIN_ARMS.items() if arm.attention],
+    "dover": [name for name, arm in PLAIN_ARMS.items() if arm.reads_slides],
 }
 COMPARED = ["nuclei-hot", "nuclei-cold", "nuclei-all", "clusters-hot"]
 """Those whose tiles the report describes wherever there are regions, fitted or not."""

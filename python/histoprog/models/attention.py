@@ -15,8 +15,9 @@ from histoprog.formats.predictions import write_attention
 from histoprog.formats.study import Scoring, Training
 from histoprog.models.description import present
 from histoprog.models.endpoint import Fittable
-from histoprog.models.fitting import NOBODY
+from histoprog.models.fitting import NOBODY, dropped_covariates, fit_linear
 from histoprog.models.scoring import Entries, Scorer
+from histoprog.models.stacking import cross_fitted, stacked_inputs
 from histoprog.models.training import MilModel, train
 from histoprog.models.tuning import TooLittleDataError
 
@@ -42,15 +43,18 @@ def train_arm(
             if not bags:
                 raise TooLittleDataError(NOBODY)
             network, unseen = train(architecture, list(bags), endpoint, truth, mil, device)
+            if arm.covariates:
+                described = cross_fitted(network, list(bags), truth, device)
+                model = fit_linear(endpoint, arm, job, units, truth, described)
+            else:
+                outputs = (network(bag)[0] for bag in bags)
+                calibration = endpoint.calibrate(outputs, truth, job.settings, unseen)
+                model = EndpointModel(classes=truth.classes, calibration=calibration)
         except TooLittleDataError as error:
             unfitted[endpoint.name] = str(error)
             continue
         network.write(out / f"{name}.{endpoint.name}.safetensors")
-        outputs = (network(bag)[0] for bag in bags)
-        calibration = endpoint.calibrate(outputs, truth, job.settings, unseen)
-        models[endpoint.name] = EndpointModel(
-            classes=truth.classes, attention=network.header, calibration=calibration
-        )
+        models[endpoint.name] = model.model_copy(update={"attention": network.header})
     return FrozenArm(
         arm=name,
         row=arm,
@@ -59,6 +63,7 @@ def train_arm(
         kinds={endpoint.name: endpoint.kind for endpoint in endpoints},
         models=models,
         unfitted=unfitted,
+        notes=list(dropped_covariates(arm, endpoints, job, models)),
     )
 
 
@@ -94,7 +99,12 @@ def score_arms(
         for key in weights if networks and patient.fold == job.fold else ():
             write_attention(out / f"{key}.h5", job.fold, files[key], weights[key])
     for name, own in found.items():
-        yield from scorers[name].entries([u for u, _ in own], np.array([o for _, o in own], float))
+        scorer, units, said = scorers[name], [u for u, _ in own], np.array([o for _, o in own])
+        if own and scorer.frozen.row.covariates:
+            classes = scorer.frozen.models[scorer.endpoint.name].classes
+            yield from scorer.regressed(units, stacked_inputs(said, classes))
+        else:
+            yield from scorer.entries(units, said)
 
 
 def _bag(unit: Unit, files: dict[str, Embeddings]) -> dict[str, Embeddings]:

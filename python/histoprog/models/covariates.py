@@ -6,12 +6,17 @@ from itertools import compress
 
 import numpy as np
 
+from histoprog.cohort.clinical import UNKNOWN
 from histoprog.cohort.endpoint import Endpoint, Known
 from histoprog.formats.arrays import Floats
 from histoprog.formats.cohort import ClinicalValues
-from histoprog.formats.model import Coding, EndpointModel
+from histoprog.formats.model import Arm, Coding, EndpointModel
+from histoprog.formats.study import Scoring, Training
+from histoprog.models.tuning import TooLittleDataError
 
 _LARGEST_LOG_RATIO = 10
+_FEWEST_AT_A_SITE = 5
+"""The weight of a smaller site would tell its patients' outcomes to whoever has the model."""
 
 
 def learn_codings(
@@ -33,6 +38,26 @@ def learn_codings(
         else:
             codings.append(Coding(name=name, means=[np.mean(np.array(known, float))]))
     return codings
+
+
+def code_sites(sites: dict[str, str], patients: list[str]) -> Coding:
+    """No site is the reference, so that a penalty draws each towards the average."""
+    counts = Counter(sites[patient] for patient in set(patients))
+    large = sorted(s for s, n in counts.items() if n >= _FEWEST_AT_A_SITE and s != UNKNOWN)
+    if len(large) < 2:
+        raise TooLittleDataError(f"Two sites need {_FEWEST_AT_A_SITE} training patients each.")
+    sizes = np.array([counts[site] for site in large])
+    return Coding(name="site", levels=["", *large], means=(sizes / sizes.sum()).tolist())
+
+
+def clinical_columns(
+    arm: Arm, codings: list[Coding], job: Training | Scoring, patients: list[str]
+) -> Floats:
+    """A site that the model does not know gets the average."""
+    if not arm.site:
+        return encode(codings, job.covariates, patients)
+    x = encode(codings, {"site": dict(job.sites)}, patients)
+    return np.where(np.isnan(x), codings[0].means, x)
 
 
 def unseen_level(codings: list[Coding], covariates: ClinicalValues, patient: str) -> str | None:

@@ -1,6 +1,7 @@
 """Cox regression, with Efron's ties and a ridge or LASSO, quick enough for every permutation."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -54,14 +55,18 @@ class PartialLikelihood:
         residual[self.events] -= 1 + own * np.bincount(self.tie, self.gone / at_risk)[self.tie]
         return float(np.log(at_risk).sum() - log_hazard[self.events].sum()), residual @ self.x
 
+    def with_prior(self, weights: Floats) -> tuple[float, Floats]:
+        loss, gradient = self(weights)
+        if not len(self.steps):
+            return loss, gradient
+        prior, pull = prior_loss(weights, self.steps)
+        return loss + prior, gradient + pull
+
     def maximise(self, penalty: float, start: Floats | None = None, within: float = 1e-7) -> Floats:
         """Minimise the mean negative logarithm plus `penalty` / 2 times the squared weights."""
 
         def objective(weights: Floats) -> tuple[float, Floats]:
-            loss, gradient = self(weights)
-            if len(self.steps):
-                prior, pull = prior_loss(weights, self.steps)
-                loss, gradient = loss + prior, gradient + pull
+            loss, gradient = self.with_prior(weights)
             shrunk = weights * self.penalised
             return (
                 loss / len(self.x) + penalty / 2 * float(shrunk @ shrunk),
@@ -110,7 +115,7 @@ def fit_penalised(
     one_unit: bool = False,
 ) -> Linear:
     require_events(outcome)
-    standard, centre, scale = standardise(x, one_unit=one_unit)
+    standard, centre, scale = standardise(x, one_unit=one_unit, free=free)
     whole = PartialLikelihood(standard, outcome, free)
     inner = deal(outcome.event, INNER_FOLDS, generator(seed, "inner"))
     parts = [PartialLikelihood(standard[inner != k], outcome[inner != k], free) for k in set(inner)]
@@ -137,9 +142,23 @@ def fit_penalised(
 # LASSO Cox regression that keeps at most one feature for every ten events.
 
 EVENTS_PER_FEATURE = 10
+_KEEPS_NOTHING = 1e6
 _WEAKEST = 0.01
 _BISECTIONS = 8
 _PATH_LENGTH = 8
+
+
+@dataclass
+class _Posterior:
+    x: Floats
+    likelihood: PartialLikelihood
+
+    def __call__(self, weights: Floats) -> tuple[float, Floats]:
+        return self.likelihood.with_prior(weights)
+
+
+def _lasso(part: PartialLikelihood, penalty: float, start: Floats | None) -> Floats:
+    return lasso(_Posterior(part.x, part), penalty * part.penalised, start)
 
 
 def _most_features(whole: PartialLikelihood) -> int:
@@ -148,13 +167,13 @@ def _most_features(whole: PartialLikelihood) -> int:
 
 def _allowed_penalties(whole: PartialLikelihood) -> list[float]:
     """From just below the penalty that keeps nothing, to the weakest that keeps few enough."""
-    n, p = whole.x.shape
-    strongest = float(np.abs(whole(np.zeros(p))[1]).max() / n)
+    covariates_alone = _lasso(whole, _KEEPS_NOTHING, None)
+    strongest = float(np.abs(whole(covariates_alone)[1][whole.penalised]).max() / len(whole.x))
     allowed, refused, weights = 1.0, _WEAKEST, None
     for _ in range(_BISECTIONS):
         share = np.sqrt(allowed * refused)
-        weights = lasso(whole, share * strongest, weights)
-        few = np.count_nonzero(weights) <= _most_features(whole)
+        weights = _lasso(whole, share * strongest, weights)
+        few = np.count_nonzero(weights[whole.penalised]) <= _most_features(whole)
         allowed, refused = (share, refused) if few else (allowed, share)
     shares = np.geomspace(1, allowed if allowed < 1 else refused, _PATH_LENGTH + 1)[1:]
     return [strongest * share for share in shares.tolist()]
@@ -162,13 +181,14 @@ def _allowed_penalties(whole: PartialLikelihood) -> list[float]:
 
 def _capped_lasso(whole: PartialLikelihood, penalty: float, start: Floats | None) -> Floats:
     """Features that are nearly copies enter the path together, and could overshoot the cap."""
-    weights = lasso(whole, penalty, start)
-    weights[np.argsort(-np.abs(weights), kind="stable")[_most_features(whole) :]] = 0
+    weights = _lasso(whole, penalty, start)
+    features = weights[len(whole.steps) :]
+    features[np.argsort(-np.abs(features), kind="stable")[_most_features(whole) :]] = 0
     return weights
 
 
-def fit_lasso_cox(x: Floats, outcome: Survival, seed: int) -> Linear:
-    return fit_penalised(x, outcome, seed, _allowed_penalties, lasso, _capped_lasso)
+def fit_lasso_cox(x: Floats, outcome: Survival, seed: int, free: int = 0) -> Linear:
+    return fit_penalised(x, outcome, seed, _allowed_penalties, _lasso, _capped_lasso, free)
 
 
 # The log-rank statistic, which is the score test of a Cox model of two groups.

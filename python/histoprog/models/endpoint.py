@@ -37,8 +37,9 @@ class Fittable(Endpoint[Known]):
         return self.teaches_regions or bool(arm.logistic or arm.attention)
 
     def primary(self, arms: list[str], rows: dict[str, Arm]) -> str:
-        """The first arm that attempts it, if any does."""
-        return next((name for name in arms if self.suits(rows[name])), "")
+        """The first arm that attempts it, if any does. The site is only ever so by request."""
+        asked = (name for name in arms if name == arms[0] or not rows[name].site)
+        return next((name for name in asked if self.suits(rows[name])), "")
 
     # The regression arms. `fit` and `bag_labels` may raise `TooLittleDataError`.
 

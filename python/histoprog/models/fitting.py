@@ -1,6 +1,6 @@
 """Freeze a regression arm from training patients."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from histoprog.formats.model import Arm, EndpointModel, FrozenArm, Linear
 from histoprog.formats.regions import RegionFit
 from histoprog.formats.study import Training
 from histoprog.formats.summaries import TileSummaries, View
-from histoprog.models.covariates import encode, learn_codings
+from histoprog.models.covariates import clinical_columns, code_sites, learn_codings
 from histoprog.models.description import (
     EVERY_TILE,
     describe_units,
@@ -36,6 +36,37 @@ def regress(
     return endpoint.fit(arm, x, truth, seed, free)
 
 
+def fit_linear(
+    endpoint: Fittable[Known],
+    arm: Arm,
+    job: Training,
+    units: list[Unit],
+    truth: Known,
+    described: Floats,
+) -> EndpointModel:
+    """Regress on the arm's clinical columns, and then on what it makes of the image."""
+    patients, settings = [unit.patient_id for unit in units], job.settings
+    codings = learn_codings(job.covariates, patients, endpoint, truth) if arm.covariates else []
+    codings += [code_sites(job.sites, patients)] if arm.site else []
+    clinical = clinical_columns(arm, codings, job, patients)
+    x, free = np.hstack([clinical, described]), clinical.shape[1] * arm.covariates
+    linear = regress(endpoint, arm, x, truth, settings.seed, free)
+    calibration = endpoint.calibrate(endpoint.linear_outputs(linear(x)), truth, settings)
+    return EndpointModel(
+        classes=truth.classes, covariates=codings, linear=linear, calibration=calibration
+    )
+
+
+def dropped_covariates(
+    arm: Arm, endpoints: Sequence[Fittable[Any]], job: Training, models: dict[str, EndpointModel]
+) -> Iterator[str]:
+    for endpoint in (each for each in endpoints if arm.covariates and each.name in models):
+        task = endpoint.name
+        for name in sorted(job.covariates.keys() - {c.name for c in models[task].covariates}):
+            cause = f"the {task} itself" if name in endpoint.columns else "constant"
+            yield f'"{name}" is dropped from the {task} model, since it is {cause}'
+
+
 def fit_arm(
     name: str,
     arm: Arm,
@@ -51,31 +82,16 @@ def fit_arm(
     if seen and seen.atlas:
         every_tile = summaries[EVERY_TILE.view(seen.atlas.digest, None)]
         clusters = modelled_clusters(every_tile, job.admitted, job.artefacts)
-    covariates = job.covariates if arm.covariates else {}
     suited = [endpoint for endpoint in endpoints if endpoint.suits(arm)]
-    models, unfitted, notes = {}, {}, []
+    models, unfitted = {}, {}
     for endpoint in suited:
-        task = endpoint.name
         units, truth = endpoint.known(endpoint.units(usable_by(arm, view, job.admitted)))
-        patients = [unit.patient_id for unit in units]
         try:
             _check(arm, view, units, regions)
-            codings = learn_codings(covariates, patients, endpoint, truth)
-            clinical = encode(codings, covariates, patients)
-            x = np.hstack([clinical, describe_units(arm, view, units, settings, clusters)])
-            linear = regress(endpoint, arm, x, truth, settings.seed, clinical.shape[1])
+            described = describe_units(arm, view, units, settings, clusters)
+            models[endpoint.name] = fit_linear(endpoint, arm, job, units, truth, described)
         except TooLittleDataError as error:
-            unfitted[task] = str(error)
-            continue
-        calibration = endpoint.calibrate(endpoint.linear_outputs(linear(x)), truth, settings)
-        models[task] = EndpointModel(
-            classes=truth.classes, covariates=codings, linear=linear, calibration=calibration
-        )
-        notes += [
-            f'"{dropped}" is dropped from the {task} model, since it is '
-            + (f"the {task} itself" if dropped in endpoint.columns else "constant")
-            for dropped in sorted(covariates.keys() - {coding.name for coding in codings})
-        ]
+            unfitted[endpoint.name] = str(error)
     return FrozenArm(
         arm=name,
         row=arm,
@@ -87,7 +103,7 @@ def fit_arm(
         kinds={endpoint.name: endpoint.kind for endpoint in suited},
         models=models,
         unfitted=unfitted,
-        notes=notes,
+        notes=list(dropped_covariates(arm, suited, job, models)),
     )
 
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.optimize import minimize
 from scipy.special import expit
 
 from histoprog.cohort.folds import deal_patients
@@ -47,12 +48,14 @@ class _Likelihood:
     x: Floats
     positive: Flags
     steps: Floats
+    ridge: Floats
 
     def __call__(self, weights: Floats) -> tuple[float, Floats]:
         log_odds = self.x @ weights
         prior, pull = prior_loss(weights, self.steps)
-        gradient = (expit(log_odds) - self.positive) @ self.x
-        return log_loss(log_odds, self.positive) + prior, gradient + pull
+        gradient, shrunk = (expit(log_odds) - self.positive) @ self.x, self.ridge * weights
+        loss = log_loss(log_odds, self.positive) + prior + float(shrunk @ weights) / 2
+        return loss, gradient + pull + shrunk
 
 
 def solve(x: Floats, positive: Flags, penalty: float, *, sparse: bool, free: int = 0) -> Floats:
@@ -62,7 +65,11 @@ def solve(x: Floats, positive: Flags, penalty: float, *, sparse: bool, free: int
     if free:
         penalties = np.append(penalty * (np.arange(x.shape[1]) >= free), 0)
         design = np.column_stack([x, np.ones(len(x))])
-        return lasso(_Likelihood(design, positive, steps_of(x[:, :free])), penalties)
+        ridge = len(x) * penalties * (not sparse)
+        likelihood = _Likelihood(design, positive, steps_of(x[:, :free]), ridge)
+        if sparse:
+            return lasso(likelihood, penalties)
+        return np.asarray(minimize(likelihood, np.zeros(len(ridge)), jac=True, method="L-BFGS-B").x)
     # This takes a second to load, which a study without subtypes is spared.
     import sklearn.linear_model
 
@@ -87,7 +94,7 @@ def fit_logistic(
     classes = require_classes(truth)
     kept = truth.covered_by(classes)
     truth = truth[kept]
-    standard, centre, scale = standardise(x[kept], one_unit=one_unit)
+    standard, centre, scale = standardise(x[kept], one_unit=one_unit, free=free)
     # Two classes need only one regression.
     columns = [truth.label == label for label in classes[len(classes) == 2 :]]
     inner = deal_patients(truth.label, truth.patient, INNER_FOLDS, generator(seed, "inner"))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from histoprog.formats.model import FrozenArm
 from histoprog.formats.predictions import Prediction, Predictions, Unscored
 from histoprog.formats.study import Scoring
 from histoprog.formats.summaries import TileSummaries
-from histoprog.models.covariates import encode, unseen_level
+from histoprog.models.covariates import clinical_columns, unseen_level
 from histoprog.models.description import FAR_TILES, describe_units, present, usable_by
 from histoprog.models.endpoint import Fittable
 
@@ -35,14 +36,11 @@ def score_arm(
             yield from scorer.entries([], np.empty(0))
             continue
         scorer.check(view[s.key].origin for s in present(view, job.shown))
-        units, codings = endpoint.units(usable_by(arm, view, job.shown)), model.covariates
-        refused = {u.patient_id: unseen_level(codings, job.covariates, u.patient_id) for u in units}
-        outputs: Floats = np.empty(0)
-        if units := [unit for unit in units if not refused[unit.patient_id]]:
-            clinical = encode(codings, job.covariates, [unit.patient_id for unit in units])
+        if units := endpoint.units(usable_by(arm, view, job.shown)):
             described = describe_units(arm, view, units, frozen.settings, frozen.clusters)
-            outputs = endpoint.linear_outputs(model.linear(np.hstack([clinical, described])))
-        yield from scorer.entries(units, outputs, refused)
+            yield from scorer.regressed(units, described)
+        else:
+            yield from scorer.entries([], np.empty(0))
 
 
 @dataclass(frozen=True)
@@ -55,6 +53,21 @@ class Scorer:
         own = self.frozen.origin
         if foreign := {origin for origin in origins if not (own and own.admits(origin))}:
             raise ValueError(f"The model was trained on {own}, not on {foreign.pop()}.")
+
+    def regressed(self, units: list[Unit], described: Floats) -> Entries:
+        """Apply the regression to the units' clinical columns and what the image gave."""
+        model, job = self.frozen.models[self.endpoint.name], self.job
+        assert model.linear
+        patients = [unit.patient_id for unit in units]
+        clinical = clinical_columns(self.frozen.row, model.covariates, job, patients)
+        unseen = np.isnan(clinical.sum(axis=1))
+        refused = {
+            patient: unseen_level(model.covariates, job.covariates, patient)
+            for patient in compress(patients, unseen)
+        }
+        sums = model.linear(np.hstack([clinical, described])[~unseen])
+        kept = list(compress(units, ~unseen))
+        return self.entries(kept, self.endpoint.linear_outputs(sums), refused)
 
     def entries(
         self, units: list[Unit], outputs: Floats, reasons: Mapping[str, str | None] = {}

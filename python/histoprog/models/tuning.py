@@ -25,10 +25,16 @@ def floored(spread: Floats) -> Floats:
     return np.asarray(np.maximum(spread, _NARROWEST * spread.mean()))
 
 
-def standardise(x: Floats, *, one_unit: bool = False) -> tuple[Floats, Floats, Floats]:
-    """Return the standard scores, centre and scale. A constant column is only centred."""
+def standardise(
+    x: Floats, *, one_unit: bool = False, free: int = 0
+) -> tuple[Floats, Floats, Floats]:
+    """Return the standard scores, centre and scale. A constant column is only centred.
+
+    The first `free` columns are covariates, each in a unit of its own.
+    """
     centre, spread = x.mean(axis=0), x.std(axis=0)
-    spread = floored(spread) if one_unit else spread
+    if one_unit:
+        spread[free:] = floored(spread[free:])
     scale = np.where(spread > 1e-9 * (np.abs(x).max() or 1), spread, 1)
     return (x - centre) / scale, centre, scale
 

@@ -25,7 +25,7 @@ from histoprog.formats.settings import (
     TileSettings,
     UmapSettings,
 )
-from histoprog.models.arms import ARMS, GROUPS
+from histoprog.models.arms import ARMS, GROUPS, PLAIN_ARMS
 from histoprog.spatial.cells import parse_markers
 
 Settings = TypeVar("Settings", bound=Record)
@@ -144,7 +144,8 @@ class Parameters(
         if info.data.get("model") is not None:
             return ",".join(dict.fromkeys(names))
         if unknown := [name for name in names if name not in ARMS]:
-            choices = ", ".join([*ARMS, *GROUPS])
+            choices = ", ".join([*PLAIN_ARMS, *GROUPS])
+            choices += ". Add -clinical to an arm of the image to give it the covariates"
             raise ValueError(f'there is no arm "{unknown[0]}". Choose from {choices}')
         return with_rivals(names, ARMS)
 

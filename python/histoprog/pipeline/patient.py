@@ -96,7 +96,10 @@ def patient_study(
     if annotations and len(annotations) != len(files):
         raise HistoprogError("give one --annotation for each slide, in the same order.")
     values = _covariates(card, covariates)
-    usable = [name for name, arm in given.arms.items() if covariates or not arm.covariates]
+    arms = {name: arm for name, arm in given.arms.items() if not arm.site}
+    if not arms:
+        raise HistoprogError("the model knows only the site. Train one with another of the --arms.")
+    usable = [name for name, arm in arms.items() if covariates or not arm.covariates]
     wanted = " ".join(f"--covariate {name}=VALUE" for name in card.covariates)
     if not usable:
         raise HistoprogError(f"every arm of the model needs covariates. Pass {wanted}.")
@@ -119,7 +122,7 @@ def patient_study(
     study.may_score_training_slides = True
     if study.problems:
         raise HistoprogError("\n".join(study.problems))
-    if skipped := [name for name in given.arms if name not in usable]:
+    if skipped := [name for name in arms if name not in usable]:
         study.notes.append(f"To apply {' and '.join(skipped)} too, pass {wanted}.")
     elif lacking := [name for name, value in values.items() if is_missing(name, value)]:
         study.notes.append(f"Training means stand in for the missing {', '.join(lacking)}.")

@@ -224,6 +224,10 @@ class Study:
     def covariates_of(self, specimens: list[Specimen]) -> ClinicalValues:
         return self.clinical.covariates_of({specimen.patient_id for specimen in specimens})
 
+    def sites_of(self, specimens: list[Specimen]) -> dict[str, str]:
+        sites = self.clinical.sites
+        return {s.patient_id: sites[s.patient_id] for s in specimens if s.patient_id in sites}
+
     @cached_property
     def teachers(self) -> dict[str, str]:
         """The kind of each specimen that regions are learned from, by key.
@@ -311,6 +315,7 @@ def read_study(
         for key, row in study.rows.items()
     ]
     study.notes += [*sheet.notes, *warnings(given, sheet.rows, endpoints)]
+    _settle_site_arm(study)
     folds = _folds(study)
     study.specimens = [
         s.model_copy(update={"fold": folds.get(s.patient_id, FINAL)}) for s in study.specimens
@@ -319,6 +324,20 @@ def read_study(
         study.reviews = read_reviews(given, frozen, {row.slide_id for row in sheet.rows})
         study.problems += [*mismatches(given, sheet.rows, study.outcomes), *study.reviews.problems]
     return study
+
+
+def _settle_site_arm(study: Study) -> None:
+    """It runs by itself where sites differ. A frozen model goes without it if none is named."""
+    given = study.given
+    arms, others = given.parameters.arm_names, [n for n, a in given.arms.items() if not a.site]
+    if study.clinical.sites:
+        if study.learns and len(set(study.sites_of(study.development).values())) > 1:
+            arms = list(dict.fromkeys([*arms, "site"]))
+    elif any(arm.site for arm in given.arms.values()):
+        if study.learns or not others:
+            study.problems.append('The arm site needs a column "site". Add it, or drop the arm.')
+        arms = others or arms
+    given.parameters = given.parameters.model_copy(update={"arms": ",".join(arms)})
 
 
 def _mentions(table: Table) -> list[Mention]:

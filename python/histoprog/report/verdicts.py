@@ -61,7 +61,7 @@ def _about_endpoint(findings: Findings, endpoint: Drawable[Any], arm: str) -> It
     for cohort, headline in found.items():
         if headline and findings.has_signal(headline):
             yield from _doubts_about_sites(findings, headline, endpoint.measure)
-        if gain := findings.gain(cohort, task, "clusters-clinical"):
+        if gain := findings.gain(cohort, task, _with_covariates(findings, endpoint, arm)):
             yield _judge_gain(findings, gain, endpoint.measure)
     if not any(found.values()):
         yield _untested(findings, endpoint, arm)
@@ -75,6 +75,14 @@ def _about_endpoint(findings: Findings, endpoint: Drawable[Any], arm: str) -> It
             yield Verdict(
                 "untested", f"{task.capitalize()} could not be tested {where(cohort)}.", cause
             )
+
+
+def _with_covariates(findings: Findings, endpoint: Drawable[Any], primary: str) -> str:
+    """The one arm that says whether the image adds: the primary's own, or else the first."""
+    rows = findings.job.arm_rows
+    names = (name for name in [f"{primary}-clinical", *findings.job.arms] if name in rows)
+    both = (name for name in names if rows[name].covariates and rows[name].grid)
+    return next((name for name in both if endpoint.suits(rows[name])), "")
 
 
 def _progress(findings: Findings) -> str:
@@ -110,7 +118,7 @@ def _judge_gain(findings: Findings, gain: Comparison, measure: str) -> Verdict:
         return Verdict("untested", headline, "They are all missing or constant there.")
     verb = "adds" if adds else "is not shown to add"
     evidence = (
-        f"With the mix of tissue patterns, the {measure} changes by "
+        f"With the image, as in {gain.arm}, the {measure} changes by "
         f"{gain.difference:+.3f} (95% CI {interval(gain.ci_low, gain.ci_high, 3)}; paired "
         f"p = {p_value(gain.p)}; n = {gain.n:,})"
     )
@@ -233,6 +241,7 @@ def _about_regions(findings: Findings) -> Iterator[Verdict]:
         for arm in findings.job.arms
         for endpoint in findings.endpoints
         if findings.job.arm_rows[arm].network
+        and not findings.job.arm_rows[arm].covariates
         and (gain := findings.gain(cohort, endpoint.name, arm))
         if gain.difference < 0
     ]

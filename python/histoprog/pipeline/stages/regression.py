@@ -38,6 +38,7 @@ def plan(study: "Study") -> Tasks:
         training = Training(
             **study.training(fold),
             covariates=study.covariates_of(fold.training),
+            sites=study.sites_of(fold.training),
             artefacts=study.reviews.clusters.artefacts if reviewed else [],
         )
         job = RegressionJob(
@@ -47,6 +48,7 @@ def plan(study: "Study") -> Tasks:
                 **study.cohort(study.specimens),
                 fold=fold.name,
                 covariates=study.clinical.covariates,
+                sites=study.sites_of(study.specimens),
             ),
             card=_card(study) if study.learns and fold.name == FINAL else None,
         )

@@ -28,7 +28,9 @@ def plan(study: "Study") -> Tasks:
     mil, device = study.parameters.only(MilSettings), study.parameters.device
     for fold in study.folds if study.has_models else ():
         for arm in study.given.attention_arms:
-            own = {"arm": arm, "row": study.given.arms[arm], "mil": mil, "device": device}
+            row = study.given.arms[arm]
+            own = {"arm": arm, "row": row, "mil": mil, "device": device}
+            own |= {"covariates": study.covariates_of(fold.training) if row.covariates else {}}
             yield fold.id, TrainMilJob(**study.training(fold) | own)
 
 
