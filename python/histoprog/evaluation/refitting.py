@@ -88,7 +88,7 @@ def refit(
     settings, anyone = job.settings, next(iter(views.values()), {})
     units, truth = endpoint.known(endpoint.units(usable_by(arm, anyone, job.admitted)))
     patients = np.array([unit.patient_id for unit in units])
-    validations, controls = [], []
+    validations, controls = [], list[Control]()
     for specimens in (job.admitted, *(in_folds(job.admitted, folds) for folds in later_folds)):
         fold_of = {specimen.patient_id: specimen.fold for specimen in specimens}
         folds = np.array([fold_of[patient] for patient in patients])

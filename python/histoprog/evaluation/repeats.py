@@ -5,7 +5,7 @@ the average of the spreads, however alike the repeats are, so an interval's limi
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from statistics import fmean, median
 from typing import TypeVar
 
@@ -29,7 +29,7 @@ def averaged(repeats: Iterable[Iterable[Row]]) -> Iterator[Row]:
         yield own[0].model_copy(update=_average(known)) if known and own[1:] else own[0]
 
 
-def _average(metrics: list[Metric]) -> dict[str, object]:
+def _average(metrics: Sequence[Metric]) -> dict[str, object]:
     is_p = metrics[0].metric.replace("@", "=").partition("=")[0].endswith("_p")
     fields: dict[str, object] = {"n": max(metric.n for metric in metrics), "note": ""}
     for name in ("value", "sd", "ci_low", "ci_high"):
