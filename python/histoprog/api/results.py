@@ -140,7 +140,7 @@ class Results:
             task: `"survival"` or `"subtype"`. By default, the study's first.
             name: The arm's name in the tables. By default, that of the estimator's class.
             samplesheet: Results hold no outcomes, so they are read again from the study's
-                `--input`. Give its path if it has moved, or was relative to another folder.
+                `--input`. Give its path if it has moved.
             clinical: The same for `--clinical`.
             threads: The results do not depend on it.
 
@@ -149,19 +149,42 @@ class Results:
         """
         from histoprog.api.own_arm import evaluate_arm
 
-        sheet = self._input("samplesheet", samplesheet or self.parameters["input"])
-        clinical = clinical or self.parameters["clinical"]
-        tables = sheet, self._input("clinical", clinical) if clinical else None
+        tables = self.input_tables(samplesheet, clinical)
         name = name or type(estimator).__name__
         with TemporaryDirectory() as scratch:
             return evaluate_arm(
                 self, estimator, features, task, name, tables, Path(scratch), threads
             )
 
-    def _input(self, argument: str, path: File | None) -> Path:
-        if not (path and Path(path).is_file()):
-            raise HistoprogError(f"The study's table is not at {path}. Pass it as {argument}=PATH.")
-        return Path(path).absolute()
+    def input_tables(
+        self,
+        samplesheet: File | None = None,
+        clinical: File | None = None,
+        options: tuple[str, str] = ("samplesheet=", "clinical="),
+    ) -> tuple[Path, Path | None]:
+        """Find the study's samplesheet and any clinical table, unless their paths are given.
+
+        Raises:
+            HistoprogError: If one has moved. It names that one of `options` as the remedy.
+        """
+        sheet = self._find("input", samplesheet, options[0])
+        joined = (
+            self._find("clinical", clinical, options[1]) if self.parameters["clinical"] else None
+        )
+        return sheet, joined
+
+    def _find(self, name: str, given: File | None, option: str) -> Path:
+        """Where the run saw it, or else as it was typed: from where the run began, or from here."""
+        record, typed = self.folder / "pipeline_info/tables.json", self.parameters[name] or ""
+        seen = json.loads(record.read_bytes())[name] if record.exists() else None
+        start = self.folder.joinpath(*[".."] * len(Path(self.parameters["outdir"]).parts))
+        places = [Path(given)] if given else [Path(seen or typed), start / typed, Path(typed)]
+        if not (found := next(filter(Path.is_file, places), None)):
+            raise HistoprogError(
+                f"The table of the study in {self.folder} is not at {places[0]}. "
+                f"Pass it as {option}PATH."
+            )
+        return found.absolute()
 
 
 def read_results(folder: File) -> Results:

@@ -10,7 +10,13 @@ from histoprog.cli.options import fail
 from histoprog.errors import HistoprogError
 
 COMMANDS = {
-    "Studies": {"run": "study", "samplesheet": "samplesheet", "predict": "study", "check": "check"},
+    "Studies": {
+        "run": "study",
+        "samplesheet": "samplesheet",
+        "predict": "study",
+        "check": "check",
+        "compare": "compare",
+    },
     "Encoders": dict.fromkeys(
         ["encoders", "fetch-encoder", "convert-hpl", "train-encoder"], "encoders"
     ),

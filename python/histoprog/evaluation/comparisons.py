@@ -1,6 +1,6 @@
 """Each arm against the others, and against itself within sites."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,8 @@ from histoprog.formats.study import Design
 from histoprog.seeding import generator
 
 _ROUNDS = 10_000
+Measure = Callable[[Scored[Any], Floats], Floats]
+"""Of one repeat, for each row of weights."""
 
 
 def compare_arms(arms: dict[str, Scored[Any]], job: Design) -> Iterator[Comparison]:
@@ -27,7 +29,7 @@ def compare_arms(arms: dict[str, Scored[Any]], job: Design) -> Iterator[Comparis
     primary = next(iter(arms.values())).endpoint.primary(job.arms, job.arm_rows)
     others = [name for name in arms if name != primary]
     wanted = [(name, primary) for name in others] + [(n, job.arm_rows[n].rival) for n in others]
-    pairs = [_in_common(arms[a], arms[b]) for a, b in dict.fromkeys(wanted) if b in arms]
+    pairs = [in_common(arms[a], arms[b]) for a, b in dict.fromkeys(wanted) if b in arms]
     found = [
         compare(arm, reference, job.settings)
         for arm, reference in pairs
@@ -39,13 +41,17 @@ def compare_arms(arms: dict[str, Scored[Any]], job: Design) -> Iterator[Comparis
             yield comparison.model_copy(update={"p_holm": p})
 
 
-def _in_common(first: Scored[Any], second: Scored[Any]) -> tuple[Scored[Any], Scored[Any]]:
-    names = [{(row.patient_id, row.slide_id) for row in arm.rows} for arm in (first, second)]
-    both, classes = names[0] & names[1], shared_classes([first.classes, second.classes])
+def in_common(first: Scored[Any], second: Scored[Any]) -> tuple[Scored[Any], Scored[Any]]:
+    """Those whom both scored in every repeat, so that all have the same rows in the same order."""
+    every = (*first.repeats, *second.repeats)
+    both = set.intersection(*({(r.patient_id, r.slide_id) for r in each.rows} for each in every))
+    classes = shared_classes([first.classes, second.classes])
 
     def kept(arm: Scored[Any]) -> Scored[Any]:
-        rows = [row for row in arm.rows if (row.patient_id, row.slide_id) in both]
-        return Scored.join(arm.endpoint, rows, classes)
+        rows = (
+            [r for r in each.rows if (r.patient_id, r.slide_id) in both] for each in arm.repeats
+        )
+        return Scored.of_repeats([Scored.join(arm.endpoint, own, classes) for own in rows])
 
     return kept(first), kept(second)
 
@@ -58,18 +64,46 @@ def _ranks(arm: Scored[Any]) -> Floats:
     return ranks
 
 
-def compare(arm: Scored[Any], reference: Scored[Any], settings: EvaluationSettings) -> Comparison:
-    pairs, patient, first = arm.pairs, arm.patient, arm.rows[0]
+def concordance(scored: Scored[Any], weights: Floats) -> Floats:
+    return scored.pairs.weighted(scored.scores, weights)
+
+
+def on_average(measure: Measure, scored: Scored[Any], weights: Floats | None = None) -> Floats:
+    """Over the repeats, in all of which a patient has the same weight."""
+    weights = np.ones((1, len(scored.rows)), np.float32) if weights is None else weights
+    return np.asarray(np.mean([measure(each, weights) for each in scored.repeats], axis=0))
+
+
+def _swapped_parts(arm: Scored[Any], reference: Scored[Any]) -> Floats | None:
+    """Each patient's part in the difference. Scores can be swapped only if the folds are one."""
+    if [e.folds.tolist() for e in arm.repeats] != [e.folds.tolist() for e in reference.repeats]:
+        return None
+    both = zip(arm.repeats, reference.repeats, strict=True)
+    parts = [own.pairs.contributions(_ranks(own), _ranks(other)) for own, other in both]
+    return np.bincount(arm.patient, np.mean(parts, axis=0)).astype(float)
+
+
+def compare(
+    arm: Scored[Any],
+    reference: Scored[Any],
+    settings: EvaluationSettings,
+    measure: Measure = concordance,
+) -> Comparison:
+    """Both have the same rows, and each is measured in its own folds."""
+    patient, first = arm.patient, arm.rows[0]
     rng = generator(settings.seed, "compare", first.cohort, first.task, first.arm, reference.arm)
 
-    def gain(weights: Floats) -> Floats:
-        return pairs.weighted(arm.scores, weights) - pairs.weighted(reference.scores, weights)
+    def gain(weights: Floats | None) -> Floats:
+        return on_average(measure, arm, weights) - on_average(measure, reference, weights)
 
-    difference = pairs.value(arm.scores) - pairs.value(reference.scores)
-    draws = bootstrap(gain, patient, settings.bootstraps, rng)
-    low, high = arm.widen(difference, bca_interval(difference, draws, jackknife(gain, patient)), -1)
-    parts = np.bincount(patient, pairs.contributions(_ranks(arm), _ranks(reference)))
-    p = sign_flip_p(parts.astype(float), _ROUNDS, rng, arm.widening)
+    difference = float(gain(None)[0])
+    draws, left_out = bootstrap(gain, patient, settings.bootstraps, rng), jackknife(gain, patient)
+    low, high = arm.widen(difference, bca_interval(difference, draws, left_out), -1)
+    if measure is not concordance or (parts := _swapped_parts(arm, reference)) is None:
+        # The jackknife's pseudo-values, which add up to the difference as those parts do.
+        n = max(1, len(left_out))
+        parts = (difference + (n - 1) * (left_out.sum() / n - left_out)) / n
+    p = sign_flip_p(parts, _ROUNDS, rng, arm.widening) if len(parts) else 1
     return Comparison(
         **first.model_dump(include={"cohort", "task", "arm"}),
         metric=arm.endpoint.metric,
