@@ -61,7 +61,7 @@ def test_planted_signal_is_found(run, arm, cohort):
 
 def test_the_report_leads_with_the_signal(run):
     assert run.summary.startswith("There is a survival signal on held-out patients.")
-    assert run.metric("clusters", "c_index_p").value == 1 / 20
+    assert run.metric("clusters", "c_index_p").value == 1 / 40
 
 
 def test_the_strongest_clusters_are_the_planted_patterns(run):

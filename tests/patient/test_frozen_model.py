@@ -300,7 +300,7 @@ def test_a_given_atlas_keeps_its_clusters_and_the_arms_are_refitted(home, rows, 
         arm = run.json(f"{fold}/model/arms/clusters.json")
         assert arm["atlas"] == Atlas.read(f"{model}/atlas.h5").digest
     assert run.metric("clusters", "auc").value > 0.7
-    assert run.metric("clusters", "auc_p").value == 1 / 20
+    assert run.metric("clusters", "auc_p").value == 1 / 40
     assert run.summary.startswith("The given atlas was made from 30 slides of this study.")
 
 

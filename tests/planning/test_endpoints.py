@@ -14,15 +14,17 @@ from stages import plan
 RELEASED = Path(__file__).parents[1] / "released/version_1"
 PARTICULAR = {
     "cohort": {"follow_up", "labels"},
-    "evaluation": {"adjusted", "classification", "effects", "horizons", "risk_groups"},
+    "evaluation": {"incidence", "adjusted", "classification", "effects", "horizons", "risk_groups"},
     "formats": {"migrations"},
     "models": {"baseline", "cox", "logistic"},
-    "report": {"classes", "survival"},
+    "report": {"classes", "number", "outcome_figures", "survival"},
 }
 """The libraries and templates of one kind of endpoint."""
-ASKS_BY_TYPE = {PACKAGE / "pipeline" / f"{name}.py" for name in ("study", "checks", "given")}
+ASKS_BY_TYPE = {
+    PACKAGE / "pipeline" / f"{name}.py" for name in ("study", "checks", "given", "outcomes")
+}
 """Planning, for what only one kind has: a unit of time, horizons and the positive label."""
-NAMES = {kind.usual_name for kind in kinds().values()}
+NAMES = {kind.usual_name for kind in kinds().values()} - {None}
 
 
 def generic(suffix):

@@ -58,11 +58,13 @@ def evaluate(
 
     Args:
         predictions: A table like `predictions.csv`. For survival, `patient_id` and `score` are
-            enough, with higher scores for higher risk. For subtype, give `slide_id` and a column
-            `p_CLASS` for each class. Give `fold` if they are cross-validated, since scores are
-            compared only within a fold, and `arm` for several models, the primary one first.
+            enough, with higher scores for higher risk. For a number, `score` is the prediction,
+            and for an ordinal endpoint the number of the predicted level. For classes, give
+            `slide_id` and a column `p_CLASS` for each. Give `task` for several endpoints, and
+            `arm` for several models, the primary one first. Give `fold` if they are
+            cross-validated, since scores are compared only within a fold.
         outcomes: A samplesheet, or a clinical table with `patient_id` and the outcomes.
-        **parameters: Any of `histoprog run`'s, such as `time_column`, `strata` or `horizon`.
+        **parameters: Any of `histoprog run`'s, such as `endpoints`, `strata` or `horizon`.
 
     Raises:
         HistoprogError: If either table cannot be used. It lists every mistake.
@@ -128,16 +130,20 @@ def _unquoted(cell: object) -> object:
 
 def prediction_rows(table: pd.DataFrame, study: Study) -> Iterator[Prediction]:
     endpoints, seen = {endpoint.name: endpoint for endpoint in study.endpoints}, set()
-    has_classes = {name: bool(e.known(study.specimens)[1].classes) for name, e in endpoints.items()}
+    has_classes = {name: endpoint.by_class for name, endpoint in endpoints.items()}
     cohort = DEVELOPMENT if "fold" in table else EXTERNAL
     for number, cells in zip(table.index, table.to_dict("records"), strict=True):
         known = {str(name): cell for name, cell in cells.items() if pd.notna(cell)}
         chances = {name[2:]: cell for name, cell in known.items() if name.startswith("p_")}
-        usual = next((name for name in endpoints if has_classes[name] == bool(chances)), None)
+        alike = [name for name in endpoints if has_classes[name] == bool(chances)]
+        usual = next(iter(alike or (endpoints if "score" in known else ())), None)
         task, where = known.get("task", usual), f"The predictions' row {number}"
         if task not in endpoints:
             wanted = f'"{task}"' if task else "such scores"
-            raise HistoprogError(f"{where} needs outcomes for {wanted}, and there are none.")
+            raise HistoprogError(
+                f"{where} needs outcomes for {wanted}, and there are none. "
+                'Name any but the usual ones, as in endpoints="pfi,grade:ordinal".'
+            )
         numbers = list(chances.values()) if has_classes[task] else [known.get("score")]
         if not (numbers and all(isinstance(n, int | float) and np.isfinite(n) for n in numbers)):
             column = "p_CLASS" if has_classes[task] else "score"

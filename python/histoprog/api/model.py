@@ -57,7 +57,7 @@ class Model:
         Returns:
             A row for each arm and task, and for each slide where the task is a slide's. The
             columns are those of `predictions.csv`, with `percentile` among the training patients
-            and `survival@T` for each horizon.
+            and `survival@T` for each horizon, or `incidence@T` where events compete.
 
         Raises:
             HistoprogError: If the model declines, as it does when there is too little tissue.
@@ -77,8 +77,9 @@ class Model:
         for warning in report.warnings:
             warnings.warn(warning, stacklevel=2)
         return pd.DataFrame(
-            result.model_dump(exclude={"survival", "probabilities", "drivers"})
+            result.model_dump(exclude={"survival", "incidence", "probabilities", "drivers"})
             | {f"survival@{time}": chance for time, chance in result.survival.items()}
+            | {f"incidence@{time}": chance for time, chance in result.incidence.items()}
             | {f"p_{label}": chance for label, chance in result.probabilities.items()}
             for result in report.results
         )

@@ -109,7 +109,9 @@ class _Arm:
         x = self.describe(fold, [unit for unit, kept in zip(units, modelled, strict=True) if kept])
         fitted = clone(self.estimator, safe=False)
         fitted.fit(x, truth[modelled].target)
-        calibration = endpoint.calibrate(_outputs(fitted, x, classes), truth[modelled], settings)
+        calibration = endpoint.calibrate_estimates(
+            _outputs(fitted, x, classes), truth[modelled], settings
+        )
         self.calibrations[fold.name] = {self.name: {endpoint.name: calibration}}
         model = EndpointModel(classes=classes, calibration=calibration)
         outputs = _outputs(fitted, self.describe(fold, scored), classes)

@@ -20,11 +20,12 @@ _MOST_CODES = 9
 
 
 @dataclass(frozen=True)
-class _Cell:
+class Cell:
     where: str
     patient: str
     text: str
     marks: Marks
+    in_sheet: bool
 
 
 @dataclass
@@ -32,6 +33,7 @@ class ClinicalReader:
     tables: list[Table]
     rows: list[SheetRow]
     problems: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
 
     def has(self, name: str) -> bool:
         return any(column_name(name) in table.columns for table in self.tables)
@@ -54,7 +56,7 @@ class ClinicalReader:
         # Of two spellings, the same one wins in any order of the rows.
         spelling = {t.casefold(): t for t in sorted((c.text for c in cells), reverse=True)}
         values: dict[str, float | str] = {}
-        first: dict[str, _Cell] = {}
+        first: dict[str, Cell] = {}
         sites: dict[str, set[str]] = defaultdict(set)
         for cell in cells:
             try:
@@ -83,6 +85,18 @@ class ClinicalReader:
         patients = sorted({str(row.patient_id) for row in self.rows}) if values else []
         return {patient: str(values.get(patient, UNKNOWN)) for patient in patients}
 
+    def of_slides(self, column: str) -> Iterator[tuple[SheetRow, Cell]]:
+        """Each slide with its own cell, and with its patient's in the clinical table."""
+        cells = defaultdict(list)
+        for cell in self._cells(column):
+            if why := fault(column, cell.text):
+                self.problems.append(f'{cell.where}: "{column}" {why}')
+            else:
+                cells[cell.patient].append(cell)
+        for row in self.rows:
+            own = cells[str(row.patient_id)]
+            yield from ((row, c) for c in own if c.where == row.where or not c.in_sheet)
+
     def _misuses(self, column: str, asked_by: str) -> Iterator[str]:
         for table in self.tables:
             if (count := table.columns.count(column)) > 1:
@@ -91,7 +105,7 @@ class ClinicalReader:
             if asked_by == "--covariates" and column in {*outcomes, "time", "event"}:
                 yield f'--covariates has "{column}", which is the outcome. Remove it.'
 
-    def _cells(self, column: str) -> list[_Cell]:
+    def _cells(self, column: str) -> list[Cell]:
         patients = {row.patient_id for row in self.rows}
         # A sheet without outcomes need not name its patients, and an array's row never does.
         implied = defaultdict(list)
@@ -106,7 +120,8 @@ class ClinicalReader:
                 named = [line.cells.get("patient_id", "")]
                 for patient in implied.get(line.where, named) if is_sheet else named:
                     if patient in patients and not is_missing(column, text):
-                        cells.append(_Cell(line.where, patient, " ".join(text.split()), marks))
+                        tidy = " ".join(text.split())
+                        cells.append(Cell(line.where, patient, tidy, marks, is_sheet))
         return cells
 
     def _labels(self) -> dict[str, str]:

@@ -82,6 +82,8 @@ def add_outcomes(draft: Draft, clinical: Source, columns: ColumnSettings) -> Non
             f"{clinical.name} gave no outcomes. "
             "Name them with --time_column, --event_column and --label_column."
         )
+    if any(row.competing for row in sheet.rows):
+        draft.notes.append("Competing events are written as 2. Run with --competing_value 2.")
     joined = {row.slide_id: _outcomes(row) for row in sheet.rows}
     for row in draft.rows:
         row.update(joined.get(str(row["slide_id"]), {}))
@@ -92,7 +94,7 @@ def _outcomes(row: SheetRow) -> dict[str, object]:
     return cells | {
         "cohort": None if row.cohort == DEVELOPMENT else row.cohort,
         "time": int(row.time) if row.time is not None and row.time.is_integer() else row.time,
-        "event": None if row.event is None else int(row.event),
+        "event": None if row.event is None else 2 if row.competing else int(row.event),
     }
 
 

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from histoprog.cohort.clinical import ClinicalReader
 from histoprog.cohort.sources import Tables
+from histoprog.cohort.table import column_name
 from histoprog.formats.arrays import Flags, Integers
 from histoprog.formats.cohort import Specimen
 from histoprog.formats.settings import ModelSettings
@@ -103,23 +104,44 @@ class Endpoint(ABC, Generic[Known]):
     values: dict[str, Any] = field(default_factory=dict)
     """By patient or slide ID. Those of a model that is only scoring are empty."""
     strata: dict[str, str] = field(default_factory=dict)
+    read_from: list[str] = field(default_factory=list)
+    """Its columns, once they have been found in the tables."""
 
     kind: ClassVar[str]
-    usual_name: ClassVar[str]
-    """Of the endpoint that every study's tables are searched for."""
+    usual_name: ClassVar[str | None] = None
+    """Of the endpoint that the tables are searched for, unless `--endpoints` names others."""
+    parts: ClassVar[tuple[str, ...]] = ()
+    """The fields of a table's rows that it reads, which are the usual endpoint's columns too."""
     precedence: ClassVar[int] = 2
-    """Folds balance the lowest first, and results give it first."""
+    """Among the usual endpoints, the lowest is the primary one."""
     by_slide: ClassVar[bool] = False
+    by_class: ClassVar[bool] = False
+    """Whether it is judged by the probability of each class, and not by one score."""
     noun: ClassVar[str] = "a value"
     """What a patient or a slide may lack."""
 
     @property
     def columns(self) -> list[str]:
         """Those that it is read from, by our names."""
-        return [self.name]
+        usual = list(self.parts) if self.name == self.usual_name else []
+        return self.read_from or usual or self.named_columns
+
+    @property
+    def named_columns(self) -> list[str]:
+        column = column_name(self.name)
+        return [f"{column}_{part}" for part in self.parts] if self.parts[1:] else [column]
+
+    @property
+    def title(self) -> str:
+        """To start a sentence with. A name of the user's own keeps its letters' case."""
+        return self.name.capitalize() if self.name == self.usual_name else self.name
 
     def users_columns(self, tables: Tables) -> list[str]:
         return [name for column in self.columns for name in tables.chosen.get(column, [column])]
+
+    def suited_to(self, reader: ClinicalReader) -> "Endpoint[Known]":
+        """Itself, or another of its family if that is what the tables hold."""
+        return self
 
     @abstractmethod
     def read(self, reader: ClinicalReader, settings: ModelSettings) -> dict[str, Any]:

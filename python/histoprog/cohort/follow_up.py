@@ -25,6 +25,13 @@ _SUSPECT_RATIO = 10
 class Survival(Truth):
     time: Floats
     event: Flags
+    competing: Flags | None = None
+    """Who had another event, which keeps this one from happening. Hazards censor them."""
+
+    @property
+    def ended(self) -> Flags:
+        """Whose follow-up ended in an event of either kind."""
+        return self.event if self.competing is None else self.event | self.competing
 
     @property
     def target(self) -> NDArray[Any]:
@@ -47,7 +54,7 @@ def last_supported(times: Floats) -> float:
 def still_followed(outcome: Survival, times: Floats) -> Floats:
     """Kaplan–Meier's chance of no censoring before each time. At a tie, events come first."""
     moments, index = np.unique(outcome.time, return_inverse=True)
-    ended, censored = np.bincount(index), np.bincount(index, ~outcome.event)
+    ended, censored = np.bincount(index), np.bincount(index, ~outcome.ended)
     at_risk = ended[::-1].cumsum()[::-1] - (ended - censored)
     staying = np.concatenate([[1], np.cumprod(1 - censored / np.maximum(at_risk, 1))])
     return np.asarray(staying[np.searchsorted(moments, times)])
@@ -72,9 +79,14 @@ def default_horizons(outcome: Survival) -> list[float]:
     return sorted(set(map(rounded_down, quartiles)) - {0})
 
 
-def convert_times(rows: list[SheetRow], card: ModelCard | None) -> tuple[str | None, list[str]]:
-    """Put every time in one unit, the training patients' if known. Return it, and any mistakes."""
-    timed = [row for row in rows if row.time is not None]
+def convert_times(
+    columns: dict[str, list[SheetRow]], card: ModelCard | None
+) -> tuple[str | None, list[str]]:
+    """Put every time in one unit, the training patients' if known. Return it, and any mistakes.
+
+    `columns` has the rows as each column of times gives them, by its name.
+    """
+    timed = [row for rows in columns.values() for row in rows if row.time is not None]
     declared = [row for row in timed if row.time_unit]
     if declared and len(declared) < len(timed):
         return None, [
@@ -83,7 +95,7 @@ def convert_times(rows: list[SheetRow], card: ModelCard | None) -> tuple[str | N
             if not row.time_unit
         ]
     if timed and not declared:
-        return None, list(_suspect_units(timed))
+        return None, [doubt for each in columns.items() for doubt in _suspect_units(*each)]
     development = [str(row.time_unit) for row in declared if row.cohort == DEVELOPMENT]
     units = Counter(sorted(development or (str(row.time_unit) for row in declared)))
     unit = (card and card.time_unit) or max(units, key=units.__getitem__, default=None)
@@ -105,7 +117,7 @@ def unknown_unit(card: ModelCard, cohort_unit: str | None) -> str | None:
     return " ".join(remedies) or None
 
 
-def _suspect_units(rows: list[SheetRow]) -> Iterator[str]:
+def _suspect_units(column: str, rows: list[SheetRow]) -> Iterator[str]:
     cohorts = defaultdict(list)
     for row in rows:
         cohorts[row.cohort].append(row)
@@ -114,7 +126,7 @@ def _suspect_units(rows: list[SheetRow]) -> Iterator[str]:
         median = _median_time(own)
         if usual and median and abs(math.log(median / usual)) > math.log(_SUSPECT_RATIO):
             yield (
-                f'The median "time" is {median:g} in the cohort "{cohort}", but {usual:g} in '
+                f'The median "{column}" is {median:g} in the cohort "{cohort}", but {usual:g} in '
                 "training, so they may be in different units. Declare the units in a "
                 '"time_unit" column: days, weeks, months or years.'
             )

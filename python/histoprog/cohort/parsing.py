@@ -1,7 +1,7 @@
 """Turn a table's lines into rows, with what only the whole column can tell."""
 
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Generic, TypeVar
 
 from pydantic import ValidationError
@@ -24,14 +24,14 @@ class Parsed(Generic[Row]):
     problems: list[str] = field(default_factory=list)
     undated: list[Row] = field(default_factory=list)
     """Those with an event and a last follow-up, but no time of the event."""
-    competing: list[Row] = field(default_factory=list)
-    """Those censored by a competing event."""
 
 
 def parse_rows(
     table: Table, lines: list[Line], kind: type[Row], settings: ColumnSettings
 ) -> Parsed[Row]:
     """Only `lines` are read, but all of the table shows how a column is written."""
+    if table.unread:
+        return parse_rows(*_without_unread(table, lines), kind, settings)
     coding = _coding(table, settings)
     context = {"event": coding} | {
         column: marks_of((line.cells.get(column, "") for line in table.lines), table.delimiter)
@@ -41,7 +41,7 @@ def parse_rows(
     timing = Timing(table)
     merged = completed(table.lines, {*timing.columns, "event"})
     whole = {id(line): own for line, own in zip(table.lines, merged, strict=True)}
-    read = [name for name in kind.model_fields if name not in ("where", "time")]
+    read = [name for name in kind.model_fields if name not in ("where", "time", "competing")]
     for line in lines:
         given = {
             name: text for name in read if not is_missing(name, text := line.cells.get(name, ""))
@@ -58,6 +58,7 @@ def parse_rows(
             mistakes.append(str(error))
         sound = {name: text for name, text in given.items() if not fault(name, text)}
         derived = {"where": line.where, "time": time}
+        derived |= {"competing": coding.competes(given["event"])} if "event" in given else {}
         derived |= {"time_unit": timing.unit} if timing.unit else {}
         try:
             row = kind.model_validate(sound | derived, context=context)
@@ -66,7 +67,6 @@ def parse_rows(
         if not mistakes:
             parsed.rows.append(row)
             parsed.undated += [row] * timing.lacks_date_of_event(whole[id(line)], event)
-            parsed.competing += [row] * coding.competes(given.get("event", ""))
         parsed.problems += mistakes
     censored = [
         line
@@ -80,6 +80,17 @@ def parse_rows(
     parsed.problems += [f"{table.name}: {problem}" for problem in of_columns]
     parsed.problems = list(dict.fromkeys(parsed.problems))
     return parsed
+
+
+def _without_unread(table: Table, lines: list[Line]) -> tuple[Table, list[Line]]:
+    gone = table.unread | ({"start", "end"} if "time" in table.unread else set())
+    kept = {
+        id(line): replace(line, cells={c: text for c, text in line.cells.items() if c not in gone})
+        for line in table.lines
+    }
+    chosen = {part: names for part, names in table.chosen.items() if part not in gone}
+    bare = replace(table, lines=list(kept.values()), chosen=chosen, unread=set())
+    return bare, [kept[id(line)] for line in lines]
 
 
 def _coding(table: Table, settings: ColumnSettings) -> EventCoding:

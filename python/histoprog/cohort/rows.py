@@ -50,6 +50,8 @@ class PatientRow(BaseModel):
     time: float | None = None
     time_unit: str | None = None
     event: bool | None = None
+    competing: bool | None = None
+    """Whether the event's column holds a competing one. It has no column of its own."""
     label: str | None = None
 
     @field_validator("cohort")

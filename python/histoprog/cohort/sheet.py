@@ -114,7 +114,7 @@ def join_tables(
     for each, what in ((table, "slide"), (clinical, "patient")):
         if each and not each.lines and not each.problems:
             sheet.problems.append(f"{each.name} has no rows. Add one for each {what}.")
-    sheet.problems += () if tables.problems else _half_of_survival(table.name, tables.names)
+    sheet.problems += () if tables.problems else _half_of_survival(table, tables.names)
     sheet.problems += _repeats(sheet.rows, "slide_id", lambda row: row.slide_id)
     has_outcomes = bool(clinical or tables.names.intersection(tables.outcomes))
     if has_outcomes:
@@ -127,21 +127,21 @@ def join_tables(
         if not cut:
             return Sheet([], sheet.problems, uncut=whole)
         _replace_by_cores(sheet, cut)
-        sheet.problems += controls_with_outcomes(cut, clinical) if clinical else ()
+        sheet.problems += controls_with_outcomes(cut, clinical, tables.outcomes) if clinical else ()
     if selection:
         sheet.rows, clinical = selection.finish(sheet.rows), tables.clinical
         sheet.remarks += selection.remarks()
     joined = _join(sheet, clinical, tables.columns) if clinical else Parsed()
     sheet.problems += dict.fromkeys(share_within_patients(sheet.rows, joined.rows))
     sheet.problems += [f"{p} Spell them alike." for p in other_spellings(sheet.rows, "label")]
-    sheet.problems += measured_labels(sheet.rows)
+    sheet.problems += measured_labels(sheet.rows, tables.chosen.get("label", ["label"])[0])
     sheet.remarks += [f"{p} They count as two." for p in other_spellings(sheet.rows, "patient_id")]
     if any((row.label or "").casefold() == "none" for row in sheet.rows):
         sheet.remarks.append('The label "None" is taken as a class. If it is missing, write NA.')
-    if competing := {row.patient_id for row in (*own.competing, *joined.competing)}:
+    if competing := {row.patient_id for row in sheet.rows if row.competing}:
         sheet.remarks.append(
-            f"Patients censored at a competing event: {len(competing)}. Hazards are those of the "
-            "chosen cause, and chances of survival are as if the other could not occur."
+            f"Patients with a competing event: {len(competing)}. Hazards are those of the chosen "
+            "cause, and absolute risks are its cumulative incidence."
         )
     timed = {row.patient_id for row in sheet.rows if row.time is not None}
     undated = {row.patient_id for row in (*own.undated, *joined.undated)} - timed
@@ -150,12 +150,12 @@ def join_tables(
     return sheet
 
 
-def _half_of_survival(name: str, columns: set[str]) -> Iterator[str]:
+def _half_of_survival(table: Table, columns: set[str]) -> Iterator[str]:
     for given, lacking in (("time", "event"), ("event", "time")):
-        if given in columns and lacking not in columns:
+        if given in columns - table.unread and lacking not in columns:
             yield (
-                f'{name}: there is a "{given}" column but no "{lacking}". Survival needs both. '
-                f"Add it, or name it with --{lacking}_column."
+                f'{table.name}: there is a "{given}" column but no "{lacking}". Survival needs '
+                f"both. Add it, or name it with --{lacking}_column."
             )
 
 
@@ -232,6 +232,10 @@ def share_within_patients(rows: list[SheetRow], clinical: list[PatientRow]) -> I
     for patient, own in slides.items():
         for column in _PER_PATIENT:
             yield from _agree(own + records[patient], column)
+        # It was read from the same cell as the event.
+        yield from (
+            p.replace('"competing"', '"event"') for p in _agree(own + records[patient], "competing")
+        )
         for row in own:
             yield from _agree([row, *records[patient]], "label", receivers=1)
             row.cohort = row.cohort or DEVELOPMENT
@@ -249,7 +253,7 @@ def other_spellings(rows: list[SheetRow], column: str) -> Iterator[str]:
             yield f'{where}: "{column}" is {text}, but {first} in {first_where}.'
 
 
-def measured_labels(rows: list[SheetRow]) -> Iterator[str]:
+def measured_labels(rows: list[SheetRow], column: str) -> Iterator[str]:
     """Classes may be coded as a few whole numbers. Any other numbers are measurements."""
     labels = [event_code(row.label) for row in rows if row.label]
     if labels and not are_numbers(labels):
@@ -261,8 +265,8 @@ def measured_labels(rows: list[SheetRow]) -> Iterator[str]:
     if fractions or scattered or len(values) > _MOST_CODES:
         yield (
             f'"label" holds measurements, such as {", ".join((fractions or values)[:3])} '
-            f"({len(values)} different values), but it is read as classes, and numbers cannot be "
-            "predicted. Group them, as into low and high, or leave the column out. If each is "
+            f"({len(values)} different values), but it is read as classes. To predict the "
+            f"numbers, pass --endpoints {column}:number, or else leave the column out. If each is "
             f"a class, write it as a name, such as class_{(fractions or values)[0]}."
         )
 
@@ -318,12 +322,14 @@ def core_rows(row: SheetRow, array: Array) -> Iterator[CoreRow]:
         yield CoreRow.model_construct(**fields, array=row.slide_id, disc=disc)
 
 
-def controls_with_outcomes(cut: list[tuple[SheetRow, Array]], clinical: Table) -> Iterator[str]:
+def controls_with_outcomes(
+    cut: list[tuple[SheetRow, Array]], clinical: Table, outcomes: list[str]
+) -> Iterator[str]:
     """`Lung 8` reads as a control tissue, and would be left out of the study unnoticed."""
     known = {
         line.cells.get("patient_id")
         for line in clinical.lines
-        if any(not is_missing(column, line.cells.get(column, "")) for column in ("event", "label"))
+        if any(not is_missing(column, line.cells.get(column, "")) for column in outcomes)
     }
     for row, array in cut:
         for name in sorted(known.intersection(array.controls.values()), key=str):

@@ -1,7 +1,7 @@
 """Open the samplesheet and the clinical table, with their columns under our own names."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from pathlib import Path, PurePath, PurePosixPath
@@ -43,7 +43,7 @@ class ColumnSettings(Record):
         "or several, joined by commas",
     )
     competing_value: str | None = Field(
-        None, description="The values, joined by commas, of competing events, which are censored"
+        None, description="The values, joined by commas, of events that compete with the event"
     )
 
 
@@ -68,6 +68,13 @@ class Tables:
     notes: list[str] = field(default_factory=list)
     outcomes: list[str] = field(default_factory=lambda: ["time", "event", "label"])
     """The columns that an endpoint may be read from."""
+    wanted: tuple[str, ...] = ()
+
+    def leave_unread(self, parts: set[str]) -> None:
+        """No mistake in a column that the study has no use for should stop it."""
+        self.sheet, self.clinical = (
+            table and replace(table, unread=parts) for table in (self.sheet, self.clinical)
+        )
 
     @property
     def both(self) -> list[Table]:
@@ -82,9 +89,11 @@ class Tables:
         return {part: names for table in self.both for part, names in table.chosen.items()}
 
 
-def read_tables(sheet: Source | Table, clinical: Source, columns: ColumnSettings) -> Tables:
-    """A sheet that is being drafted is a table already."""
-    tables = Tables(columns)
+def read_tables(
+    sheet: Source | Table, clinical: Source, columns: ColumnSettings, wanted: Iterable[str] = ()
+) -> Tables:
+    """A sheet that is being drafted is a table already. `wanted` are more columns to look for."""
+    tables = Tables(columns, wanted=tuple(wanted))
     if isinstance(sheet, Source):
         tables.sheet = _open(sheet, ("slide", "features"), SheetRow, tables)
         if tables.sheet and columns.features_path:
@@ -107,7 +116,8 @@ def _open(
 ) -> Table | None:
     if source.path is None:
         return None
-    wanted = (*(kind.model_fields.keys() - {"where"}), "site", *named_columns(tables.columns))
+    fields = kind.model_fields.keys() - {"where", "competing"}
+    wanted = (*fields, "site", *named_columns(tables.columns), *tables.wanted)
     theirs: tuple[str, ...] = PATIENT_ALIASES if kind is PatientRow else ("wsi", "filename")
     theirs += ("slide_id", "slides") if kind is SheetRow and tables.columns.features_path else ()
     errors = []

@@ -47,6 +47,8 @@ class Table:
     notes: list[str] = field(default_factory=list)
     chosen: dict[str, list[str]] = field(default_factory=dict)
     """The columns that parameters have named as the `patient_id`, the `time` and so on."""
+    unread: set[str] = field(default_factory=set)
+    """Those of `time`, `event` and `label` that rows are made without."""
 
 
 def read_table(

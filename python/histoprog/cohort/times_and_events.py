@@ -69,6 +69,15 @@ class EventCoding:
         meanings = {_evident(code) for code in self.held} - {None}
         return len(meanings) + sum(_evident(code) is None for code in self.held) > 2
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether it can be read without any parameter."""
+        return all(_evident(code) is not None for code in self.held)
+
+    @property
+    def describes_column(self) -> bool:
+        return not self.held.isdisjoint(self._events or self._competing)
+
     def competes(self, text: str) -> bool:
         return event_code(text) in self._competing
 

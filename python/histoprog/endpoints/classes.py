@@ -31,12 +31,8 @@ if TYPE_CHECKING:
 
 class ClassEndpoint(Drawable[Labels]):
     kind, usual_name, precedence = "classes", "subtype", 1
-    by_slide, noun = True, "a label"
+    by_slide, parts, noun, by_class = True, ("label",), "a label", True
     metric, measure, regression, template = "auc", "AUC", "logistic", "classes.html"
-
-    @property
-    def columns(self) -> list[str]:
-        return ["label"]
 
     def read(self, reader: ClinicalReader, settings: ModelSettings) -> dict[str, Any]:
         return {row.slide_id: row.label for row in reader.rows if row.label}
@@ -48,6 +44,11 @@ class ClassEndpoint(Drawable[Labels]):
 
     def fold_stratum(self, patient: Unit) -> str:
         return str(sorted({self.values.get(each.slide_id, "") for each in patient.specimens}))
+
+    def declared(self, classes: list[str], settings: ModelSettings) -> str | None:
+        """`--positive_label` is the subtype's, and any other endpoint's that has such a class."""
+        applies = self.name == self.usual_name or settings.positive_label in classes
+        return settings.positive_label if applies else None
 
     # Fitted.
 
@@ -84,7 +85,7 @@ class ClassEndpoint(Drawable[Labels]):
     def interpret(
         self, model: EndpointModel, outputs: Floats, settings: ModelSettings
     ) -> Iterator[dict[str, Any]]:
-        positive = positive_class(model.classes, settings.positive_label)
+        positive = positive_class(model.classes, self.declared(model.classes, settings))
         for row in outputs.tolist():
             named = dict(zip(model.classes, row, strict=True))
             yield {"score": named[positive] if positive else None, "probabilities": named}
@@ -94,7 +95,7 @@ class ClassEndpoint(Drawable[Labels]):
     def metrics(self, scored: Scored[Labels], job: Design) -> Iterable[Metric]:
         from histoprog.evaluation.classification import call_metrics
 
-        return call_metrics(scored, job.settings.positive_label)
+        return call_metrics(scored, self.declared(scored.classes, job.settings))
 
     def examine(
         self, arms: dict[str, Scored[Labels]], job: Design, folds: list[Predictions]
@@ -102,7 +103,7 @@ class ClassEndpoint(Drawable[Labels]):
         from histoprog.evaluation.classification import roc_curves
 
         for scored in arms.values():
-            yield from roc_curves(scored, job.settings.positive_label)
+            yield from roc_curves(scored, self.declared(scored.classes, job.settings))
 
     def effects(
         self, x: Floats, clusters: list[int], truth: Labels, given: Confounders, job: Analysis
@@ -116,7 +117,7 @@ class ClassEndpoint(Drawable[Labels]):
         left_out = Counter((cohort, self.values[slide]) for cohort, slide in slides)
         for (cohort, label), count in sorted(left_out.items()):
             yield (
-                f'{self.name.capitalize()} "{label}" is left out of the {self.name} results for '
+                f'{self.title} "{label}" is left out of the {self.name} results for '
                 f"the {cohort} cohort ({count} of its slides): a class needs {FEWEST_PER_CLASS} "
                 "training patients in every fold."
             )
@@ -139,7 +140,7 @@ class ClassEndpoint(Drawable[Labels]):
 
     def characteristics(self, slides: list[Specimen], job: Reported) -> Iterator[tuple[str, str]]:
         for label, count in self._sizes(slides):
-            yield f"{self.name.capitalize()} {label}, slides (%)", share(count, len(slides))
+            yield f"{self.title} {label}, slides (%)", share(count, len(slides))
 
     def _sizes(self, slides: list[Specimen]) -> list[tuple[str, int]]:
         counts = Counter(self.values.get(slide.slide_id) for slide in slides)
@@ -151,12 +152,12 @@ class ClassEndpoint(Drawable[Labels]):
     def in_words(self, result: Result, time_unit: str | None) -> str:
         ranked = sorted(result.probabilities.items(), key=lambda pair: -pair[1])
         chances = ", ".join(f"{label} {chance:.0%}" for label, chance in ranked)
-        return f"{self.name.capitalize()} of {result.slide_id} by {result.arm}: {chances}."
+        return f"{self.title} of {result.slide_id} by {result.arm}: {chances}."
 
 
 def labels_in(outcomes: Outcomes) -> dict[str, str]:
-    """By slide ID, those of the first endpoint of this kind."""
-    return next((e.values for e in outcomes.endpoints.values() if e.kind == ClassEndpoint.kind), {})
+    """By slide ID, those of the `label` column."""
+    return outcomes[str(ClassEndpoint.usual_name)]
 
 
 ENDPOINT = ClassEndpoint

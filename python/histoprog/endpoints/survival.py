@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import cached_property
 from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
@@ -12,8 +13,8 @@ from numpy.typing import NDArray
 from histoprog.cohort.clinical import ClinicalReader
 from histoprog.cohort.endpoint import Named, Unit
 from histoprog.cohort.follow_up import Survival, median_follow_up
+from histoprog.cohort.named_columns import coding_of
 from histoprog.cohort.sources import Tables
-from histoprog.endpoints.classes import labels_in
 from histoprog.evaluation.concordance import Pairs
 from histoprog.evaluation.scored import Confounders, Scored
 from histoprog.formats.arrays import Flags, Floats
@@ -51,23 +52,29 @@ _MOST_SUBGROUPS_DRAWN = 8
 
 
 class SurvivalEndpoint(Drawable[Survival]):
-    """Each value has a `time` and an `event`. It alone is compared within strata."""
+    """Each value has a `time` and an `event`, or is `competing`. It alone is compared in strata."""
 
     kind, usual_name, precedence = "survival", "survival", 0
-    teaches_regions, noun = True, "a time and an event"
+    teaches_regions, parts, noun = True, ("time", "event"), "a time and an event"
     tables = {"calibration": Calibration, "hazard_ratios": Adjusted}
     regression, network_loss, template = "Cox", "a discrete-time likelihood", "survival.html"
     subgroup_headings = {"hazard_ratio": "Hazard ratio, high against low (95% CI)"}
 
-    @property
-    def columns(self) -> list[str]:
-        return ["time", "event"]
+    @cached_property
+    def competes(self) -> bool:
+        return any("competing" in value for value in self.values.values())
 
     def users_columns(self, tables: Tables) -> list[str]:
         *times, event = super().users_columns(tables)
         dates = [*tables.chosen.get("start", []), *tables.chosen.get("end", [])]
+        value = tables.columns.event_value
+        if self.columns != list(self.parts):
+            dates, value = (
+                [],
+                value if coding_of(event, tables.both, tables.columns).describes_column else None,
+            )
         # One column can hold several kinds of event.
-        if value := tables.columns.event_value:
+        if value:
             event += f" = {value.strip().casefold()}"
         return [*(dates or times), event]
 
@@ -76,6 +83,7 @@ class SurvivalEndpoint(Drawable[Survival]):
         end = settings.horizon or np.inf
         return {
             row.patient_id: {"time": min(row.time, end), "event": row.event and row.time <= end}
+            | ({"competing": True} if row.competing and row.time <= end else {})
             for row in reader.rows
             if row.patient_id and row.time is not None and row.event is not None
         }
@@ -85,6 +93,7 @@ class SurvivalEndpoint(Drawable[Survival]):
         return Survival(
             np.array([value["time"] for value in values], float),
             np.array([value["event"] for value in values], bool),
+            np.array(["competing" in value for value in values], bool) if self.competes else None,
             strata=np.array([self.strata[r.patient_id] for r in rows]) if self.strata else None,
         )
 
@@ -135,7 +144,9 @@ class SurvivalEndpoint(Drawable[Survival]):
 
         scores = np.array([row[0] for row in outputs], float)
         slope = 1 if unseen is None else fit_slope(scores, truth, unseen)
-        return dict(fit_baseline(scores, truth, settings.horizon, slope))
+        return fit_baseline(scores, truth, settings.horizon, slope).model_dump(
+            exclude_defaults=True
+        )
 
     def interpret(
         self, model: EndpointModel, outputs: Floats, settings: ModelSettings
@@ -210,24 +221,33 @@ class SurvivalEndpoint(Drawable[Survival]):
             yield PlacedFigure(slot, named, kaplan_meier(list(groups), unit))
         points = findings.evaluation.rows(self.name, Calibration)
         for named, own in groupby(points, lambda point: (point.cohort, point.arm)):
-            yield PlacedFigure("calibration", named, calibration(list(own)))
+            yield PlacedFigure("calibration", named, calibration(list(own), findings.job.time_unit))
 
     def effect_name(self, label: str | None) -> str:
         return "Hazard ratio"
 
     def counts(self, slides: list[Specimen]) -> Iterator[tuple[str, int]]:
         _, outcome = self.known(self.units(slides))
-        yield "– with follow-up", len(outcome.time)
-        yield "– with an event", int(outcome.event.sum())
+        yield f"– with follow-up{self._whose}", len(outcome.time)
+        yield f"– with an event{self._whose}", int(outcome.event.sum())
+        if outcome.competing is not None:
+            yield f"– with a competing event{self._whose}", int(outcome.competing.sum())
+
+    @property
+    def _whose(self) -> str:
+        return "" if self.name == self.usual_name else f" for {self.name}"
 
     def characteristics(self, slides: list[Specimen], job: Reported) -> Iterator[tuple[str, str]]:
         _, outcome = self.known(patients := self.units(slides))
         followed, unit = len(outcome.time), f", {job.time_unit}" if job.time_unit else ""
-        yield "With follow-up, n (%)", share(followed, len(patients))
-        yield "Events, n (% of those)", share(int(outcome.event.sum()), followed)
+        yield f"With follow-up{self._whose}, n (%)", share(followed, len(patients))
+        yield f"Events{self._whose}, n (% of those)", share(int(outcome.event.sum()), followed)
+        if outcome.competing is not None:
+            others = share(int(outcome.competing.sum()), followed)
+            yield f"Competing events{self._whose}, n (% of those)", others
         median = median_follow_up(outcome)
         written = "–" if not followed else "not reached" if median is None else f"{median:.4g}"
-        yield f"Median follow-up by reverse Kaplan–Meier{unit}", written
+        yield f"Median follow-up{self._whose} by reverse Kaplan–Meier{unit}", written
 
     def methods(self, findings: Findings) -> str:
         job = findings.job
@@ -237,6 +257,12 @@ class SurvivalEndpoint(Drawable[Survival]):
         text += ", from pairs within folds" if any(s.fold != FINAL for s in job.specimens) else ""
         text += f", stratified by {job.parameters['strata']}" if self.strata else ""
         text += ", and risk groups were split at the training median."
+        if self.competes:
+            text += (
+                " Hazards were cause-specific. The cumulative incidence was estimated by Aalen and "
+                "Johansen's method, and predicted from the hazards of both the event and those "
+                "that compete with it, each as a function of the score."
+            )
         if times := ", ".join(f"{time:g}" for time in job.horizons):
             text += (
                 " Uno's C, the cumulative/dynamic AUC and the Brier score were weighted by the "
@@ -266,33 +292,36 @@ class SurvivalEndpoint(Drawable[Survival]):
     def doubts(self, headline: Metric, findings: Findings) -> Iterator[Verdict]:
         for gap in findings.evaluation.rows(self.name, Miscalibration):
             if (gap.cohort, gap.arm) == (headline.cohort, headline.arm):
-                yield _miscalibrated(gap, findings.job.time_unit)
+                yield _miscalibrated(gap, findings.job.time_unit, self._whose)
 
     def explained(self, result: Result, model: EndpointModel, horizons: list[float]) -> Result:
         baseline, score = BaselineSurvival(**model.calibration), result.score or 0
         chances = {time: baseline.survival(np.array(score), time) for time in horizons}
-        said = {f"{time:g}": None if np.isnan(p) else float(p) for time, p in chances.items()}
-        return result.model_copy(
-            update={"percentile": baseline.percentile(score), "survival": said}
-        )
+        measure = "incidence" if baseline.competing_hazard else "survival"
+        said = {
+            f"{time:g}": None if np.isnan(p) else float(1 - p if baseline.competing_hazard else p)
+            for time, p in chances.items()
+        }
+        return result.model_copy(update={"percentile": baseline.percentile(score), measure: said})
 
     def in_words(self, result: Result, time_unit: str | None) -> str:
         chances = ", ".join(
             f"{NOT_ESTIMABLE if p is None else f'{p:.0%}'} at {time} {time_unit or ''}".strip()
-            for time, p in result.survival.items()
+            for time, p in (result.survival or result.incidence).items()
         )
+        measure = "Cumulative incidence" if result.incidence else "Chance of survival"
         if not time_unit:
             chances += " (times are in the training table's unit, which the model does not record)"
         return (
-            f"{self.name.capitalize()} by {result.arm}: {result.risk_group} risk, score "
+            f"{self.title} by {result.arm}: {result.risk_group} risk, score "
             f"{result.score:.3f}, percentile {result.percentile}.\n"
-            f"    Chance of survival: {chances}"
+            f"    {measure}: {chances}"
         )
 
 
 def _within_labels(scored: Scored[Survival], job: Design) -> Iterator[Metric]:
     """Labels such as cancer types differ in survival, so telling them apart raises the C-index."""
-    own, members, labels = defaultdict(set), defaultdict(set), labels_in(job.outcomes)
+    own, members, labels = defaultdict(set), defaultdict(set), job.labels
     for specimen in job.admitted:
         if label := labels.get(specimen.slide_id):
             own[specimen.patient_id].add(label)
@@ -330,17 +359,18 @@ def _by_label(findings: Findings, within: Metric) -> str:
     return f"{text}: {listed(each)}." if each else f"{text}."
 
 
-def _miscalibrated(gap: Miscalibration, unit: str | None) -> Verdict:
+def _miscalibrated(gap: Miscalibration, unit: str | None, whose: str) -> Verdict:
+    measure = "incidence" if gap.competes else "survival"
     patients = count(gap.n, "patient")
     when = f"{gap.horizon:,g} {unit}" if unit else f"time {gap.horizon:,g}"
     who = f"the {patients}" if gap.of_everyone else f"a group of {patients} with like scores"
     evidence = (
-        f"At {when}, the model predicts {gap.predicted:.0%} survival for {who}, where "
+        f"At {when}, the model predicts {gap.predicted:.0%} {measure} for {who}, where "
         f"{gap.observed:.0%} is seen (95% CI {gap.ci_low:.0%} to {gap.ci_high:.0%}; "
-        f"p = {p_value(gap.p)}). Do not use its chances of survival for such patients. "
+        f"p = {p_value(gap.p)}). Do not use its absolute risks for such patients. "
         "The C-index judges only their order."
     )
-    return Verdict("none", f"Calibration has failed {where(gap.cohort)}.", evidence)
+    return Verdict("none", f"Calibration has failed{whose} {where(gap.cohort)}.", evidence)
 
 
 ENDPOINT = SurvivalEndpoint

@@ -24,6 +24,7 @@ from histoprog.formats.evaluation import NOT_ESTIMABLE, Effect
 from histoprog.formats.settings import ModelSettings
 from histoprog.models.cox import PartialLikelihood, fit_cox
 from histoprog.models.logistic import fit_logistic, log_loss, solve
+from histoprog.models.proportional_odds import first_variance, fit_odds
 from histoprog.models.tuning import standardise
 from histoprog.seeding import generator
 
@@ -51,8 +52,8 @@ def hazard_ratios(
         )
         for column in standard.T
     ]
-    ratios = _resampled(penalised, np.arange(len(x)), seed)
-    return _effects(task, None, clusters, tests, ratios)
+    ratios = resampled(penalised, np.arange(len(x)), seed)
+    return effects_of(task, None, clusters, tests, ratios)
 
 
 def odds_ratios(
@@ -81,11 +82,11 @@ def odds_ratios(
             )
             for column in standard.T
         ]
-        ratios = _resampled(penalised, truth.patient, settings.seed)
-        yield from _effects(task, label, clusters, tests, ratios)
+        ratios = resampled(penalised, truth.patient, settings.seed)
+        yield from effects_of(task, label, clusters, tests, ratios)
 
 
-def _resampled(fit: Callable[[Integers], Floats], patient: Integers, seed: int) -> Floats:
+def resampled(fit: Callable[[Integers], Floats], patient: Integers, seed: int) -> Floats:
     """Return each cluster's ratio and its bootstrap interval over patients."""
     rows, owner = np.arange(len(patient)), np.unique(patient, return_inverse=True)[1]
 
@@ -96,7 +97,7 @@ def _resampled(fit: Callable[[Integers], Floats], patient: Integers, seed: int) 
     return np.asarray(np.exp([fit(rows), *np.quantile(draws, [0.025, 0.975], axis=0)]).T)
 
 
-def _effects(
+def effects_of(
     task: str,
     label: str | None,
     clusters: list[int],
@@ -165,6 +166,23 @@ def cluster_odds_ratio(
     variance = max(inverse[0, 0], by_patient @ by_patient)
     # Each intercept uses up a patient, which matters where sites are small.
     return wald(weights[0], float(np.sqrt(variance * patients / (patients - len(mixed)))))
+
+
+def cluster_common_odds_ratio(
+    x: Floats, level: Integers, patient: Integers, stratum: NDArray[np.str_]
+) -> Wald | None:
+    """Of a higher level. Each stratum shifts all the odds, and needs more than one level."""
+    mixed = [name for name in np.unique(stratum) if np.ptp(level[stratum == name])]
+    kept, member = np.isin(stratum, mixed), stratum[:, None] == np.array(mixed, str)
+    patients = len(set(patient[kept]))
+    if patients <= len(mixed) or not _varies(x, list(map(np.flatnonzero, member.T))):
+        return None
+    design = np.hstack([x, member[:, 1:]])[kept]
+    present, level = np.unique(level[kept], return_inverse=True)
+    precision = _PRIOR_PRECISION * np.where(np.arange(design.shape[1]) < x.shape[1], 1, 0.1)
+    odds = fit_odds(design, level, len(present), precision, within=1e-5)
+    variance = first_variance(design, level, patient[kept], odds, precision)
+    return wald(odds.weights[0], float(np.sqrt(variance * patients / (patients - len(mixed)))))
 
 
 def _varies(x: Floats, strata: list[Integers]) -> bool:

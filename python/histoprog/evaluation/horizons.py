@@ -5,17 +5,17 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from lifelines import KaplanMeierFitter
 from scipy.stats import binomtest
 
 from histoprog.cohort.follow_up import Survival, last_supported, still_followed
+from histoprog.evaluation.incidence import event_free
 from histoprog.evaluation.scored import Scored
 from histoprog.formats.arrays import Flags, Floats, Integers
 from histoprog.formats.evaluation import SIGNIFICANT, Calibration, Metric, Miscalibration
 from histoprog.formats.model import BaselineSurvival
 from histoprog.formats.settings import EvaluationSettings
 
-METRICS = ("uno_c", "auc", "brier", "brier_null", "predicted_survival", "observed_survival")
+METRICS = ("uno_c", "auc", "brier", "brier_null")
 _MOST_GROUPS = 5
 _FEWEST_IN_A_GROUP = 20
 _TOLERATED = 0.05
@@ -33,8 +33,13 @@ class Horizon:
     def outcome(self) -> Survival:
         return self.scored.truth
 
+    @property
+    def competes(self) -> bool:
+        return self.outcome.competing is not None
+
     @cached_property
     def predicted(self) -> Floats:
+        """The chance of not having had the event, which those with a competing one have not."""
         scored, survival = self.scored, np.empty(len(self.scored.rows))
         for fold in np.unique(scored.folds):
             rows = scored.folds == fold
@@ -56,6 +61,8 @@ class Horizon:
     def metrics(self, settings: EvaluationSettings) -> Iterator[Metric]:
         scored, outcome = self.scored, self.outcome
         names = {name: f"{name}@{self.time:g}" for name in METRICS}
+        measure = "incidence" if self.competes else "survival"
+        names |= {side: f"{side}_{measure}@{self.time:g}" for side in ("predicted", "observed")}
         if obstacle := self.obstacle:
             yield from (scored.not_estimable(name, obstacle) for name in names.values())
             return
@@ -67,13 +74,14 @@ class Horizon:
             "auc": scored.pairs.reweighted(cases, controls),
         }.items():
             yield scored.concordance(names[name], pairs, settings)
-        observed, low, high = self._observed(outcome)
-        errors = cases * self.predicted**2 + controls * (1 - self.predicted) ** 2
+        spared = inverse * ((survived | outcome.ended) & ~self.died)
+        errors = cases * self.predicted**2 + spared * (1 - self.predicted) ** 2
+        seen = self.reported(self.point(np.arange(len(errors))))
         interval = scored.interval(lambda weights: weights @ errors / len(errors), settings)
         yield scored.metric(names["brier"], errors.mean(), interval=interval)
-        yield scored.metric(names["brier_null"], observed * (1 - observed))
-        yield scored.metric(names["predicted_survival"], self.predicted.mean())
-        yield scored.metric(names["observed_survival"], observed, interval=(low, high))
+        yield scored.metric(names["brier_null"], seen.observed * (1 - seen.observed))
+        yield scored.metric(names["predicted"], seen.predicted)
+        yield scored.metric(names["observed"], seen.observed, interval=(seen.ci_low, seen.ci_high))
 
     @property
     def groups(self) -> list[Integers]:
@@ -88,10 +96,16 @@ class Horizon:
         ]
 
     def calibration(self) -> list[Calibration]:
-        return [] if self.obstacle else [self.point(rows) for rows in self.groups]
+        return [] if self.obstacle else [self.reported(self.point(rows)) for rows in self.groups]
+
+    def reported(self, point: Calibration) -> Calibration:
+        """Where events compete, as the cumulative incidence."""
+        turned = {"predicted": 1 - point.predicted, "observed": 1 - point.observed}
+        turned |= {"ci_low": 1 - point.ci_high, "ci_high": 1 - point.ci_low, "competes": True}
+        return point.model_copy(update=turned) if self.competes else point
 
     def point(self, rows: Integers) -> Calibration:
-        observed, low, high = self._observed(self.outcome[rows])
+        observed, low, high = event_free(self.outcome[rows]).at(self.time)
         return Calibration(
             cohort=self.scored.cohort,
             arm=self.scored.arm,
@@ -102,12 +116,6 @@ class Horizon:
             ci_low=low,
             ci_high=high,
         )
-
-    def _observed(self, outcome: Survival) -> tuple[float, float, float]:
-        curve = KaplanMeierFitter().fit(outcome.time, outcome.event)
-        row = np.searchsorted(curve.timeline, self.time, side="right") - 1
-        low, high = curve.confidence_interval_.iloc[row]
-        return curve.survival_function_.iloc[row, 0], low, high
 
 
 def miscalibration(horizons: list[Horizon]) -> Miscalibration | None:
@@ -133,4 +141,6 @@ def _failures(family: Sequence[tuple[Horizon, Integers]]) -> Iterator[Miscalibra
         test = binomtest(round(point.observed * size), size, point.predicted)
         p = 2 * len(family) * test.pvalue
         if p <= SIGNIFICANT and abs(point.predicted - point.observed) > _TOLERATED:
-            yield Miscalibration(**dict(point), p=p, of_everyone=len(rows) == len(horizon.died))
+            yield Miscalibration(
+                **dict(horizon.reported(point)), p=p, of_everyone=len(rows) == len(horizon.died)
+            )

@@ -6,12 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from lifelines import CoxPHFitter, KaplanMeierFitter
+from lifelines import CoxPHFitter
 from lifelines.exceptions import ConvergenceError
 from scipy.special import ndtr, ndtri
 from scipy.stats import chi2
 
 from histoprog.cohort.follow_up import Survival
+from histoprog.evaluation.incidence import event_free
 from histoprog.evaluation.scored import Scored
 from histoprog.formats.arrays import Flags, Floats
 from histoprog.formats.cohort import DEVELOPMENT
@@ -93,18 +94,19 @@ def kaplan_meier(scored: Scored[Survival], subgroup: str = "") -> Iterator[Kapla
     for name, members in (("low", ~_high(scored)), ("high", _high(scored))):
         if members.any():
             own = scored.truth[members]
-            curve = KaplanMeierFitter().fit(own.time, own.event)
-            low, high = curve.confidence_interval_.to_numpy().T.tolist()
+            curve = event_free(own)
+            at = own.time == curve.time[:, None]
             yield KaplanMeier(
                 cohort=scored.cohort,
                 arm=scored.arm,
                 subgroup=subgroup,
                 risk_group=name,
-                time=curve.timeline.tolist(),
-                survival=curve.survival_function_.iloc[:, 0].tolist(),
-                ci_low=low,
-                ci_high=high,
-                at_risk=curve.event_table["at_risk"].tolist(),
-                events=curve.event_table["observed"].tolist(),
-                censored=curve.event_table["censored"].tolist(),
+                time=curve.time.tolist(),
+                survival=curve.value.tolist(),
+                ci_low=curve.low.tolist(),
+                ci_high=curve.high.tolist(),
+                at_risk=at.sum(axis=1)[::-1].cumsum()[::-1].tolist(),
+                events=at[:, own.event].sum(axis=1).tolist(),
+                censored=at[:, ~own.ended].sum(axis=1).tolist(),
+                competes=own.competing is not None,
             )

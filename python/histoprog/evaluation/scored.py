@@ -212,7 +212,8 @@ def group_predictions(
 
 
 def _by_repeat(endpoint: Scorable[Any], rows: list[Prediction]) -> Scored[Any]:
-    classes, repeats = shared_classes({tuple(r.probabilities) for r in rows}), defaultdict(list)
+    classes = shared_classes({tuple(row.probabilities) for row in rows if endpoint.by_class})
+    repeats = defaultdict(list)
     for row in rows:
         repeats[repeat_of(row.fold)].append(row)
     return Scored.of_repeats([Scored.join(endpoint, repeats[n], classes) for n in sorted(repeats)])

@@ -6,6 +6,8 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
+from statsmodels.stats.multitest import multipletests
+
 from histoprog.cohort.grid import some
 from histoprog.evaluation.comparisons import compare_arms, site_metrics
 from histoprog.evaluation.permutation import combined_p, fold_p_values
@@ -18,6 +20,7 @@ from histoprog.formats.evaluation import (
     Metric,
     Refits,
     SubgroupMetric,
+    with_task,
 )
 from histoprog.formats.files import Record, write_records, write_table
 from histoprog.formats.predictions import FAR, Prediction, Predictions, Unscored
@@ -43,7 +46,9 @@ def evaluate(
             key=lambda u: (u.cohort, u.task, job.arms.index(u.arm), u.patient_id, u.slide_id or ""),
         ),
         far=sorted(key for fold in folds for key in fold.far),
+        time_unit=job.time_unit,
     )
+    found.metrics.extend(list(across_endpoints(found.metrics, endpoints, job)))
     found.notes.extend(
         [
             *_unfitted(folds),
@@ -109,6 +114,28 @@ def _p_values(
     yield scored.metric(f"{name}_p", combined_p(fold_p_values(scored, settings.permutations, rng)))
 
 
+def across_endpoints(
+    metrics: list[Metric], endpoints: Sequence[Scorable[Any]], job: Design
+) -> Iterator[Metric]:
+    """Holm's correction of each test of the concordance, among a cohort's endpoints.
+
+    The primary arms are one family. Any other arm is its own, with the primary one standing in
+    for an endpoint that it was not tested on.
+    """
+    primary = {each.name: each.primary(job.arms, job.arm_rows) for each in endpoints}
+    names = {each.name: f"{each.metric}_p" for each in endpoints}
+    tests = {(m.cohort, m.task, m.arm): m for m in metrics if m.metric == names[m.task]}
+    for (cohort, task, arm), test in tests.items():
+        family = [test.value]
+        for other in (name for name in names if name != task):
+            arms = [primary[other]] if arm == primary[task] else [arm, primary[other]]
+            family += [tests[key].value for a in arms if (key := (cohort, other, a)) in tests][:1]
+        if family[1:]:
+            # Three times a sixtieth must not come to more than 0.05.
+            p = round(multipletests(family, method="holm")[1][0], 12)
+            yield test.model_copy(update={"metric": f"{test.metric}_holm", "value": float(p)})
+
+
 def _subgroups(scored: Scored[Any], job: Design) -> Iterator[SubgroupMetric]:
     for subgroup, part in scored.subgroups(job.subgroups):
         headline = part.headline(job.settings)
@@ -137,7 +164,11 @@ def write_tables(
             for row in held_out
         ),
     )
-    write_records(out / "metrics.csv", Metric, evaluation.metrics)
+    unit = {"time_unit": evaluation.time_unit}
+    at_times = (
+        dict(m) | (unit if "@" in m.metric.split("=")[0] else {}) for m in evaluation.metrics
+    )
+    write_table(out / "metrics.csv", [*Metric.model_fields, *unit], at_times)
     write_records(out / "comparisons.csv", Comparison, evaluation.comparisons)
     controls = (control for refits in evaluation.refits for control in refits.controls)
     write_records(out / "controls.csv", Control, controls)
@@ -146,7 +177,9 @@ def write_tables(
         "subgroups": (SubgroupMetric, evaluation.subgroups),
     }
     for name, kind in {n: kind for e in endpoints for n, kind in e.tables.items()}.items():
-        optional[name] = kind, [row for e in endpoints for row in evaluation.rows(e.name, kind)]
+        own = ((e.name, dict(row)) for e in endpoints for row in evaluation.rows(e.name, kind))
+        if named := [with_task(row, task, evaluation.time_unit) for task, row in own]:
+            write_table(out / f"{name}.csv", list(named[0]), named)
     for name, (kind, records) in optional.items():
         if records:
             write_records(out / f"{name}.csv", kind, records)

@@ -61,6 +61,8 @@ class Observed(Record):
 
     kind: str
     by_slide: bool
+    columns: list[str] = []
+    """Those that it was read from, which none of its models may take as covariates."""
     values: dict[str, Any]
     """By slide ID, or else by patient ID. One that is not known is absent."""
 

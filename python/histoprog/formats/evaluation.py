@@ -1,5 +1,6 @@
 """The numbers that a study reports."""
 
+from collections.abc import Mapping
 from typing import Any, Literal, Self, TypeVar
 
 from histoprog.formats.files import Document, Record
@@ -8,6 +9,12 @@ from histoprog.formats.predictions import Split, Unscored
 SIGNIFICANT = 0.05
 NOT_ESTIMABLE = "not estimable"
 Row = TypeVar("Row", bound=Record)
+
+
+def with_task(row: Mapping[str, object], task: str, time_unit: str | None) -> dict[str, object]:
+    """A row of an endpoint's own table or figure, which names it and the unit of any time."""
+    unit = {"time_unit": time_unit} if row.keys() & {"time", "horizon"} else {}
+    return {**row, "task": task, **unit}
 
 
 class Metric(Record):
@@ -30,7 +37,7 @@ class SubgroupMetric(Metric):
 
 
 class Calibration(Record):
-    """Patients of like predicted survival, beside their Kaplan–Meier estimate."""
+    """Patients of like predictions, beside what was seen of them."""
 
     cohort: str
     arm: str
@@ -40,6 +47,8 @@ class Calibration(Record):
     observed: float
     ci_low: float
     ci_high: float
+    competes: bool = False
+    """Whether the figures are cumulative incidences, and not chances of survival."""
 
 
 class Miscalibration(Calibration):
@@ -121,6 +130,8 @@ class KaplanMeier(Record):
     at_risk: list[int]
     events: list[int]
     censored: list[int]
+    competes: bool = False
+    """Whether one less `survival` is a cumulative incidence, and is drawn in its place."""
 
 
 class Roc(Record):
@@ -141,6 +152,7 @@ class Evaluation(Document):
     """What each endpoint adds of its own, such as curves: by task, and then by type of row."""
     unscored: list[Unscored] = []
     far: list[str] = []
+    time_unit: str | None = None
     notes: list[str] = []
 
     def add(self, task: str, row: Record) -> None:

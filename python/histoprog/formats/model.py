@@ -132,6 +132,9 @@ class BaselineSurvival(Record):
     """The training follow-up supports no later time."""
     cumulative_hazard: list[float]
     """At equal steps from 0 to `limit`."""
+    competing_slope: float = 0
+    competing_hazard: list[float] = []
+    """The same two for the events that compete, if any did."""
 
     @property
     def median(self) -> float:
@@ -143,12 +146,21 @@ class BaselineSurvival(Record):
         return max(1, round(float(below + reached) / 2))
 
     def survival(self, scores: Floats, time: float) -> Floats:
-        """NaN beyond the limit."""
+        """The chance that the event has not happened. NaN beyond the limit."""
         steps = np.linspace(0, self.limit, len(self.cumulative_hazard))
-        hazard = np.interp(time, steps, self.cumulative_hazard, right=np.nan)
-        return np.asarray(
-            np.exp(-hazard * np.exp(np.minimum(self.slope * (scores - self.median), 600)))
-        )
+
+        def hazard(baseline: list[float], slope: float, times: Floats) -> Floats:
+            ratios = np.exp(np.minimum(slope * (scores - self.median), 600))
+            return np.multiply.outer(ratios, np.interp(times, steps, baseline, right=np.nan))
+
+        if not self.competing_hazard:
+            return np.asarray(np.exp(-hazard(self.cumulative_hazard, self.slope, np.array(time))))
+        times = np.append(steps[steps < time], time)
+        own = hazard(self.cumulative_hazard, self.slope, times)
+        both = own + hazard(self.competing_hazard, self.competing_slope, times)
+        # Of those who have either event in a step, this one takes its share of the hazard.
+        shares = np.diff(own) / np.maximum(np.diff(both), 1e-300)
+        return np.asarray(1 + (np.diff(np.exp(-both)) * shares).sum(axis=-1))
 
 
 class EndpointModel(Record):

@@ -113,6 +113,8 @@ class Result(Record):
     risk_group: str | None = None
     survival: dict[str, float | None] = {}
     """By time; None beyond the training follow-up."""
+    incidence: dict[str, float | None] = {}
+    """In place of that, where events compete."""
     probabilities: dict[str, float] = {}
     drivers: list[Driver] = []
     flag: str | None = None

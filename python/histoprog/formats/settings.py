@@ -90,7 +90,10 @@ class ModelSettings(SelectionSettings, OutcomeSettings):
 
 class EvaluationSettings(ModelSettings):
     permutations: int = Field(
-        199, ge=19, description="Most shuffles of the outcomes, each refitting every fold"
+        199,
+        ge=19,
+        description="Most shuffles of the outcomes, each refitting every fold; "
+        "raised if Holm's correction needs more",
     )
     bootstraps: int = Field(2000, ge=100, description="Resamples of patients behind an interval")
 

@@ -73,6 +73,9 @@ class Design(Analysis):
     subgroups: dict[str, list[str]]
     """The patients of each."""
     horizons: list[float]
+    time_unit: str | None = None
+    labels: dict[str, str] = {}
+    """By slide ID, whether or not they are an endpoint."""
     references: dict[str, str] = {}
     """The level that each covariate's others are reported against, where the user chose one."""
 
@@ -92,7 +95,6 @@ class Reported(Design):
     shown: list[str]
     """Keys for the viewer, of which it takes the first `most_shown` that can be used."""
     most_shown: int
-    time_unit: str | None
     unknown_unit: str | None
     """Why a given model's times cannot be set against the cohort's, and the remedy."""
     columns: Columns

@@ -4,13 +4,15 @@ Whoever has the training slides can work out their scores. Breslow's hazard jump
 those still at risk, and plain percentiles are the scores themselves, so both would name patients.
 """
 
+from typing import Any
+
 import numpy as np
 from scipy.stats.mstats import hdquantiles
 
 from histoprog.cohort.follow_up import Survival, last_supported, rounded_down
 from histoprog.formats.arrays import Flags, Floats, Integers
 from histoprog.formats.model import BaselineSurvival
-from histoprog.models.cox import PartialLikelihood
+from histoprog.models.cox import EVENTS_PER_FEATURE, PartialLikelihood
 from histoprog.models.tuning import standardise
 
 _STEPS = 100
@@ -28,7 +30,9 @@ def fit_baseline(
     limit = last if last == horizon else rounded_down(last)
     percentiles = _quantiles(scores, np.arange(1, 100) / 100)
     hazard = np.exp(slope * (scores - percentiles[49]))
+    competing = _competing(scores - percentiles[49], outcome, limit)
     return BaselineSurvival(
+        **competing,
         percentiles=percentiles.tolist(),
         slope=slope,
         limit=limit,
@@ -36,11 +40,26 @@ def fit_baseline(
     )
 
 
+def _competing(scores: Floats, outcome: Survival, limit: float) -> dict[str, Any]:
+    """The other cause has a hazard of its own, which follows the score given enough events."""
+    if outcome.competing is None or not outcome.competing.any():
+        return {}
+    other, slope = Survival(outcome.time, outcome.competing), 0.0
+    if other.event.sum() >= EVENTS_PER_FEATURE:
+        slope = _slope(scores, other, np.ones(len(scores), bool))
+    hazard = _cumulative_hazard(np.exp(slope * scores), other, limit)
+    return {"competing_slope": slope, "competing_hazard": hazard.tolist()}
+
+
 def fit_slope(scores: Floats, outcome: Survival, unseen: Flags) -> float:
     """The log hazard per unit of risk, among the patients whom a network was not fitted on."""
+    return max(_slope(scores, outcome, unseen), 0.0)
+
+
+def _slope(scores: Floats, outcome: Survival, rows: Flags) -> float:
     standard, _, scale = standardise(scores[:, None])
-    (weight,) = PartialLikelihood(standard[unseen], outcome[unseen]).maximise(_SLOPE_PENALTY)
-    return float(max(weight, 0) / scale[0])
+    (weight,) = PartialLikelihood(standard[rows], outcome[rows]).maximise(_SLOPE_PENALTY)
+    return float(weight / scale[0])
 
 
 def median_score(scores: Floats) -> float:

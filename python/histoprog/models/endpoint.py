@@ -85,6 +85,12 @@ class Fittable(Endpoint[Known]):
         """
         return {}
 
+    def calibrate_estimates(
+        self, outputs: Floats, truth: Known, settings: ModelSettings
+    ) -> dict[str, Any]:
+        """The same for another library's estimator, which was fitted to `truth.target`."""
+        return self.calibrate(outputs, truth, settings)
+
     def interpret(
         self, model: EndpointModel, outputs: Floats, settings: ModelSettings
     ) -> Iterator[dict[str, Any]]:

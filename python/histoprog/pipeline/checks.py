@@ -115,7 +115,9 @@ _WIDEST_IN_A_CORE_UM = 200
 
 
 def mismatches(given: Given, rows: list[SheetRow], outcomes: Outcomes) -> Iterator[str]:
-    parameters, labels = given.parameters, sorted(set(labels_in(outcomes).values()))
+    parameters, classes = given.parameters, [e for e in endpoints_of(outcomes) if e.by_class]
+    named = (label for endpoint in classes for label in endpoint.values.values())
+    labels = sorted(set(labels_in(outcomes).values() or named))
     if parameters.positive_label not in (None, *labels) and not given.card:
         yield (
             f'--positive_label is {parameters.positive_label}, but "label" holds '
@@ -195,8 +197,9 @@ def warnings(given: Given, rows: list[SheetRow], endpoints: list[Drawable[Any]])
     for endpoint in observed:
         everyone = {row.slide_id if endpoint.by_slide else str(row.patient_id) for row in rows}
         if lacking := sorted(everyone - endpoint.values.keys()):
+            whose = "" if endpoint.name == endpoint.usual_name else f"of {endpoint.name} "
             yield (
-                f"{'Slides' if endpoint.by_slide else 'Patients'} without {endpoint.noun} "
+                f"{'Slides' if endpoint.by_slide else 'Patients'} without {endpoint.noun} {whose}"
                 f"({len(lacking)}) are scored, but neither trained on nor evaluated: "
                 f"{some(lacking)}."
             )

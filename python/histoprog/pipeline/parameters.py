@@ -10,6 +10,7 @@ from pydantic import ConfigDict, Field, JsonValue, ValidationError, ValidationIn
 from histoprog.cohort.selection import parse_conditions
 from histoprog.cohort.sources import ColumnSettings
 from histoprog.encoders.table import LOCAL, recommended_scale
+from histoprog.endpoints import parse_endpoints
 from histoprog.formats.embeddings import EncoderSettings
 from histoprog.formats.files import Record
 from histoprog.formats.masks import QcSettings
@@ -41,6 +42,11 @@ class Locations(Record):
 
 
 class StudySettings(Record):
+    endpoints: str = Field(
+        "",
+        description="Outcomes to predict, the primary first, "
+        "such as os,pfi,grade:ordinal,tmb:number; otherwise time with event, and label",
+    )
     arms: str = Field("clusters,mean", description="Arms to run; the first is the primary analysis")
     where: str = Field("", description="Keep only these rows, such as cancer=KIRC|KIRP,age>=18")
     holdout: str = Field(
@@ -121,6 +127,11 @@ class Parameters(
         return self.arms.split(",")
 
     @property
+    def named_endpoints(self) -> dict[str, str]:
+        """With the kind of each, unless the tables are to show it."""
+        return parse_endpoints(self.endpoints)
+
+    @property
     def chosen_horizons(self) -> list[float]:
         listed = sorted({float(time) for time in self.horizons.split(",") if time})
         return listed or list(filter(None, [self.horizon]))
@@ -164,6 +175,11 @@ class Parameters(
         if info.field_name == "reference" and one_each < len(conditions):
             raise ValueError("give one level for each covariate, as in stage=I,sex=female")
         return written.strip()
+
+    @field_validator("endpoints")
+    @classmethod
+    def _endpoints(cls, written: str) -> str:
+        return ",".join(":".join(filter(None, each)) for each in parse_endpoints(written).items())
 
     @field_validator("horizons")
     @classmethod

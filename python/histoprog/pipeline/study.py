@@ -1,7 +1,7 @@
 """Check everything that the user gave, before any slide is read."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -11,15 +11,14 @@ from pydantic import JsonValue
 from histoprog.cohort.clinical import ClinicalReader
 from histoprog.cohort.endpoint import units_of
 from histoprog.cohort.folds import assign_folds
-from histoprog.cohort.follow_up import convert_times, default_horizons, unknown_unit
+from histoprog.cohort.follow_up import default_horizons, unknown_unit
 from histoprog.cohort.rows import FILES, SheetRow, is_missing
 from histoprog.cohort.selection import Selection
 from histoprog.cohort.sheet import read_sheet
 from histoprog.cohort.sources import ColumnSettings, Source, read_tables
 from histoprog.cohort.splits import TRAIN
 from histoprog.cohort.table import Table
-from histoprog.endpoints import endpoints_named, endpoints_of, kinds, outcomes_of
-from histoprog.endpoints.classes import labels_in
+from histoprog.endpoints import endpoints_of, outcomes_of
 from histoprog.endpoints.survival import SurvivalEndpoint
 from histoprog.formats.cohort import (
     DEVELOPMENT,
@@ -47,6 +46,12 @@ from histoprog.pipeline.checks import (
     warnings,
 )
 from histoprog.pipeline.given import Given, read_given
+from histoprog.pipeline.outcomes import (
+    open_endpoints,
+    seek_endpoints,
+    wanted_columns,
+    with_enough_permutations,
+)
 from histoprog.pipeline.parameters import Parameters
 from histoprog.report.findings import Drawable
 
@@ -109,13 +114,13 @@ class Study:
 
     @property
     def follow_up(self) -> Outcomes:
-        """Only the times to an event, which horizons and DOVER need."""
+        """Only the first time to an event, which sets the horizons and teaches DOVER."""
         timed = [each for each in self.endpoints if isinstance(each, SurvivalEndpoint)]
-        return outcomes_of(timed, self.outcomes.strata)
+        return outcomes_of(timed[:1], self.outcomes.strata)
 
     @property
     def labels(self) -> dict[str, str]:
-        return labels_in(self.outcomes)
+        return {row.slide_id: row.label for row in self.rows.values() if row.label}
 
     @property
     def horizons(self) -> list[float]:
@@ -218,6 +223,8 @@ class Study:
             "arm_rows": self.given.arms,
             "subgroups": self.clinical.subgroups,
             "horizons": self.horizons,
+            "time_unit": self.time_unit,
+            "labels": self.labels,
             "references": self.clinical.references,
         }
 
@@ -270,7 +277,9 @@ def read_study(
         Source(sheet_path, parameters.input),
         Source(clinical_path, parameters.clinical),
         parameters.only(ColumnSettings),
+        wanted_columns(given),
     )
+    endpoints = seek_endpoints(given, tables) if tables.sheet else []
     study.problems += tables.problems
     selection = Selection(tables, parameters.where, parameters.holdout)
     if tables.sheet is None:
@@ -278,9 +287,6 @@ def read_study(
     if selection.where.problems and not tables.sheet.lines:
         study.problems += selection.problems
         return study
-    sought = {kind.usual_name: kind.kind for kind in kinds().values()}
-    endpoints = endpoints_named(sought | (given.card.kinds if given.card else {}))
-    tables.outcomes = [column for endpoint in endpoints for column in endpoint.columns]
     cut = {array.key: array for array in arrays}
     sheet = read_sheet(
         tables,
@@ -293,17 +299,18 @@ def read_study(
     if sheet.uncut:
         study.problems += sheet.problems
         return study
-    study.time_unit, unit_problems = convert_times(sheet.rows, given.card)
     reader = ClinicalReader(tables.both, sheet.rows)
     study.clinical = read_clinical(reader, given)
-    if given.card and SurvivalEndpoint.kind in given.card.kinds.values() and sheet.has_follow_up:
+    reading = open_endpoints(endpoints, reader, given)
+    study.time_unit = reading.time_unit
+    if given.card and SurvivalEndpoint.kind in given.card.kinds.values() and reading.has_follow_up:
         study.unknown_unit = unknown_unit(given.card, study.time_unit)
     if study.unknown_unit and parameters.horizon:
         study.unknown_unit += " Until then, follow-up is not ended at the model's --horizon."
         # It is in the model's unit, so it cannot end this cohort's follow-up.
         given.parameters = parameters = parameters.model_copy(update={"horizon": None})
-    endpoints = [replace(each, values=each.read(reader, parameters)) for each in endpoints]
-    study.problems += sheet.problems + unit_problems + list(dict.fromkeys(reader.problems))
+    endpoints = reading.values(given, whole=not (tables.problems or sheet.problems))
+    study.problems += dict.fromkeys(sheet.problems + reader.problems)
     study.columns = {each.name: each.users_columns(tables) for each in endpoints if each.values}
     endpoints = [e for e in endpoints if e.values or (given.card and e.name in given.card.kinds)]
     study.outcomes = outcomes_of(endpoints, study.clinical.strata)
@@ -314,7 +321,9 @@ def read_study(
         )
         for key, row in study.rows.items()
     ]
-    study.notes += [*sheet.notes, *warnings(given, sheet.rows, endpoints)]
+    study.notes += [*sheet.notes, *dict.fromkeys(reader.notes)]
+    study.notes += warnings(given, sheet.rows, endpoints)
+    given.parameters = with_enough_permutations(parameters, len(study.endpoints))
     _settle_site_arm(study)
     folds = _folds(study)
     study.specimens = [
@@ -385,4 +394,6 @@ def _folds(study: Study) -> dict[str, str]:
             )
         elif known < parameters.folds:
             study.notes.append(f"There are only {known} sites, and so {known} folds.")
-    return assign_folds(development, study.endpoints, parameters.folds, parameters.seed, sites)
+    return assign_folds(
+        development, endpoints_of(outcomes), parameters.folds, parameters.seed, sites
+    )

@@ -127,14 +127,14 @@ def _describe(findings: Findings, slides: list[Specimen]) -> Iterator[tuple[str,
             (f"{name}: {each}, n (%)", share(own.count(each), len(patients))) for each in levels
         )
         if not levels:
-            yield f"{name}, median (IQR)", _quartiles(np.array(own, float).tolist())
+            yield f"{name}, median (IQR)", quartiles(np.array(own, float).tolist())
         if any(specimen.patient_id not in values for specimen in findings.usable):
             yield f"{name}: missing, n (%)", share(len(patients) - len(own), len(patients))
     for endpoint in reversed(findings.endpoints):
         yield from endpoint.characteristics(slides, job)
 
 
-def _quartiles(values: list[float]) -> str:
+def quartiles(values: list[float]) -> str:
     if not values:
         return "–"
     return "{:.4g} ({:.4g} to {:.4g})".format(*np.percentile(values, [50, 25, 75]))

@@ -255,8 +255,14 @@ class Findings:
     ) -> Metric | None:
         return self._metrics.get((cohort, split, task, arm, name))
 
+    def corrected_p(self, headline: Metric) -> Metric | None:
+        """For the number of endpoints, where the cohort was tested on several."""
+        name = f"{headline.metric}_p_holm"
+        return self.metric(headline.cohort, headline.task, headline.arm, name)
+
     def has_signal(self, headline: Metric) -> bool:
-        test = self.metric(headline.cohort, headline.task, headline.arm, f"{headline.metric}_p")
+        subject = headline.cohort, headline.task, headline.arm
+        test = self.corrected_p(headline) or self.metric(*subject, f"{headline.metric}_p")
         return bool(test and test.value <= SIGNIFICANT)
 
     def tested_by_fold(self, task: str) -> list[str]:
@@ -270,12 +276,12 @@ class Findings:
     def within_sites(self) -> list[Metric]:
         return [each for each in self.evaluation.metrics if each.metric.endswith("_within_site")]
 
-    @property
-    def confounders(self) -> str:
+    def confounders(self, endpoint: "Drawable[Any] | None" = None) -> str:
         """What a cluster's effect allows for, as the end of a sentence."""
         sites = {self.job.sites.get(s.patient_id) for s in self.usable if s.cohort == DEVELOPMENT}
         within = ["sites"] * (len(sites) > 1) + ["strata"] * bool(self.job.outcomes.strata)
-        parts = {"within": within, "adjusted for": list(self.job.covariates)}
+        own = endpoint.columns if endpoint else []
+        parts = {"within": within, "adjusted for": [c for c in self.job.covariates if c not in own]}
         return " and ".join(f"{how} {listed(names)}" for how, names in parts.items() if names)
 
 
@@ -324,4 +330,4 @@ class Drawable(Scorable[Known]):
         return result
 
     def in_words(self, result: Result, time_unit: str | None) -> str:
-        return f"{self.name.capitalize()} by {result.arm}: {result.score:.3g}."
+        return f"{self.title} by {result.arm}: {result.score:.3g}."

@@ -1,6 +1,7 @@
 """Pictures of how well held-out patients were predicted."""
 
 from itertools import cycle, groupby
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -15,7 +16,8 @@ _GROUP_COLOURS = {"low": LOW, "high": HIGH}
 
 def kaplan_meier(curves: list[KaplanMeier], unit: str) -> Figure:
     title = f"{_title(curves[0])}\n{curves[0].subgroup}".strip()
-    drawing = Drawing((4.8, 4.1))
+    drawing, competes = Drawing((4.8, 4.3)), curves[0].competes
+    measure = "Cumulative incidence" if competes else "Survival"
     axes, table = drawing.subplots(2, sharex=True, height_ratios=[6, 1])
     end = max(curve.time[-1] for curve in curves) or 1
     ticks = [t for t in MaxNLocator(6, steps=[1, 2, 5, 10]).tick_values(0, end) if 0 <= t <= end]
@@ -25,7 +27,7 @@ def kaplan_meier(curves: list[KaplanMeier], unit: str) -> Figure:
         for tick in ticks:
             at_risk = [*curve.at_risk, 0][np.searchsorted(curve.time, tick)]
             table.text(tick, row, str(at_risk), ha="center", va="center", color=colour)
-    axes.set(ylim=(0, 1.02), xlim=(-0.05 * end, 1.04 * end), ylabel="Survival", title=title)
+    axes.set(ylim=(0, 1.02), xlim=(-0.05 * end, 1.04 * end), ylabel=measure, title=title)
     axes.set(xticks=ticks, xlabel=f"Time, in {unit}")
     axes.tick_params(labelbottom=True)
     axes.legend(loc="best")
@@ -34,32 +36,42 @@ def kaplan_meier(curves: list[KaplanMeier], unit: str) -> Figure:
     table.set_title("Number at risk", loc="left", size=9)
     table.tick_params(length=0, labelbottom=False)
     table.spines[:].set_visible(False)
-    return Figure(drawing, [row for curve in curves for row in _long_form(curve)])
+    return Figure(drawing, [row for curve in curves for row in _long_form(_as_drawn(curve))])
+
+
+def _as_drawn(curve: KaplanMeier) -> dict[str, Any]:
+    fields = curve.model_dump(exclude={"competes"})
+    if not curve.competes:
+        return fields
+    turned = (1 - np.array([fields.pop("survival"), curve.ci_high, curve.ci_low])).tolist()
+    return fields | dict(zip(["incidence", "ci_low", "ci_high"], turned, strict=True))
 
 
 def _draw_curve(axes: Axes, curve: KaplanMeier, colour: str) -> None:
     label = (
         f"{curve.risk_group.capitalize()} risk: n = {curve.at_risk[0]}, {sum(curve.events)} events"
     )
-    axes.step([0, *curve.time], [1, *curve.survival], where="post", color=colour, label=label)
-    axes.fill_between(
-        curve.time, curve.ci_low, curve.ci_high, step="post", color=colour, alpha=0.13, lw=0
-    )
-    censored = np.flatnonzero(curve.censored)
-    time, survival = np.take(curve.time, censored), np.take(curve.survival, censored)
-    axes.plot(time, survival, "|", color=colour, markersize=4, markeredgewidth=0.5)
+    lines = np.array([[1, *each] for each in (curve.survival, curve.ci_low, curve.ci_high)])
+    time, (value, low, high) = np.append(0, curve.time), 1 - lines if curve.competes else lines
+    axes.step(time, value, where="post", color=colour, label=label)
+    axes.fill_between(time, low, high, step="post", color=colour, alpha=0.13, lw=0)
+    censored = np.flatnonzero(curve.censored) + 1
+    axes.plot(time[censored], value[censored], "|", color=colour, markersize=4, markeredgewidth=0.5)
 
 
-def calibration(points: list[Calibration]) -> Figure:
-    drawing, axes = chart(3.2, 3.2)
+def calibration(points: list[Calibration], unit: str | None) -> Figure:
+    drawing, axes = chart(3.2, 3.4)
+    measure = "incidence" if points[0].competes else "survival"
     axes.plot([0, 1], [0, 1], ":", color=GREY)
     for (horizon, group), colour in zip(groupby(points, lambda p: p.horizon), cycle(SERIES)):
         x, y, low, high = np.transpose(
             [(p.predicted, p.observed, p.ci_low, p.ci_high) for p in group]
         )
         axes.vlines(x, low, high, colour, alpha=0.4)
-        axes.plot(x, y, "o-", color=colour, markersize=3, lw=1, label=f"At {horizon:g}")
-    axes.set(xlabel="Predicted survival", ylabel="Observed survival", aspect="equal")
+        axes.plot(
+            x, y, "o-", color=colour, markersize=3, lw=1, label=f"At {horizon:g} {unit or ''}"
+        )
+    axes.set(xlabel=f"Predicted {measure}", ylabel=f"Observed {measure}", aspect="equal")
     axes.set_title(_title(points[0]), size=9, wrap=True)
     axes.legend(loc="best")
     return Figure(drawing, [dict(point) for point in points])
@@ -77,7 +89,7 @@ def roc(curves: list[Roc]) -> Figure:
     axes.set(
         xlabel="1 − specificity", ylabel="Sensitivity", title=_title(curves[0]), aspect="equal"
     )
-    return Figure(drawing, [row for curve in curves for row in _long_form(curve)])
+    return Figure(drawing, [row for curve in curves for row in _long_form(dict(curve))])
 
 
 def permutation_null(null: list[float], observed: float, name: str, title: str) -> Figure:
@@ -110,8 +122,7 @@ def differences(comparisons: list[Comparison], name: str) -> Figure:
     return Figure(drawing, [dict(comparison) for comparison in comparisons])
 
 
-def _long_form(curve: KaplanMeier | Roc) -> list[dict[str, object]]:
-    fields = dict(curve)
+def _long_form(fields: dict[str, Any]) -> list[dict[str, object]]:
     columns = {name: values for name, values in fields.items() if isinstance(values, list)}
     rows = zip(*columns.values(), strict=True)
     return [fields | dict(zip(columns, row, strict=True)) for row in rows]

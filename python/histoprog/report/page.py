@@ -3,7 +3,6 @@
 import io
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from dataclasses import replace
 from importlib import metadata
 from itertools import chain, groupby
 from pathlib import Path
@@ -20,6 +19,7 @@ from PIL import Image
 from histoprog.formats.arrays import Floats, Integers, Pixels
 from histoprog.formats.cells import CellComparison, SectionStatus
 from histoprog.formats.cohort import ClusterReview, file_name_of
+from histoprog.formats.evaluation import with_task
 from histoprog.formats.files import atomically, open_hdf5, write_table
 from histoprog.formats.pictures import Placed, Zoom, read_assignments
 from histoprog.formats.predictions import read_attention, read_attention_coords
@@ -30,6 +30,7 @@ from histoprog.report.atlas_figures import forest, strongest
 from histoprog.report.cohort import table_one
 from histoprog.report.figure import (
     STYLE,
+    Figure,
     PlacedFigure,
     cluster_colour,
     cluster_rgb,
@@ -121,10 +122,20 @@ def draw_figures(findings: Findings) -> Iterator[PlacedFigure]:
         yield PlacedFigure("sites", (), atlas_figures.clusters_by_site(sites))
     for endpoint in findings.endpoints:
         own = chain(endpoint.figures(findings), _checks(findings, endpoint))
-        yield from (replace(placed, task=endpoint.name) for placed in own)
+        yield from (_named(placed, endpoint, findings.job.time_unit) for placed in own)
     yield from _region_figures(findings.regions.hot_and_cold, review)
     if comparison := findings.sections.comparison:
         yield from _cell_figures(comparison)
+
+
+def _named(placed: PlacedFigure, endpoint: Drawable[Any], time_unit: str | None) -> PlacedFigure:
+    """Its title and its numbers name the endpoint, and so does its file unless that is evident."""
+    task, drawing = endpoint.name, placed.figure.drawing
+    drawing.suptitle(endpoint.title, size=10, weight="bold")
+    figure = Figure(drawing, [with_task(row, task, time_unit) for row in placed.figure.numbers])
+    evident = task == endpoint.usual_name or placed.subject[:1] == (task,)
+    subject = placed.subject if evident else (task, *placed.subject)
+    return PlacedFigure(placed.slot, subject, figure, task)
 
 
 def _checks(findings: Findings, endpoint: Drawable[Any]) -> Iterator[PlacedFigure]:

@@ -62,7 +62,7 @@ def _about_endpoint(findings: Findings, endpoint: Drawable[Any], arm: str) -> It
         if headline and findings.has_signal(headline):
             yield from _doubts_about_sites(findings, headline, endpoint.measure)
         if gain := findings.gain(cohort, task, _with_covariates(findings, endpoint, arm)):
-            yield _judge_gain(findings, gain, endpoint.measure)
+            yield _judge_gain(findings, gain, endpoint)
     if not any(found.values()):
         yield _untested(findings, endpoint, arm)
         return
@@ -73,7 +73,7 @@ def _about_endpoint(findings: Findings, endpoint: Drawable[Any], arm: str) -> It
         if not headline and cohort != DEVELOPMENT:
             cause = "It has no two scored patients whose outcomes can be compared."
             yield Verdict(
-                "untested", f"{task.capitalize()} could not be tested {where(cohort)}.", cause
+                "untested", f"{endpoint.title} could not be tested {where(cohort)}.", cause
             )
 
 
@@ -100,15 +100,16 @@ def _untested(findings: Findings, endpoint: Drawable[Any], arm: str) -> Verdict:
     )
     if findings.job.given == "model":
         cause = "The frozen model scored no two patients whose outcomes can be compared."
-    return Verdict("untested", f"{endpoint.name.capitalize()} could not be tested.", cause)
+    return Verdict("untested", f"{endpoint.title} could not be tested.", cause)
 
 
-def _judge_gain(findings: Findings, gain: Comparison, measure: str) -> Verdict:
+def _judge_gain(findings: Findings, gain: Comparison, endpoint: Drawable[Any]) -> Verdict:
     adds = (gain.ci_low or 0) > 0 and gain.p <= SIGNIFICANT
     patients = {s.patient_id for s in findings.usable if s.cohort == gain.cohort}
     known = {
         name: [values[patient] for patient in patients & values.keys()]
         for name, values in findings.job.covariates.items()
+        if name not in endpoint.columns
     }
     covariates = listed([name for name, values in known.items() if len(set(values)) > 1])
     if not covariates:
@@ -118,7 +119,7 @@ def _judge_gain(findings: Findings, gain: Comparison, measure: str) -> Verdict:
         return Verdict("untested", headline, "They are all missing or constant there.")
     verb = "adds" if adds else "is not shown to add"
     evidence = (
-        f"With the image, as in {gain.arm}, the {measure} changes by "
+        f"With the image, as in {gain.arm}, the {endpoint.measure} changes by "
         f"{gain.difference:+.3f} (95% CI {interval(gain.ci_low, gain.ci_high, 3)}; paired "
         f"p = {p_value(gain.p)}; n = {gain.n:,})"
     )
@@ -135,11 +136,14 @@ def _judge_gain(findings: Findings, gain: Comparison, measure: str) -> Verdict:
 def _judge(findings: Findings, endpoint: Drawable[Any], metric: Metric) -> Verdict:
     p = findings.metric(metric.cohort, metric.task, metric.arm, f"{metric.metric}_p")
     signal, arm = findings.has_signal(metric), findings.job.arm_rows[metric.arm]
-    headline = f"There is {'a' if signal else 'no'} {metric.task} signal {where(metric.cohort)}."
+    article = ("an" if metric.task[0].casefold() in "aeiou" else "a") if signal else "no"
+    headline = f"There is {article} {metric.task} signal {where(metric.cohort)}."
+    corrected = findings.corrected_p(metric)
+    holm = f", or {p_value(corrected)} by Holm's correction across endpoints" if corrected else ""
     evidence = (
         f"From {arm.summary}, the {endpoint.measure} is {metric.value:.2f}, "
         f"where chance is 0.50 (95% CI {interval(metric.ci_low, metric.ci_high)}; "
-        f"permutation p = {p_value(p)}; "
+        f"permutation p = {p_value(p)}{holm}; "
         f"{count(metric.n, 'slide' if endpoint.by_slide else 'patient')})."
     )
     plain = Verdict("signal" if signal else "none", headline, evidence)

@@ -34,7 +34,11 @@ def plan(study: "Study") -> Tasks:
     from histoprog.cohort.sheet import CoreRow
 
     parameters, card = study.parameters, study.given.card
-    blind = {"outcomes": Outcomes(), "covariates": {}, "subgroups": {}} if parameters.until else {}
+    blind = (
+        {"outcomes": Outcomes(), "covariates": {}, "subgroups": {}, "labels": {}}
+        if parameters.until
+        else {}
+    )
     job = ReportJob(
         **study.design | blind,
         parameters=parameters.reported,
@@ -46,7 +50,6 @@ def plan(study: "Study") -> Tasks:
         review=study.reviews.clusters,
         shown=study.shown,
         most_shown=len(study.specimens) if parameters.show_slides else parameters.show_count,
-        time_unit=study.time_unit,
         unknown_unit=study.unknown_unit,
         columns=study.columns,
         learned_from=card.columns if card else study.columns,
