@@ -62,6 +62,18 @@ def test_cores_become_specimens_of_their_patients_and_share_one_staged_scan(plan
     assert not discs[key_of("t_A-2")]["present"]
 
 
+def test_cores_are_chosen_by_their_patients_once_those_are_known(planned):
+    sheet = "slide,kind,tma_map,site\nt.svs,tma,t.csv,Leeds\nu.svs,tma,u.csv,York\n"
+    where = "site=Leeds,event=1"
+    assert [whole.paths for whole in planned(sheet, where=where).arrays] == [["t.svs", "t.csv"]]
+    cut = [array("t", ["007", "P2", "007"])]
+    kept = job(planned(sheet, cut, where=where), "report")
+    assert [each["slide_id"] for each in kept["specimens"]] == ["t_A-1", "t_A-3"]
+    assert kept["dropped"]["patients"] == 1
+    split = job(planned(sheet, cut, where="site=Leeds", holdout="patient_id=P2"), "report")
+    assert [each["cohort"] == "holdout" for each in split["specimens"]] == [False, True, False]
+
+
 def test_a_patients_cores_share_a_fold_across_arrays(planned, tmp_path):
     patients = [f"P{n}" for n in range(12)]
     rows = "".join(f"{patient},{n + 1},{n % 2}\n" for n, patient in enumerate(patients))

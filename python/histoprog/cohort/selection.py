@@ -2,6 +2,7 @@
 
 import operator
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator, Sized
 from dataclasses import dataclass, replace
@@ -42,7 +43,7 @@ class Condition:
     def says_something(self, line: Line) -> bool:
         """`NA` is a missing value unless it is asked for, since it is also a hospital's code."""
         text = line.cells.get(self.column, "")
-        return not is_missing(self.column, text) or self.plain(text) in self.values
+        return not is_missing(self.column, text) or bool(text and self.plain(text) in self.values)
 
     def holds(self, text: str, marks: Marks) -> bool:
         if why := fault(self.column, text):
@@ -53,7 +54,8 @@ class Condition:
 
     def plain(self, text: str) -> str:
         """In a column `stage`, `Stage II` and `ii` are alike, and so are `2` and `2.0`."""
-        return event_code(" ".join(text.split())).removeprefix(f"{self.column} ")
+        words = unicodedata.normalize("NFKC", text).split()
+        return event_code(" ".join(words).rstrip(".")).removeprefix(f"{self.column} ")
 
 
 def parse_conditions(written: str) -> list[Condition]:
@@ -239,7 +241,7 @@ class Selection:
         moved = [row for row in rows if row.patient_id in patients]
         for row in moved:
             row.cohort, row.fold = HOLDOUT, None
-        if len(moved) in (0, len(rows)):
+        if len(moved) in (0, len(rows)) and not rule.problems:
             who = "every patient" if moved else "no patient"
             rule.problems[f"--holdout is {rule.written}, which {who} of the study meets."] = None
         if followers := [row.slide_id for row in moved if row.slide_id not in met]:
