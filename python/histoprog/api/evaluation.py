@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 from histoprog.api.tiles import File, as_parameters
+from histoprog.cohort.folds import fold_name
 from histoprog.cohort.grid import some
 from histoprog.cohort.table import TableError, read_table
 from histoprog.errors import HistoprogError
@@ -26,6 +27,7 @@ from histoprog.pipeline.study import Study, read_study
 
 _TEXT = ("patient_id", "slide_id", "fold", "cohort", "task", "arm", "site", "subgroup", "name")
 _QUOTED_FORMULA = re.compile(r"^'(?=[=+\-@\t\r])")
+_UNFOLDED = {"folds": 0, "repeats": 1}
 _ANY_ARM = Arm("a model of your own", "all", "embeddings", logistic="ridge")
 
 
@@ -63,6 +65,7 @@ def evaluate(
             `slide_id` and a column `p_CLASS` for each. Give `task` for several endpoints, and
             `arm` for several models, the primary one first. Give `fold` if they are
             cross-validated, since scores are compared only within a fold.
+            Give `repeat`, from 1, if the cross-validation was repeated.
         outcomes: A samplesheet, or a clinical table with `patient_id` and the outcomes.
         **parameters: Any of `histoprog run`'s, such as `endpoints`, `strata` or `horizon`.
 
@@ -78,7 +81,7 @@ def evaluate(
         sheet, clinical = _as_tables(outcomes, predictions, Path(name))
         names = {"input": "the predictions", "clinical": "the outcomes"}
         names = names if clinical else {"input": "the outcomes"}
-        study = read_study(as_parameters(parameters) | names | {"folds": 0}, sheet, clinical)
+        study = read_study(as_parameters(parameters) | names | _UNFOLDED, sheet, clinical)
     if study.problems or not study.endpoints:
         raise HistoprogError("\n".join(study.problems) or "The outcomes hold no endpoint.")
     return judge(study, list(prediction_rows(predictions, study)))
@@ -148,12 +151,14 @@ def prediction_rows(table: pd.DataFrame, study: Study) -> Iterator[Prediction]:
         if not (numbers and all(isinstance(n, int | float) and np.isfinite(n) for n in numbers)):
             column = "p_CLASS" if has_classes[task] else "score"
             raise HistoprogError(f'{where} has no number in "{column}". Give one, or drop the row.')
+        if (repeat := known.get("repeat", 1)) not in range(1, len(table) + 1):
+            raise HistoprogError(f'{where} has {repeat} in "repeat". Number them from 1.')
         row = Prediction(
             cohort=str(known.get("cohort", cohort)),
             split="held_out",
             task=task,
             arm=str(known.get("arm", "model")),
-            fold=str(known.get("fold", FINAL)),
+            fold=fold_name(str(known.get("fold", FINAL)), int(repeat)),
             patient_id=str(cells["patient_id"]),
             slide_id=str(known.get("slide_id", cells["patient_id"]))
             if endpoints[task].by_slide
@@ -162,8 +167,8 @@ def prediction_rows(table: pd.DataFrame, study: Study) -> Iterator[Prediction]:
             risk_group=known.get("risk_group"),
             probabilities=chances,
         )
-        if (name := (row.task, row.arm, row.patient_id, row.slide_id)) in seen:
-            raise HistoprogError(f"{where} scores {row.patient_id} again. Give one score each.")
+        if (name := (row.task, (row.arm, repeat), row.patient_id, row.slide_id)) in seen:
+            raise HistoprogError(f"{where} scores {row.patient_id} again. Give one in each repeat.")
         seen.add(name)
         yield row
     if not any(endpoints[task].values.keys() & {p, s} for task, _, p, s in seen):

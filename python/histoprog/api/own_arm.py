@@ -12,6 +12,7 @@ from sklearn.base import clone
 
 from histoprog.api.evaluation import Evaluation, judge, prediction_rows
 from histoprog.cohort.endpoint import Unit
+from histoprog.cohort.folds import fold_name
 from histoprog.cohort.grid import some
 from histoprog.cohort.sources import ColumnSettings
 from histoprog.errors import HistoprogError
@@ -100,7 +101,8 @@ class _Arm:
             self.study.parameters,
             {s.key for s in fold.training},
         )
-        scored = endpoint.units(s for s in specimens if s.fold == fold.name and s.key not in keys)
+        own = {s.key for s in fold.specimens if s.fold == fold.name} - keys
+        scored = endpoint.units(present(own, specimens))
         units, truth = endpoint.known(endpoint.units(present(keys, specimens)))
         if not (scored and units):
             return
@@ -173,9 +175,10 @@ def _is_plain(arm: str) -> bool:
 
 
 def _check_folds(study: Study, predictions: pd.DataFrame) -> None:
-    folds = {specimen.patient_id: specimen.fold for specimen in study.specimens}
-    pairs = zip(predictions.patient_id, predictions.fold, strict=True)
-    if moved := sorted({p for p, fold in pairs if folds.get(p, fold) != fold}):
+    folds = {(s.patient_id, s.fold) for fold in study.folds for s in fold.specimens}
+    known = predictions[predictions.patient_id.isin({patient for patient, _ in folds})]
+    names = map(fold_name, known.fold, known.get("repeat", [1] * len(known)))
+    if moved := sorted({p for p, _ in set(zip(known.patient_id, names, strict=True)) - folds}):
         raise HistoprogError(f"{_CHANGED}: {some(moved)} would be in other folds. {_REMEDY}")
 
 

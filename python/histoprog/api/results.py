@@ -99,6 +99,7 @@ class Results:
 
         `X` counts tiles, and the layers are `clr` and `soft_counts`. `obs` has each patient's
         `fold`, and a column `TASK_ARM` with their held-out score, where the score is a patient's.
+        Under `--repeats`, both are those of the first.
         """
         from anndata import read_h5ad
 
@@ -107,6 +108,7 @@ class Results:
         data = read_h5ad(path)
         if "predictions" in self.tables:
             rows = self.predictions.set_index("patient_id")
+            rows = rows[rows["repeat"] == 1] if "repeat" in rows else rows
             data.obs["fold"] = pd.Categorical(
                 rows.fold.groupby(level=0).first().reindex(data.obs_names)
             )

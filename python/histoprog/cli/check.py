@@ -72,6 +72,7 @@ def _show_cohort(study: "Study") -> None:
     if study.has_models:
         folds = len({specimen.fold for specimen in study.development})
         design = f"{folds} folds" if folds > 1 else "No cross-validation"
+        design += f", repeated {len(study.later_folds) + 1} times" * bool(study.later_folds)
         typer.echo(f"Arms: {', '.join(study.given.arms)}. {design}.\n")
 
 

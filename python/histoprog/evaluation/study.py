@@ -8,9 +8,11 @@ from typing import Any
 
 from statsmodels.stats.multitest import multipletests
 
+from histoprog.cohort.folds import fold_and_repeat, repeat_of
 from histoprog.cohort.grid import some
 from histoprog.evaluation.comparisons import compare_arms, site_metrics
 from histoprog.evaluation.permutation import combined_p, fold_p_values
+from histoprog.evaluation.repeats import averaged
 from histoprog.evaluation.scored import Scorable, Scored, group_predictions
 from histoprog.formats.cohort import DEVELOPMENT, FINAL, Specimen
 from histoprog.formats.evaluation import (
@@ -28,7 +30,8 @@ from histoprog.formats.settings import EvaluationSettings
 from histoprog.formats.study import Design
 from histoprog.seeding import generator
 
-_COLUMNS = ["cohort", "task", "arm", "fold", "patient_id", "slide_id", "score", "risk_group"]
+_COLUMNS = ["cohort", "task", "arm", "repeat", "fold", "patient_id", "slide_id"]
+_COLUMNS += ["score", "risk_group"]
 
 
 def evaluate(
@@ -42,10 +45,10 @@ def evaluate(
         metrics=[metric for scored in groups for metric in _metrics(scored, refits, job)],
         refits=sorted(refits, key=lambda r: (tasks.index(r.task), job.arms.index(r.arm))),
         unscored=sorted(
-            (row for fold in folds for row in fold.unscored),
+            dict.fromkeys(row for fold in folds for row in fold.unscored),
             key=lambda u: (u.cohort, u.task, job.arms.index(u.arm), u.patient_id, u.slide_id or ""),
         ),
-        far=sorted(key for fold in folds for key in fold.far),
+        far=sorted(key for fold in folds if repeat_of(fold.fold) == 1 for key in fold.far),
         time_unit=job.time_unit,
     )
     found.metrics.extend(list(across_endpoints(found.metrics, endpoints, job)))
@@ -63,13 +66,22 @@ def evaluate(
         own, _ = endpoint.known(row for row in unjudged if row.task == endpoint.name)
         found.notes.extend(endpoint.notes(own))
     held_out = [scored for scored in groups if scored.held_out]
-    found.subgroups.extend(row for scored in held_out for row in _subgroups(scored, job))
+    for scored in held_out:
+        found.subgroups.extend(averaged(_subgroups(each, job) for each in scored.repeats))
     for (_, endpoint), family in groupby(held_out, lambda s: (s.cohort, s.endpoint)):
         arms = {scored.arm: scored for scored in family}
         found.comparisons.extend(compare_arms(arms, job))
-        for row in endpoint.examine(arms, job, folds):
+        for row in averaged(endpoint.examine(each, job, folds) for each in _by_repeat(arms)):
             found.add(endpoint.name, row)
     return found, rows
+
+
+def _by_repeat(arms: dict[str, Scored[Any]]) -> list[dict[str, Scored[Any]]]:
+    repeats: dict[int, dict[str, Scored[Any]]] = defaultdict(dict)
+    for name, scored in arms.items():
+        for each in scored.repeats:
+            repeats[repeat_of(each.rows[0].fold)][name] = each
+    return [repeats[number] for number in sorted(repeats)]
 
 
 def _gather(folds: list[Predictions], tasks: list[str], arms: list[str]) -> list[Prediction]:
@@ -85,20 +97,26 @@ def _gather(folds: list[Predictions], tasks: list[str], arms: list[str]) -> list
         rows,
         key=lambda row: (
             (row.cohort != DEVELOPMENT, row.cohort, tasks.index(row.task), row.split),
-            (arms.index(row.arm), row.patient_id, row.slide_id or "", row.fold),
+            (
+                arms.index(row.arm),
+                repeat_of(row.fold),
+                row.patient_id,
+                row.slide_id or "",
+                row.fold,
+            ),
         ),
     )
 
 
 def _metrics(scored: Scored[Any], refits: list[Refits], job: Design) -> Iterator[Metric]:
-    headline = scored.headline(job.settings)
+    (headline,) = averaged([each.headline(job.settings)] for each in scored.repeats)
     if headline.note:
         return
     yield headline
     if scored.held_out:
         yield from _p_values(scored, refits, job.settings)
-        yield from site_metrics(scored, job)
-    yield from scored.endpoint.metrics(scored, job)
+        yield from averaged(site_metrics(each, job) for each in scored.repeats)
+    yield from averaged(each.endpoint.metrics(each, job) for each in scored.repeats)
 
 
 def _p_values(
@@ -154,11 +172,17 @@ def write_tables(
     classes = sorted({label for row in held_out for label in row.probabilities})
     keys = set(evaluation.far)
     far = {(s.patient_id, name) for s in specimens if s.key in keys for name in (s.slide_id, None)}
+    repeated = any(repeat_of(row.fold) > 1 for row in held_out)
     write_table(
         out / "predictions.csv",
-        [*_COLUMNS, *(f"p_{label}" for label in classes), "flag"],
+        [
+            *(name for name in _COLUMNS if repeated or name != "repeat"),
+            *(f"p_{label}" for label in classes),
+            "flag",
+        ],
         (
             dict(row)
+            | dict(zip(("fold", "repeat"), fold_and_repeat(row.fold), strict=True))
             | {f"p_{c}": p for c, p in row.probabilities.items()}
             | {"flag": FAR if (row.patient_id, row.slide_id) in far else None}
             for row in held_out

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from histoprog.cohort.endpoint import Unit, units_of
+from histoprog.cohort.folds import repeat_of
 from histoprog.formats.arrays import Floats
 from histoprog.formats.embeddings import Embeddings
 from histoprog.formats.model import Arm, EndpointModel, FrozenArm, MilSettings
@@ -96,7 +97,8 @@ def score_arms(
                 parts = np.split(attention, np.cumsum([each.tiles for each in bag])[:-1])
                 for key, part in zip(slides, parts, strict=True):
                     weights[key][name] = part
-        for key in weights if networks and patient.fold == job.fold else ():
+        drawn = patient.fold == job.fold and repeat_of(job.fold) == 1
+        for key in weights if networks and drawn else ():
             write_attention(out / f"{key}.h5", job.fold, files[key], weights[key])
     for name, own in found.items():
         scorer, units, said = scorers[name], [u for u, _ in own], np.array([o for _, o in own])

@@ -53,6 +53,7 @@ class StudySettings(Record):
         "", description="Rows whose patients become the external cohort holdout, such as site=A3|B0"
     )
     folds: int = Field(5, ge=0, le=20, description="Cross-validation folds; 0 skips it")
+    repeats: int = Field(1, ge=1, le=20, description="Repeats of cross-validation, with new folds")
     fold_by: Literal["patient", "site"] = Field("patient", description="What a fold keeps whole")
     covariates: str = Field("", description="Clinical columns to adjust for, such as age,stage")
     reference: str = Field(
@@ -251,6 +252,8 @@ def _contradictions(parameters: Parameters) -> Iterator[str]:
     adjusted = [name for name in fitted if ARMS[name].covariates]
     if adjusted and not parameters.covariates:
         yield f"--arms has {adjusted[0]}. Name its columns, as in --covariates age,stage."
+    if parameters.repeats > 1 and not parameters.folds:
+        yield "--repeats repeats the cross-validation that --folds 0 skips. Leave one out."
     rivals = parameters.model_fields_set & {"encoder", "weights", "model", "atlas"}
     for name in sorted(rivals) if parameters.pretrain else ():
         yield f"--pretrain makes a new encoder, so it cannot go with --{name}. Leave one out."

@@ -10,7 +10,7 @@ from pydantic import JsonValue
 
 from histoprog.cohort.clinical import ClinicalReader
 from histoprog.cohort.endpoint import units_of
-from histoprog.cohort.folds import assign_folds
+from histoprog.cohort.folds import assign_folds, in_folds
 from histoprog.cohort.follow_up import default_horizons, unknown_unit
 from histoprog.cohort.rows import FILES, SheetRow, is_missing
 from histoprog.cohort.selection import Selection
@@ -71,7 +71,12 @@ class Fold:
     id: str
     name: str
     """As the user knows it, which may be no safe name for a task."""
-    training: list[Specimen]
+    specimens: list[Specimen]
+    """Everyone, in the folds of its repeat."""
+
+    @cached_property
+    def training(self) -> list[Specimen]:
+        return [specimen for specimen in self.specimens if trains(specimen, self.name)]
 
 
 @dataclass
@@ -84,6 +89,8 @@ class Study:
     mentions: list[Mention] = field(default_factory=list)
     rows: dict[str, SheetRow] = field(default_factory=dict)
     specimens: list[Specimen] = field(default_factory=list)
+    later_folds: list[dict[str, str]] = field(default_factory=list)
+    """Each patient's, in every repeat but the first, whose folds the specimens carry."""
     outcomes: Outcomes = field(default_factory=Outcomes)
     clinical: Clinical = field(default_factory=lambda: Clinical({}, {}, {}, {}))
     lists: dict[str, list[str]] = field(default_factory=dict)
@@ -171,14 +178,13 @@ class Study:
     @property
     def folds(self) -> list[Fold]:
         """The final model is one more fold. One with no usable slide to learn from is dropped."""
-        held_out = sorted({s.fold for s in self.specimens} - {FINAL}) if self.has_models else []
+        repeats = [self.specimens, *(in_folds(self.specimens, each) for each in self.later_folds)]
         folds = [
-            Fold(identifier, name, [s for s in self.specimens if trains(s, name)])
-            for identifier, name in [
-                *((f"fold{number}", name) for number, name in enumerate(held_out, 1)),
-                (FINAL, FINAL),
-            ]
+            Fold(f"fold{number}" + f"-repeat{repeat}" * (repeat > 1), name, specimens)
+            for repeat, specimens in enumerate(repeats if self.has_models else (), 1)
+            for number, name in enumerate(sorted({s.fold for s in specimens} - {FINAL}), 1)
         ]
+        folds.append(Fold(FINAL, FINAL, self.specimens))
         return [fold for fold in folds if self.admitted_keys(fold.training or self.specimens)]
 
     @property
@@ -325,10 +331,8 @@ def read_study(
     study.notes += warnings(given, sheet.rows, endpoints)
     given.parameters = with_enough_permutations(parameters, len(study.endpoints))
     _settle_site_arm(study)
-    folds = _folds(study)
-    study.specimens = [
-        s.model_copy(update={"fold": folds.get(s.patient_id, FINAL)}) for s in study.specimens
-    ]
+    folds, *study.later_folds = _folds(study) or [{}]
+    study.specimens = in_folds(study.specimens, folds)
     if not study.problems:
         study.reviews = read_reviews(given, frozen, {row.slide_id for row in sheet.rows})
         study.problems += [*mismatches(given, sheet.rows, study.outcomes), *study.reviews.problems]
@@ -362,16 +366,19 @@ def _mentions(table: Table) -> list[Mention]:
     return mentions
 
 
-def _folds(study: Study) -> dict[str, str]:
+def _folds(study: Study) -> list[dict[str, str]]:
+    """Each patient's, in each repeat."""
     development = study.development
     outcomes, parameters = study.outcomes.of(development), study.parameters
     if not parameters.folds or not outcomes.tasks:
-        return {}
+        return []
     rows = [study.rows[specimen.key] for specimen in development]
     if parameters.fold_by == "site" and any(row.fold for row in rows):
         study.problems.append('--fold_by is site, but there is a "fold" column. Use one.')
+    if parameters.repeats > 1 and any(row.fold for row in rows):
+        study.problems.append('--repeats deals new folds, but there is a "fold" column. Use one.')
     if any(row.fold == TRAIN for row in rows):
-        return {}
+        return []
     if given := {str(row.patient_id): row.fold for row in rows if row.fold}:
         study.problems += [
             f'{row.where}: "fold" is empty. Give every development patient a fold, or none.'
@@ -380,11 +387,11 @@ def _folds(study: Study) -> dict[str, str]:
         ]
         if not 2 <= len(set(given.values())) <= 20:
             study.problems.append('The "fold" column must name 2 to 20 folds. Correct or empty it.')
-        return given
+        return [given]
     patients = len({specimen.patient_id for specimen in development})
     if patients < _FEWEST_TO_CROSS_VALIDATE:
         study.notes.append(f"Too few development patients to cross-validate: {patients}.")
-        return {}
+        return []
     sites = study.clinical.sites if parameters.fold_by == "site" else {}
     if parameters.fold_by == "site" and not study.problems:
         known = len({sites.get(specimen.patient_id) for specimen in development})
@@ -392,8 +399,16 @@ def _folds(study: Study) -> dict[str, str]:
             study.problems.append(
                 "--fold_by is site, but that needs two development sites or more."
             )
+        elif known <= parameters.folds and parameters.repeats > 1:
+            study.problems.append(
+                f"Each of the {known} sites is a fold, so all --repeats would be alike. "
+                "Leave it out, or give fewer --folds."
+            )
         elif known < parameters.folds:
             study.notes.append(f"There are only {known} sites, and so {known} folds.")
-    return assign_folds(
-        development, endpoints_of(outcomes), parameters.folds, parameters.seed, sites
-    )
+    return [
+        assign_folds(
+            development, endpoints_of(outcomes), parameters.folds, parameters.seed, sites, repeat
+        )
+        for repeat in range(1, parameters.repeats + 1)
+    ]

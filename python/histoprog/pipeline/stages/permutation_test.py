@@ -25,6 +25,7 @@ class PermutationTestJob(Job, Analysis):
     """Whether every fold uses the final atlas."""
     artefacts: list[int] = []
     """Of that atlas, if it is shared."""
+    later_folds: list[dict[str, str]] = []
 
     @property
     def tag(self) -> str:
@@ -47,6 +48,7 @@ def plan(study: "Study") -> Tasks:
                 arm=arm,
                 row=row,
                 shared_atlas=shared,
+                later_folds=study.later_folds,
                 artefacts=study.reviews.clusters.artefacts if shared else [],
             )
             yield STUDY, job
@@ -58,15 +60,15 @@ def run(job: PermutationTestJob, atlases: Atlases, summaries: Summaries, out: Pa
     from histoprog.models.summaries import viewpoint
 
     described, learned = TileSummaries(summaries), read_atlases(atlases)
-    folds = sorted({specimen.fold for specimen in job.specimens})
+    later = (fold for repeat in job.later_folds for fold in repeat.values())
+    folds = sorted({*(specimen.fold for specimen in job.specimens), *later})
     own = {fold: learned.get(FINAL if job.shared_atlas else fold) for fold in folds}
     seen = {fold: viewpoint(job.row, atlas, None) for fold, atlas in own.items()}
     views = {fold: described[each.name] for fold, each in seen.items() if each}
     rounds = progress(range(job.settings.permutations), "Shuffling")
     (endpoint,) = (each for each in endpoints_of(job.outcomes) if each.name == job.task)
-    refit(job, job.arm, job.row, endpoint, views, rounds, job.artefacts).write(
-        out / "permutations.json"
-    )
+    found = refit(job, job.arm, job.row, endpoint, views, rounds, job.artefacts, job.later_folds)
+    found.write(out / "permutations.json")
 
 
 STAGE = Stage(plan, run, outputs=("permutations.json",))

@@ -45,7 +45,7 @@ def plan(study: "Study") -> Tasks:
             arms={name: arm for name, arm in study.given.arms.items() if not arm.attention},
             training=training if study.learns else None,
             scoring=Scoring(
-                **study.cohort(study.specimens),
+                **study.cohort(fold.specimens),
                 fold=fold.name,
                 covariates=study.clinical.covariates,
                 sites=study.sites_of(study.specimens),

@@ -26,7 +26,7 @@ def plan(study: "Study") -> Tasks:
     arms, device = study.given.attention_arms, study.parameters.device
     adjusted = any(study.given.arms[arm].covariates for arm in arms)
     for fold in study.folds if study.has_models and arms else ():
-        cohort = study.cohort(study.specimens)
+        cohort = study.cohort(fold.specimens)
         cohort["covariates"] = study.clinical.covariates if adjusted else {}
         yield fold.id, ScoreMilJob(**cohort, fold=fold.name, arms=arms, device=device)
 
