@@ -6,7 +6,7 @@
 // exactly those.
 
 include { REPORT } from '../modules/report'
-include { readJson ; isLocal ; linked ; real ; writeWhole ; localWeights } from './inputs'
+include { readJson ; fileParameter ; isLocal ; linked ; real ; writeWhole ; localWeights } from './inputs'
 include { takeLease } from './lease'
 include { jobOf } from './tasks'
 
@@ -24,7 +24,7 @@ def manifest(folder) {
 
 // Every run has these, and no manifest lists them.
 def records() {
-    return ['parameters.json', 'versions.json', 'trace.txt', 'timeline.html', 'published.txt'].collect { name -> 'pipeline_info/' + name }
+    return ['parameters.json', 'versions.json', 'tables.json', 'trace.txt', 'timeline.html', 'published.txt'].collect { name -> 'pipeline_info/' + name }
 }
 
 def mark(folder) {
@@ -212,7 +212,9 @@ def deliver(run, finished) {
     def free = (finished || !isFinished(outdir())) && !inTheWay(outdir(), stamps.keySet(), old)
     def folder = free ? outdir() : unfinished()
     free ? promote(stamps, old) : writeManifest(folder, stamps)
-    [parameters: run.plan.parameters, versions: run.plan.versions + [nextflow: nextflow.version.toString()]].each { name, values ->
+    // Results hold no outcomes, so whatever judges them again must find the tables, from any folder.
+    def tables = [input: run.plan.inputs.original?.toUriString(), clinical: fileParameter(params.clinical)?.toUriString()]
+    [parameters: run.plan.parameters, tables: tables, versions: run.plan.versions + [nextflow: nextflow.version.toString()]].each { name, values ->
         writeWhole(folder.resolve("pipeline_info/${name}.json"), groovy.json.JsonOutput.prettyPrint(groovy.json.JsonOutput.toJson(new TreeMap(values))).getBytes('UTF-8'))
     }
     if (free && finished) {

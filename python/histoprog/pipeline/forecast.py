@@ -171,6 +171,7 @@ def forecast(study: Study, bulk: Bulk) -> Iterator[Work]:
         "learn-regions": (0.1 * parameters.region_steps * len(parameters.sizes), 0),
         "pretrain": (0.24 * pretrained * parameters.pretrain_epochs / speed, 1.5e5 * pretrained),
     }
+    yield Work("plan", 2, 2 * _SECONDS_TO_START, 0)
     for name, stage in stages().items():
         if tasks := 0 if is_given(study, stage) else len(jobs_of(study, name)):
             seconds, stored = whole.get(name) or (tasks * it for it in each.get(name, (0, 0)))
