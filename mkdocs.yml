@@ -42,6 +42,7 @@ nav:
   - tutorial.md
   - How to:
       - how-to/samplesheet.md
+      - how-to/endpoints.md
       - how-to/encoders.md
       - how-to/features.md
       - how-to/review.md

@@ -119,6 +119,20 @@ class Run:
         ):
             return self.run("report", without=slow)
 
+    def published(self):
+        """Laid out as Nextflow publishes them."""
+        folder, work = self.folder.parent / "results", self.runner.work
+        shutil.copytree(work / "evaluate/study/tables", folder)
+        shutil.copytree(work / "describe-clusters/study/tables", folder / "atlas")
+        shutil.copytree(self.folder / "final/model", folder / "model")
+        shutil.copy(self.folder / "final/atlas.h5", folder / "atlas")
+        shutil.copy(self.folder / "slides.csv", folder)
+        (folder / "pipeline_info").mkdir()
+        (folder / "pipeline_info/parameters.json").write_text(
+            self.study.parameters.model_dump_json()
+        )
+        return folder
+
     def job(self, stage, task="study"):
         """What one task was told."""
         text = (self.runner.work / stage / task / "job.json").read_text()

@@ -1,6 +1,5 @@
 """The Python API, on one study with a planted truth."""
 
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -41,16 +40,7 @@ def run(rows, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def results(run):
-    """Laid out as Nextflow publishes them."""
-    folder, work = run.folder.parent / "results", run.runner.work
-    shutil.copytree(work / "evaluate/study/tables", folder)
-    shutil.copytree(work / "describe-clusters/study/tables", folder / "atlas")
-    shutil.copytree(run.folder / "final/model", folder / "model")
-    shutil.copy(run.folder / "final/atlas.h5", folder / "atlas")
-    shutil.copy(run.folder / "slides.csv", folder)
-    (folder / "pipeline_info").mkdir()
-    (folder / "pipeline_info/parameters.json").write_text(run.study.parameters.model_dump_json())
-    return histoprog.read_results(folder)
+    return histoprog.read_results(run.published())
 
 
 def metric(table, name, cohort="development"):

@@ -143,6 +143,14 @@ def test_the_values_of_events_go_to_the_column_that_holds_them(study, parameters
     assert [value["event"] for value in values(found, "dss")] == events
 
 
+def test_the_site_is_no_baseline_for_itself(study):
+    found = study("site,msi", sheet(site="AB", msi="AB"))
+    assert [endpoint.suits(found.given.arms["site"]) for endpoint in found.endpoints] == [
+        False,
+        True,
+    ]
+
+
 def test_no_time_to_an_event_is_a_covariate(study):
     own = sheet(os_time="12", os_event="01", msi="AB")
     (problem,) = study("msi,os", own, covariates="OS time").problems

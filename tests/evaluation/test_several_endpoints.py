@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.stats import spearmanr
+from sklearn.linear_model import Ridge
 from sklearn.metrics import r2_score
 
 import histoprog
@@ -40,7 +41,9 @@ def rows(home):
 @pytest.fixture(scope="module")
 def run(home, rows):
     sheet = write_sheet(home / "sheet.csv", rows)
-    study = Run(home / "all", sheet, endpoints=ENDPOINTS, arms="clusters", **QUICK)
+    study = Run(
+        home / "all", sheet, input=str(sheet), endpoints=ENDPOINTS, arms="clusters", **QUICK
+    )
     return study.run("report", without=["permutation-test"])
 
 
@@ -126,6 +129,15 @@ def test_an_endpoint_is_a_covariate_of_the_others_alone(home, rows, label_column
     models = found.run("regression").json("final/model/arms/clinical.json")["models"]
     taken = {task: [c["name"] for c in model["covariates"]] for task, model in models.items()}
     assert taken == {"tmb": ["label" if label_column else "grade"], "grade": ["tmb"]}
+
+
+def test_a_regressor_of_ones_own_is_an_arm_of_both_new_kinds(run):
+    results = histoprog.read_results(run.published())
+    for task, name in {"tmb": "r2", "grade": "kappa"}.items():
+        found = results.evaluate_arm(Ridge(), task=task).metrics
+        assert found[found.metric == name].value.min() > 0.7
+    said = results.model.predict(run.sheet.parent / "npy/P100.npy").set_index("task")
+    assert said.loc["grade", ["p_G1", "p_G2", "p_G3"]].sum() == pytest.approx(1)
 
 
 def test_the_api_judges_plain_scores_of_both_new_kinds():

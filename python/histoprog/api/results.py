@@ -135,11 +135,12 @@ class Results:
         Args:
             estimator: For survival, `fit(X, y)` gets scikit-survival's array of `event` and `time`,
                 and `predict(X)` gives higher scores for higher risk. For subtype, `fit(X, y)` gets
-                the labels, and `predict_proba(X)` gives their probabilities.
+                the labels, and `predict_proba(X)` gives their probabilities. For a number or an
+                ordinal endpoint, give a regressor, whose `y` is the value or the level's number.
             features: `"mean"` for the mean embedding, or `"clusters"` for the log-ratios of each
                 fold's own clusters, which are found again. Or a DataFrame of your own, indexed
                 by `patient_id`, or by `slide_id` for subtype.
-            task: `"survival"` or `"subtype"`. By default, the study's first.
+            task: The endpoint's name. By default, the study's first.
             name: The arm's name in the tables. By default, that of the estimator's class.
             samplesheet: Results hold no outcomes, so they are read again from the study's
                 `--input`. Give its path if it has moved.

@@ -34,7 +34,8 @@ class Fittable(Endpoint[Known]):
     """Whether DOVER learns from it. No other is tried by the arms that choose their tiles."""
 
     def suits(self, arm: Arm) -> bool:
-        return self.teaches_regions or bool(arm.logistic or arm.attention)
+        itself = arm.site and "site" in self.columns
+        return not itself and (self.teaches_regions or bool(arm.logistic or arm.attention))
 
     def primary(self, arms: list[str], rows: dict[str, Arm]) -> str:
         """The first arm that attempts it, if any does. The site is only ever so by request."""
