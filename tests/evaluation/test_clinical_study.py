@@ -187,7 +187,11 @@ def test_a_signal_that_is_only_the_sites_is_called_so(by_site):
     run = study(*by_site, arms="clusters").describe()
     assert run.metric("clusters", "c_index").ci_low > 0.6
     assert run.metric("clusters", "c_index_within_site").value == pytest.approx(0.5, abs=0.07)
-    assert 0 <= run.summary.find("patients may be the site's.") < run.summary.find("There is a")
+    assert 0 <= run.summary.find("patients may be the site's.") < run.summary.find("There is no")
+    assert "There is no survival signal within sites" in run.summary
+    alone = run.metric("site", "c_index").value
+    assert alone > 0.7
+    assert f"The site alone gives {alone:.2f} (" in run.summary
     assert "stain or scanner" in run.summary
     assert run.table("sites").auc.min() > 0.95
     assert run.table("clusters").largest_site_share.min() > 0.9
@@ -197,6 +201,32 @@ def test_a_signal_that_is_only_the_sites_is_called_so(by_site):
     assert effects.fdr_q.min() > 0.05
     assert "Its ratio is within sites;" in (run.folder / "report.html").read_text()
     assert "Crude" in (run.folder / "figures/forest_survival.svg").read_text()
+
+
+def test_an_image_that_only_shows_the_site_adds_nothing_to_the_covariates(by_site):
+    folder, rows = by_site
+    aged = rows.assign(age=rows.index * 7 % 31, sex=rows.index // 4 % 2)
+    more = {"arms": "mean,mean-clinical", "covariates": "age", "subgroups": "sex"}
+    run = study(folder, aged, "aged", **more).conclude()
+    assert run.metric("mean", "likelihood_ratio_p").value < 0.001
+    assert "the image is not shown to add to age within sites" in run.summary
+    page = (run.folder / "report.html").read_text()
+    for words in ("χ² within sites", "Interaction p", "Calibration slope", "Decision curves"):
+        assert words in page
+    curves = run.table("decision_curves").query("threshold == 0.5").set_index("arm")
+    seen = 1 - run.metric("mean", "observed_survival@12").value
+    assert curves.treat_all["mean"] == pytest.approx(seen - (1 - seen))
+    assert curves.net_benefit["mean"] > curves.clinical["mean"] + 0.05
+
+
+@pytest.mark.parametrize(
+    ("site", "said"),
+    [("cohort", "come from one site"), ("label", "no two patients of one site can be compared")],
+)
+def test_a_signal_that_cannot_be_checked_within_sites_is_kept(home, rows, site, said):
+    sited = rows[:120].drop(columns=["time", "event"]).assign(site=rows[site])
+    summary = study(home, sited, site, arms="mean").conclude().summary
+    assert said in summary.partition("There is a subtype signal on held-out patients.")[2]
 
 
 def test_a_signal_that_holds_within_sites_raises_no_doubt(home, rows):

@@ -1,22 +1,26 @@
 """A class for each slide, such as its subtype: logistic regression, judged by the AUC."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from scipy.special import expit, logit
 
 from histoprog.cohort.clinical import ClinicalReader
 from histoprog.cohort.endpoint import Named, Unit, patient_numbers
-from histoprog.cohort.labels import FEWEST_PER_CLASS, Labels, positive_class
+from histoprog.cohort.follow_up import Survival
+from histoprog.cohort.labels import FEWEST_PER_CLASS, Labels, positive_class, reported_classes
 from histoprog.evaluation.scored import Confounders, Scored
 from histoprog.formats.arrays import Floats
 from histoprog.formats.cohort import Outcomes, Specimen
+from histoprog.formats.decisions import NetBenefit
 from histoprog.formats.evaluation import Effect, Metric, Roc
+from histoprog.formats.files import Record
 from histoprog.formats.model import Arm, EndpointModel, Linear
 from histoprog.formats.predictions import Prediction, Predictions, Result
-from histoprog.formats.settings import ModelSettings
+from histoprog.formats.settings import EvaluationSettings, ModelSettings
 from histoprog.formats.study import Analysis, Design, Reported
 from histoprog.models.endpoint import BagLabels
 from histoprog.models.logistic import fit_logistic, require_classes
@@ -26,13 +30,17 @@ from histoprog.report.wording import share
 if TYPE_CHECKING:
     from torch import Tensor
 
+    from histoprog.evaluation.likelihoods import Scores
     from histoprog.report.figure import PlacedFigure
+
+_SUREST = 1e-9
 
 
 class ClassEndpoint(Drawable[Labels]):
     kind, usual_name, precedence = "classes", "subtype", 1
     by_slide, parts, noun, by_class = True, ("label",), "a label", True
     metric, measure, regression, template = "auc", "AUC", "logistic", "classes.html"
+    tables = {"decision_curves": NetBenefit}
 
     def read(self, reader: ClinicalReader, settings: ModelSettings) -> dict[str, Any]:
         return {row.slide_id: row.label for row in reader.rows if row.label}
@@ -97,13 +105,34 @@ class ClassEndpoint(Drawable[Labels]):
 
         return call_metrics(scored, self.declared(scored.classes, job.settings))
 
+    def responses(self, scored: Scored[Labels], settings: EvaluationSettings) -> "list[Scores]":
+        """The log odds of each class against the rest."""
+        from histoprog.evaluation.likelihoods import Levels, Scores
+
+        log_odds = logit(scored.scores.clip(_SUREST, 1 - _SUREST)).T
+        reported = reported_classes(scored.classes, self.declared(scored.classes, settings))
+        return [
+            Scores(label, values, Levels((scored.truth.label == label) * 1))
+            for label, values in zip(scored.classes, log_odds, strict=True)
+            if label in reported
+        ]
+
     def examine(
         self, arms: dict[str, Scored[Labels]], job: Design, folds: list[Predictions]
-    ) -> Iterator[Roc]:
+    ) -> Iterator[Record]:
         from histoprog.evaluation.classification import roc_curves
+        from histoprog.evaluation.clinic import calibration_slope
+        from histoprog.evaluation.decisions import Forecast, decision_curves
 
+        forecasts = defaultdict(list)
         for scored in arms.values():
             yield from roc_curves(scored, self.declared(scored.classes, job.settings))
+            for scores in self.responses(scored, job.settings):
+                yield calibration_slope(scored, scores, job.settings.seed)
+                outcome = Survival(np.ones(len(scored.rows)), scored.truth.label == scores.label)
+                forecasts[scores.label].append(Forecast(scored, expit(scores.values), outcome))
+        for label, own in forecasts.items():
+            yield from decision_curves(own, label=label)
 
     def effects(
         self, x: Floats, clusters: list[int], truth: Labels, given: Confounders, job: Analysis

@@ -22,7 +22,7 @@ from histoprog.formats.evaluation import Effect, Metric
 from histoprog.formats.files import Record
 from histoprog.formats.model import Arm, EndpointModel, Linear
 from histoprog.formats.predictions import Predictions, Result
-from histoprog.formats.settings import ModelSettings
+from histoprog.formats.settings import EvaluationSettings, ModelSettings
 from histoprog.formats.study import Analysis, Design, Reported
 from histoprog.models.endpoint import BagLabels
 from histoprog.models.tuning import INNER_FOLDS, TooLittleDataError, best_penalty, standardise
@@ -33,6 +33,7 @@ from histoprog.seeding import generator
 if TYPE_CHECKING:
     from torch import Tensor
 
+    from histoprog.evaluation.likelihoods import Scores
     from histoprog.report.figure import Figure, PlacedFigure
 
 FEWEST_PATIENTS = 10
@@ -199,6 +200,12 @@ class NumberEndpoint(Drawable[Numbers]):
         observed, predicted = scored.truth.value, scored.scores[:, 0]
         yield agreement("spearman", spearman, observed, predicted, scored, job)
         yield agreement("r2", r_squared, observed, predicted, scored, job, least=-np.inf)
+
+    def responses(self, scored: Scored[Numbers], settings: EvaluationSettings) -> "list[Scores]":
+        """Only the order of the values counts, as for the effects."""
+        from histoprog.evaluation.likelihoods import Levels, Scores
+
+        return [Scores("", scored.scores[:, 0], Levels(in_steps(scored.truth.value)))]
 
     def examine(
         self, arms: dict[str, Scored[Numbers]], job: Design, folds: list[Predictions]

@@ -19,6 +19,7 @@ from histoprog.evaluation.concordance import Pairs
 from histoprog.evaluation.scored import Confounders, Scored
 from histoprog.formats.arrays import Flags, Floats
 from histoprog.formats.cohort import FINAL, Specimen
+from histoprog.formats.decisions import NetBenefit
 from histoprog.formats.evaluation import (
     NOT_ESTIMABLE,
     Adjusted,
@@ -31,7 +32,7 @@ from histoprog.formats.evaluation import (
 from histoprog.formats.files import Record
 from histoprog.formats.model import Arm, BaselineSurvival, EndpointModel, Linear
 from histoprog.formats.predictions import Predictions, Result
-from histoprog.formats.settings import ModelSettings
+from histoprog.formats.settings import EvaluationSettings, ModelSettings
 from histoprog.formats.study import Analysis, Design, Reported
 from histoprog.models.cox import FEWEST_EVENTS, fit_cox, fit_lasso_cox, logrank_z, require_events
 from histoprog.models.endpoint import BagLabels
@@ -42,6 +43,7 @@ from histoprog.report.wording import Verdict, count, listed, p_value, share, whe
 if TYPE_CHECKING:
     from torch import Tensor
 
+    from histoprog.evaluation.likelihoods import Scores
     from histoprog.report.figure import PlacedFigure
 
 BINS = 4
@@ -56,7 +58,7 @@ class SurvivalEndpoint(Drawable[Survival]):
 
     kind, usual_name, precedence = "survival", "survival", 0
     teaches_regions, parts, noun = True, ("time", "event"), "a time and an event"
-    tables = {"calibration": Calibration, "hazard_ratios": Adjusted}
+    tables = {"calibration": Calibration, "hazard_ratios": Adjusted, "decision_curves": NetBenefit}
     regression, network_loss, template = "Cox", "a discrete-time likelihood", "survival.html"
     subgroup_headings = {"hazard_ratio": "Hazard ratio, high against low (95% CI)"}
 
@@ -170,13 +172,21 @@ class SurvivalEndpoint(Drawable[Survival]):
 
         return risk_group_metrics(scored)
 
+    def responses(self, scored: Scored[Survival], settings: EvaluationSettings) -> "list[Scores]":
+        from histoprog.evaluation.likelihoods import Hazards, Scores
+
+        return [Scores("", scored.scores[:, 0], Hazards(scored.truth))]
+
     def examine(
         self, arms: dict[str, Scored[Survival]], job: Design, folds: list[Predictions]
     ) -> Iterator[Record]:
         from histoprog.evaluation.adjusted import adjusted_ratios
+        from histoprog.evaluation.clinic import calibration_slope
+        from histoprog.evaluation.decisions import Forecast, decision_curves
         from histoprog.evaluation.horizons import Horizon, miscalibration
         from histoprog.evaluation.risk_groups import kaplan_meier
 
+        forecasts: dict[float, list[Forecast]] = {time: [] for time in job.horizons}
         for arm, scored in arms.items():
             yield from kaplan_meier(scored)
             kept = ((fold.fold, fold.calibrations.get(arm, {}).get(self.name)) for fold in folds)
@@ -185,7 +195,18 @@ class SurvivalEndpoint(Drawable[Survival]):
             for horizon in horizons:
                 yield from horizon.metrics(job.settings)
                 yield from horizon.calibration()
+                if not horizon.obstacle:
+                    forecasts[horizon.time] += [
+                        Forecast(scored, 1 - horizon.predicted, scored.truth)
+                    ]
             yield from filter(None, [miscalibration(horizons)])
+            for scores in self.responses(scored, job.settings) if baselines else ():
+                log_hazards = scores.values * [baselines[fold].slope for fold in scored.folds]
+                yield calibration_slope(
+                    scored, scores._replace(values=log_hazards), job.settings.seed
+                )
+        for time, own in forecasts.items():
+            yield from decision_curves(own, horizon=time)
         if job.covariates:
             yield from adjusted_ratios(arms, job.covariates, job.arm_rows, job.references)
         primary = arms.get(self.primary(job.arms, job.arm_rows))

@@ -7,13 +7,14 @@ from lifelines.statistics import proportional_hazard_test
 
 from histoprog.cohort.follow_up import Survival
 from histoprog.cohort.levels import in_natural_order
+from histoprog.evaluation.clinic import within_folds
 from histoprog.evaluation.risk_groups import Wald, fit_unpenalised, hazard_ratio, wald, widened
 from histoprog.evaluation.scored import Scored
 from histoprog.formats.arrays import Flags, Floats
 from histoprog.formats.cohort import ClinicalValues
 from histoprog.formats.evaluation import NOT_ESTIMABLE, Adjusted
 from histoprog.formats.model import Arm
-from histoprog.models.tuning import standardise, steps_of
+from histoprog.models.tuning import steps_of
 
 
 def adjusted_ratios(
@@ -31,7 +32,8 @@ def adjusted_ratios(
     complete = np.array([all(r.patient_id in v for v in covariates.values()) for r in scored.rows])
     patients = [row.patient_id for row, kept in zip(scored.rows, complete, strict=True) if kept]
     outcome = outcome[complete]
-    terms = {f"{image} score, per SD": _standard_scores(scored)[complete]} if image else {}
+    standard = within_folds(scored.scores[:, 0], scored.folds)
+    terms = {f"{image} score, per SD": standard[complete]} if image else {}
     indicators: dict[str, Flags] = {}
     for name, values in covariates.items():
         own = [values[patient] for patient in patients]
@@ -64,14 +66,6 @@ def adjusted_ratios(
             few = "too few events among the patients who lack no covariate"
             reason = "it is constant, or the fit failed" if enough else few
             yield blank.model_copy(update={"note": f"{NOT_ESTIMABLE}: {reason}"})
-
-
-def _standard_scores(scored: Scored[Survival]) -> Floats:
-    """Within each fold, since two folds' scores are not on one scale."""
-    scores = np.empty(len(scored.rows))
-    for rows in (scored.folds == fold for fold in np.unique(scored.folds)):
-        scores[rows] = standardise(scored.scores[rows])[0][:, 0]
-    return scores
 
 
 def _indicators(name: str, values: list[str], event: Flags, chosen: str | None) -> dict[str, Flags]:

@@ -10,6 +10,7 @@ from statsmodels.stats.multitest import multipletests
 
 from histoprog.evaluation.concordance import bca_interval, bootstrap, jackknife, sign_flip_p
 from histoprog.evaluation.scored import Scored, shared_classes
+from histoprog.evaluation.within_sites import within_site_p
 from histoprog.formats.arrays import Floats
 from histoprog.formats.evaluation import (
     Comparison,
@@ -121,6 +122,7 @@ def site_metrics(scored: Scored[Any], job: Design) -> Iterator[Metric]:
     name, sites = scored.endpoint.metric, [job.sites.get(row.patient_id, "") for row in scored.rows]
     if len(set(sites)) > 1 and not job.arm_rows[scored.arm].site:
         yield scored.concordance(f"{name}_within_site", scored.pairs.within(sites), job.settings)
+        yield within_site_p(scored, sites, job.settings.seed)
         yield scored.metric("score_by_site_p", _score_by_site_p(scored, sites))
 
 

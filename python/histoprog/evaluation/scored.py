@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import compress
-from typing import Any, ClassVar, Generic, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,6 +28,9 @@ from histoprog.formats.study import Analysis, Design
 from histoprog.models.endpoint import Fittable
 from histoprog.seeding import generator
 
+if TYPE_CHECKING:
+    from histoprog.evaluation.likelihoods import Scores
+
 
 class Confounders(NamedTuple):
     sites: NDArray[np.str_]
@@ -48,6 +51,10 @@ class Scorable(Fittable[Known]):
 
     def subgroup_metrics(self, scored: "Scored[Known]") -> Iterable[Metric]:
         return ()
+
+    def responses(self, scored: "Scored[Known]", settings: EvaluationSettings) -> "list[Scores]":
+        """What the likelihood-ratio tests of covariates and subgroups regress on the scores."""
+        return []
 
     def examine(
         self, arms: "dict[str, Scored[Known]]", job: Design, folds: list[Predictions]

@@ -10,6 +10,7 @@ from statsmodels.stats.multitest import multipletests
 
 from histoprog.cohort.folds import fold_and_repeat, repeat_of
 from histoprog.cohort.grid import some
+from histoprog.evaluation.clinic import clinic_metrics
 from histoprog.evaluation.comparisons import compare_arms, site_metrics
 from histoprog.evaluation.permutation import combined_p, fold_p_values
 from histoprog.evaluation.repeats import averaged
@@ -51,7 +52,8 @@ def evaluate(
         far=sorted(key for fold in folds if repeat_of(fold.fold) == 1 for key in fold.far),
         time_unit=job.time_unit,
     )
-    found.metrics.extend(list(across_endpoints(found.metrics, endpoints, job)))
+    for suffix in ("_p", "_within_site_p"):
+        found.metrics.extend(list(across_endpoints(found.metrics, endpoints, job, suffix)))
     found.notes.extend(
         [
             *_unfitted(folds),
@@ -116,6 +118,7 @@ def _metrics(scored: Scored[Any], refits: list[Refits], job: Design) -> Iterator
     if scored.held_out:
         yield from _p_values(scored, refits, job.settings)
         yield from averaged(site_metrics(each, job) for each in scored.repeats)
+        yield from averaged(clinic_metrics(each, job) for each in scored.repeats)
     yield from averaged(each.endpoint.metrics(each, job) for each in scored.repeats)
 
 
@@ -133,7 +136,7 @@ def _p_values(
 
 
 def across_endpoints(
-    metrics: list[Metric], endpoints: Sequence[Scorable[Any]], job: Design
+    metrics: list[Metric], endpoints: Sequence[Scorable[Any]], job: Design, suffix: str = "_p"
 ) -> Iterator[Metric]:
     """Holm's correction of each test of the concordance, among a cohort's endpoints.
 
@@ -141,8 +144,9 @@ def across_endpoints(
     for an endpoint that it was not tested on.
     """
     primary = {each.name: each.primary(job.arms, job.arm_rows) for each in endpoints}
-    names = {each.name: f"{each.metric}_p" for each in endpoints}
+    names = {each.name: each.metric + suffix for each in endpoints}
     tests = {(m.cohort, m.task, m.arm): m for m in metrics if m.metric == names[m.task]}
+    tests = {key: test for key, test in tests.items() if not test.note}
     for (cohort, task, arm), test in tests.items():
         family = [test.value]
         for other in (name for name in names if name != task):

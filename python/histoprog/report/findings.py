@@ -255,6 +255,24 @@ class Findings:
     ) -> Metric | None:
         return self._metrics.get((cohort, split, task, arm, name))
 
+    def metrics_of(self, task: str, name: str) -> list[Metric]:
+        """Of every cohort and arm, and for whatever follows the name after an equals sign."""
+        own = (metric for metric in self.evaluation.metrics if metric.task == task)
+        return [metric for metric in own if metric.metric.partition("=")[0] == name]
+
+    def adjusted_arm(self, endpoint: "Drawable[Any]") -> str:
+        """The one that says whether the image adds: the primary's own, or else the first."""
+        arms, rows = self.job.arms, self.job.arm_rows
+        names = (n for n in [f"{endpoint.primary(arms, rows)}-clinical", *arms] if n in rows)
+        both = (name for name in names if rows[name].covariates and rows[name].grid)
+        return next((name for name in both if endpoint.suits(rows[name])), "")
+
+    def clinic_arms(self, endpoint: "Drawable[Any]") -> list[str]:
+        """The image, the covariates and both, as far as they ran."""
+        primary = endpoint.primary(self.job.arms, self.job.arm_rows)
+        names = dict.fromkeys([primary, "clinical", self.adjusted_arm(endpoint)])
+        return [name for name in names if name in self.job.arms]
+
     def corrected_p(self, headline: Metric) -> Metric | None:
         """For the number of endpoints, where the cohort was tested on several."""
         name = f"{headline.metric}_p_holm"

@@ -27,6 +27,7 @@ from histoprog.formats.regions import HotAndCold, MapHeader
 from histoprog.report import atlas_figures, outcome_figures, region_figures, wording
 from histoprog.report import cohort as flow
 from histoprog.report.atlas_figures import forest, strongest
+from histoprog.report.clinic import decision_figures
 from histoprog.report.cohort import table_one
 from histoprog.report.figure import (
     STYLE,
@@ -140,6 +141,7 @@ def _named(placed: PlacedFigure, endpoint: Drawable[Any], time_unit: str | None)
 
 def _checks(findings: Findings, endpoint: Drawable[Any]) -> Iterator[PlacedFigure]:
     task, name, measure = endpoint.name, endpoint.metric, endpoint.measure
+    yield from decision_figures(findings, endpoint)
     if compared := [row for row in findings.evaluation.comparisons if row.task == task]:
         yield PlacedFigure("differences", (task,), outcome_figures.differences(compared, measure))
     for refits in findings.evaluation.refits:

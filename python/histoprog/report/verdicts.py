@@ -2,10 +2,12 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
+from histoprog.evaluation.within_sites import may_be_the_sites
 from histoprog.formats.cohort import DEVELOPMENT
-from histoprog.formats.evaluation import SIGNIFICANT, Comparison, Metric
+from histoprog.formats.evaluation import NOT_ESTIMABLE, SIGNIFICANT, Comparison, Metric
 from histoprog.formats.study import Reported
 from histoprog.report.findings import Drawable, Findings
 from histoprog.report.wording import (
@@ -60,8 +62,8 @@ def _about_endpoint(findings: Findings, endpoint: Drawable[Any], arm: str) -> It
     }
     for cohort, headline in found.items():
         if headline and findings.has_signal(headline):
-            yield from _doubts_about_sites(findings, headline, endpoint.measure)
-        if gain := findings.gain(cohort, task, _with_covariates(findings, endpoint, arm)):
+            yield from _doubts_about_sites(findings, headline)
+        if gain := findings.gain(cohort, task, findings.adjusted_arm(endpoint)):
             yield _judge_gain(findings, gain, endpoint)
     if not any(found.values()):
         yield _untested(findings, endpoint, arm)
@@ -75,14 +77,6 @@ def _about_endpoint(findings: Findings, endpoint: Drawable[Any], arm: str) -> It
             yield Verdict(
                 "untested", f"{endpoint.title} could not be tested {where(cohort)}.", cause
             )
-
-
-def _with_covariates(findings: Findings, endpoint: Drawable[Any], primary: str) -> str:
-    """The one arm that says whether the image adds: the primary's own, or else the first."""
-    rows = findings.job.arm_rows
-    names = (name for name in [f"{primary}-clinical", *findings.job.arms] if name in rows)
-    both = (name for name in names if rows[name].covariates and rows[name].grid)
-    return next((name for name in both if endpoint.suits(rows[name])), "")
 
 
 def _progress(findings: Findings) -> str:
@@ -117,7 +111,6 @@ def _judge_gain(findings: Findings, gain: Comparison, endpoint: Drawable[Any]) -
             f"For {gain.task}, the image cannot be set against the covariates {where(gain.cohort)}."
         )
         return Verdict("untested", headline, "They are all missing or constant there.")
-    verb = "adds" if adds else "is not shown to add"
     evidence = (
         f"With the image, as in {gain.arm}, the {endpoint.measure} changes by "
         f"{gain.difference:+.3f} (95% CI {interval(gain.ci_low, gain.ci_high, 3)}; paired "
@@ -129,6 +122,17 @@ def _judge_gain(findings: Findings, gain: Comparison, endpoint: Drawable[Any]) -
         f"{n} for {len(patients) - len(v)}" for n, v in known.items() if len(v) < len(patients)
     ]:
         evidence += f". Imputed: {', '.join(lacking)} of {count(len(patients), 'patient')}"
+    image = gain.arm.removesuffix("-clinical")
+    image = image if image in findings.job.arms else gain.arm
+    find = partial(findings.metric, gain.cohort, gain.task, image)
+    if (ratio := find("likelihood_ratio_p")) and not ratio.note:
+        evidence += f". The likelihood-ratio test of the {image} score has p = {p_value(ratio)}"
+    within, by_site = find("within_site_likelihood_ratio_p"), find("score_by_site_p")
+    if within and by_site and not within.note:
+        evidence += f", and p = {p_value(within)} within sites"
+        if adds and may_be_the_sites(within, by_site):
+            adds, covariates = False, f"{covariates} within sites"
+    verb = "adds" if adds else "is not shown to add"
     headline = f"For {gain.task}, the image {verb} to {covariates} {where(gain.cohort)}."
     return Verdict("signal" if adds else "none", headline, f"{evidence}.")
 
@@ -147,10 +151,52 @@ def _judge(findings: Findings, endpoint: Drawable[Any], metric: Metric) -> Verdi
         f"{count(metric.n, 'slide' if endpoint.by_slide else 'patient')})."
     )
     plain = Verdict("signal" if signal else "none", headline, evidence)
-    verdict = endpoint.qualified(plain, metric, findings)
+    verdict = _within_sites(findings, endpoint.qualified(plain, metric, findings), metric, endpoint)
     if verdict.kind == "signal":
         return verdict
     return verdict.adding("An effect too weak for a study of this size is not ruled out.")
+
+
+def _site_tests(findings: Findings, pooled: Metric) -> tuple[Metric, Metric] | None:
+    """Those of the signal within sites, and of whether the scores differ between them."""
+    find = partial(findings.metric, pooled.cohort, pooled.task, pooled.arm)
+    name = f"{pooled.metric}_within_site_p"
+    within, by_site = find(f"{name}_holm") or find(name), find("score_by_site_p")
+    return (within, by_site) if within and by_site else None
+
+
+def _within_sites(
+    findings: Findings, verdict: Verdict, pooled: Metric, endpoint: Drawable[Any]
+) -> Verdict:
+    """A signal is only what survives within sites, wherever that can be tested."""
+    if not findings.job.sites or findings.job.arm_rows[pooled.arm].site:
+        return verdict
+    cohort, task, measure = pooled.cohort, pooled.task, endpoint.measure
+    if not (tests := _site_tests(findings, pooled)):
+        return verdict.adding("These patients come from one site, so no sites are told apart.")
+    if alone := findings.metric(cohort, task, "site", pooled.metric):
+        flat = alone.ci_low == alone.ci_high == CHANCE
+        figure = "0.50, as it knows none of these sites" if flat else with_interval(alone)
+        verdict = verdict.adding(f"The site alone gives {figure}.")
+    p, within = tests[0], findings.metric(cohort, task, pooled.arm, f"{pooled.metric}_within_site")
+    if p.note or not within:
+        why = p.note.removeprefix(f"{NOT_ESTIMABLE}: ")
+        return verdict.adding(f"The result cannot be checked within sites, since {why}.")
+    holm = " by Holm's correction" if p.metric.endswith("_holm") else ""
+    verdict = verdict.adding(
+        f"Within sites the {measure} is {with_interval(within)}, with p = {p_value(p)}{holm}."
+    )
+    if verdict.kind != "signal":
+        return verdict
+    if may_be_the_sites(*tests):
+        return Verdict(
+            "none", f"There is no {task} signal within sites {where(cohort)}.", verdict.evidence
+        )
+    if p.value > SIGNIFICANT:
+        return verdict.adding("But the scores are alike at every site, so they owe nothing to it.")
+    if loses_half(pooled, within):
+        return verdict.adding("So most of the signal comes from telling the sites apart.")
+    return verdict
 
 
 # Reasons to distrust a result. The report gives them before the result itself.
@@ -192,28 +238,14 @@ def loses_half(pooled: Metric, within: Metric) -> bool:
     return within.value - CHANCE < (pooled.value - CHANCE) / 2
 
 
-def _doubts_about_sites(findings: Findings, pooled: Metric, measure: str) -> Iterator[Verdict]:
-    """Speak up where most of a signal is gone within sites, or cannot be shown there."""
-    cohort, task, arm = pooled.cohort, pooled.task, pooled.arm
-    if not (within := findings.metric(cohort, task, arm, f"{pooled.metric}_within_site")):
+def _doubts_about_sites(findings: Findings, pooled: Metric) -> Iterator[Verdict]:
+    cohort, task = pooled.cohort, pooled.task
+    if not ((tests := _site_tests(findings, pooled)) and may_be_the_sites(*tests)):
         return
-    # Scores that are alike at every site owe nothing to it, however few its pairs are.
-    by_site = findings.metric(cohort, task, arm, "score_by_site_p")
-    if by_site and by_site.value > SIGNIFICANT:
-        return
-    holds = not (within.note or loses_half(pooled, within))
-    if holds and (within.ci_low or 0) > CHANCE:
-        return
-    evidence = f"The {measure} is {pooled.value:.2f} over all pairs of patients, "
-    if within.note:
-        evidence += "but no two patients of one site can be compared."
-    elif holds or (within.ci_high or 1) >= pooled.value:
-        evidence += f"and {with_interval(within)} within sites, where pairs are too few to tell."
-    else:
-        evidence += (
-            f"but {with_interval(within)} between patients of one site. So the model mostly tells "
-            "sites apart, whose outcomes differ, and it may have learned their stain or scanner."
-        )
+    evidence = (
+        f"It {'cannot be checked' if tests[0].note else 'is not shown'} within sites, and the "
+        "scores differ between them, so the model may have learned their stain or scanner."
+    )
     sites = {(s.cohort, findings.job.sites[s.patient_id]) for s in findings.usable}
     unseen = not any((DEVELOPMENT, site) in sites for own, site in sites if own == cohort)
     if unseen and findings.job.given != "model":
