@@ -86,7 +86,7 @@ def claims(seed, kind, sites, effect, site_effect, clinical_effect):
         settings=EvaluationSettings(seed=seed, bootstraps=100),
         covariates={"age": dict(zip(NAMES, age, strict=True))},
         sites=dict(zip(NAMES, map(str, site), strict=True)),
-        arms=["mean", "mean-clinical"],
+        arms=[],
         arm_rows=ARMS,
         subgroups={f"sex={s}": [NAMES[row] for row in np.flatnonzero(sex == s)] for s in (0, 1)},
         horizons=[],

@@ -44,7 +44,9 @@ def clinic_metrics(scored: Scored[Any], job: Design) -> Iterator[Metric]:
     ]
     if columns:
         rows = one_for_each_patient(scored, job.settings.seed)
-        yield from _over_covariates(scored, columns, rows, job)
+        # The image's own score is the cleaner test, so that with covariates only stands in for it.
+        if not any(scored.arm == f"{name}-clinical" for name in job.arms):
+            yield from _over_covariates(scored, columns, rows, job)
         yield from _interactions(scored, columns, rows, job.subgroups)
 
 

@@ -32,7 +32,7 @@ def net_benefit(risk: Floats, outcome: Survival, horizon: float) -> Floats:
     treated = (risk >= THRESHOLDS[:, None]).sum(axis=1)
     rate = {n: incidence(outcome[order[:n]], horizon) if n else 0 for n in set(treated)}
     true = np.array([rate[n] for n in treated])
-    return np.asarray(treated / len(risk) * (true - THRESHOLDS) / (1 - THRESHOLDS))
+    return np.where(treated, treated / len(risk) * (true - THRESHOLDS) / (1 - THRESHOLDS), 0)
 
 
 def decision_curves(

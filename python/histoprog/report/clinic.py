@@ -19,7 +19,7 @@ def decision_figures(findings: Findings, endpoint: Drawable[Any]) -> Iterator[Pl
     rows = (r for r in findings.evaluation.rows(endpoint.name, NetBenefit) if r.arm in arms)
     for cohort, own in groupby(rows, lambda row: row.cohort):
         figure = decision_curves(list(own), arms, unit)
-        yield PlacedFigure("decision_curves", (cohort,), figure)
+        yield PlacedFigure("decision_curves", (endpoint.name, cohort), figure)
 
 
 def decision_curves(rows: list[NetBenefit], arms: list[str], unit: str | None) -> Figure:
@@ -36,7 +36,7 @@ def decision_curves(rows: list[NetBenefit], arms: list[str], unit: str | None) -
         lines["Treat none"] = axes.axhline(0, color="black", lw=0.8)
         top = max(0.01, *(row.net_benefit for row in own))
         last = max((row.threshold for row in own if row.net_benefit > top / 50), default=0)
-        when = f"By {first.horizon:g} {unit or ''}".strip() if first.horizon else first.label
+        when = first.label or f"By {'' if unit else 'time '}{first.horizon:g} {unit or ''}".strip()
         axes.set(xlim=(0, min(1, last + 0.1)), ylim=(-0.2 * top, 1.1 * top))
         axes.set(xlabel="Risk at which to treat", ylabel="Net benefit")
         axes.set_title(f"{when}, {first.cohort} cohort", size=9, wrap=True)

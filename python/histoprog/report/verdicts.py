@@ -128,7 +128,9 @@ def _judge_gain(findings: Findings, gain: Comparison, endpoint: Drawable[Any]) -
     if (ratio := find("likelihood_ratio_p")) and not ratio.note:
         evidence += f". The likelihood-ratio test of the {image} score has p = {p_value(ratio)}"
     within, by_site = find("within_site_likelihood_ratio_p"), find("score_by_site_p")
-    if within and by_site and not within.note:
+    if within and within.note:
+        evidence += ". The gain cannot be checked within sites"
+    elif within and by_site:
         evidence += f", and p = {p_value(within)} within sites"
         if adds and may_be_the_sites(within, by_site):
             adds, covariates = False, f"{covariates} within sites"
