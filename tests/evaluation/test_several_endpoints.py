@@ -64,7 +64,8 @@ def test_the_metrics_of_a_number_are_those_of_the_published_scores(run, rows):
     own = run.table("predictions").query("task == 'tmb' and cohort == 'development'")
     both = own.merge(pd.DataFrame(rows), on="patient_id")
     assert held_out(run, "r2")["tmb"] == pytest.approx(r2_score(both.tmb, both.score))
-    assert held_out(run, "spearman")["tmb"] == pytest.approx(spearmanr(both.tmb, both.score)[0])
+    by_fold = [spearmanr(own.tmb, own.score)[0] for _, own in both.groupby("fold")]
+    assert held_out(run, "spearman")["tmb"] == pytest.approx(np.mean(by_fold))
 
 
 def test_the_strongest_effect_is_a_cluster_of_the_planted_pattern(run, rows):

@@ -198,7 +198,7 @@ class NumberEndpoint(Drawable[Numbers]):
 
     def metrics(self, scored: Scored[Numbers], job: Design) -> Iterator[Metric]:
         observed, predicted = scored.truth.value, scored.scores[:, 0]
-        yield agreement("spearman", spearman, observed, predicted, scored, job)
+        yield agreement("spearman", spearman, observed, predicted, scored, job, pooled=False)
         yield agreement("r2", r_squared, observed, predicted, scored, job, least=-np.inf)
 
     def responses(self, scored: Scored[Numbers], settings: EvaluationSettings) -> "list[Scores]":
@@ -257,10 +257,8 @@ class NumberEndpoint(Drawable[Numbers]):
         yield f"{self.title}{', of slides' * self.by_slide}, median (IQR)", quartiles(values)
 
     def methods(self, findings: Findings) -> str:
-        return (
-            f"Predictions of {self.name} were judged by the C-index and, with the folds pooled, by "
-            f"{listed(list(self.agreements.values()))}."
-        )
+        measures = listed(["the C-index", *self.agreements.values()])
+        return f"Predictions of {self.name} were judged by {measures}."
 
     def qualified(self, verdict: Verdict, headline: Metric, findings: Findings) -> Verdict:
         find = partial(findings.metric, headline.cohort, self.name, headline.arm)
@@ -316,20 +314,30 @@ def agreement(
     predicted: Floats,
     scored: Scored[Numbers],
     job: Design,
+    *,
     least: float = -1,
+    pooled: bool = True,
 ) -> Metric:
-    """Of all folds together, since every fold predicts on the outcome's own scale."""
-    statistic = partial(measure, observed, predicted)
+    """Pooling the folds would pull a weak correlation down, since their models' means differ."""
+    folds = np.unique(scored.folds)[:, None] == scored.folds
+
+    def statistic(weights: Floats) -> Floats:
+        """Unless pooled, the folds' mean by their sizes."""
+        parts = [folds.any(axis=0)] if pooled else list(folds)
+        values = np.array([measure(observed[r], predicted[r], weights[:, r]) for r in parts])
+        sizes = np.sum(parts, axis=1)[:, None] * ~np.isnan(values)
+        return quotient(np.nansum(values * sizes, axis=0), sizes.sum(axis=0))
+
     (value,) = statistic(np.ones((1, len(observed)))).tolist()
     if np.isnan(value):
         return scored.not_estimable(name, "the values or the predictions are all alike")
-    by_fold = statistic((np.unique(scored.folds)[:, None] == scored.folds) * 1.0)
+    by_fold = statistic(folds * 1.0)
     interval = scored.widen(value, scored.interval(statistic, job.settings), least)
     return scored.metric(name, value, by_fold[~np.isnan(by_fold)], interval)
 
 
 def mean(values: Floats, weights: Floats) -> Floats:
-    return np.asarray((values * weights).sum(axis=1) / weights.sum(axis=1, dtype=float))
+    return quotient((values * weights).sum(axis=1), weights.sum(axis=1, dtype=float))
 
 
 def covariance(first: Floats, second: Floats, weights: Floats) -> Floats:

@@ -51,7 +51,7 @@ class OrdinalEndpoint(NumberEndpoint):
     """Its values are the levels' names. A score is the mean of the predicted level's number."""
 
     kind, regression, noun = "ordinal", "proportional-odds", "a level"
-    agreements = {"kappa": "Quadratic kappa", "spearman": "Spearman's correlation"}
+    agreements = {"kappa": "Cohen's quadratic kappa", "spearman": "Spearman's correlation"}
 
     def of_slides(self) -> "OrdinalEndpoint":
         return SlideOrdinalEndpoint(**vars(self))
@@ -82,7 +82,7 @@ class OrdinalEndpoint(NumberEndpoint):
             reader.problems.append(
                 f'{where}: "{column}" is {odd}, which has no clear place in the order of '
                 f"{some(levels, _MOST_LEVELS)}. Correct or empty it, or start every level with "
-                f'its number, as in "1 {levels[0]}".'
+                'its number, as in "1 lepidic".'
             )
         elif levels[1:]:
             reader.notes.append(f"The order of {self.name} is {' < '.join(levels)}.")
@@ -154,7 +154,9 @@ class OrdinalEndpoint(NumberEndpoint):
             np.array(list(map(order.index, each)), float) for each in (seen, called)
         )
         yield agreement("kappa", quadratic_kappa, observed, predicted, scored, job)
-        yield agreement("spearman", spearman, observed, scored.scores[:, 0], scored, job)
+        yield agreement(
+            "spearman", spearman, observed, scored.scores[:, 0], scored, job, pooled=False
+        )
 
     # Drawn.
 
@@ -176,7 +178,9 @@ class OrdinalEndpoint(NumberEndpoint):
             medianprops={"color": "black"},
             boxprops={"color": GREY},
         )
-        axes.set(xlabel="Predicted level, as a number", ylabel="Observed level")
+        level, number = next(iter(self.levels.items()))
+        scale = "" if _are_numbers(self.levels) else f", where {level} is {number:g}"
+        axes.set(xlabel=f"Expected level{scale}", ylabel="Observed level")
         return Figure(drawing, list(map(dict, points)))
 
     def effect_name(self, label: str | None) -> str:

@@ -6,8 +6,6 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-from statsmodels.stats.multitest import multipletests
-
 from histoprog.cohort.folds import fold_and_repeat, repeat_of
 from histoprog.cohort.grid import some
 from histoprog.evaluation.clinic import clinic_metrics
@@ -153,8 +151,10 @@ def across_endpoints(
             arms = [primary[other]] if arm == primary[task] else [arm, primary[other]]
             family += [tests[key].value for a in arms if (key := (cohort, other, a)) in tests][:1]
         if family[1:]:
+            # Not by statsmodels, which collects garbage at every call.
+            steps = (p * sum(q >= p for q in family) for p in family if p <= test.value)
             # Three times a sixtieth must not come to more than 0.05.
-            p = round(multipletests(family, method="holm")[1][0], 12)
+            p = min(1, round(max(steps), 12))
             yield test.model_copy(update={"metric": f"{test.metric}_holm", "value": float(p)})
 
 
