@@ -44,7 +44,8 @@ def run_until(folder: Path, point: str, spared: set[str], publishing: Callable[[
             for process in (nextflow, *tasks):
                 with contextlib.suppress(psutil.NoSuchProcess):
                     process.send_signal(STOPS[point])
-            nextflow.wait()
+            if not nextflow.wait():
+                break
             print(f"Nextflow got {STOPS[point].name} during {point}", flush=True)
             return
         for stage in spared & running.keys():
@@ -56,6 +57,8 @@ def run_until(folder: Path, point: str, spared: set[str], publishing: Callable[[
 
 
 def main(folder: Path) -> bool:
+    # A shell's background job ignores SIGINT, and Nextflow would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     unbroken, broken, spared = run(folder / "unbroken", STUDY), folder / "broken", set(KILLED_TASKS)
     shutil.rmtree(broken, ignore_errors=True)
     broken.mkdir()
