@@ -237,11 +237,11 @@ def linkTrace(folder) {
 
 def endRun(run) {
     def folder = run.made && run.plan ? deliver(run, workflow.success && run.verdict != null) : null
-    def finished = folder == outdir() && isFinished(folder)
+    run.delivered = folder == outdir() && isFinished(folder)
     if (mark(unfinished()).exists()) {
-        tidy(finished)
+        tidy(run.delivered)
     }
-    if (finished) {
+    if (run.delivered) {
         log.info("${run.verdict}\nReport: ${folder.resolve('report.html').toUriString()}")
     }
     else if (folder != null) {
@@ -258,12 +258,21 @@ def endRun(run) {
     }
 }
 
+def failIfUndelivered(run) {
+    if (workflow.success && run.made && !run.delivered) {
+        log.error("The results could not all be moved from ${unfinished().toUriString()} into place. Mend the cause, which .nextflow.log gives, and add -resume.")
+        System.exit(1)
+    }
+}
+
 // Returns what is known of the run so far. A failure ends every channel, but leaves this.
 def beginRun() {
     def release = takeLease(outdir())
     def run = new java.util.concurrent.ConcurrentHashMap([made: new java.util.concurrent.ConcurrentHashMap()])
     workflow.onComplete { endRun(run) }
     workflow.onComplete { release.call() }
+    // Nextflow only logs an error in such a handler, and would call the run a success.
+    workflow.onComplete { failIfUndelivered(run) }
     return run
 }
 

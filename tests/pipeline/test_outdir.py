@@ -113,6 +113,9 @@ def runs(home):
     runs.no_report = first.result()
     runs.finished = run("--input sheet[1].csv")
     runs.failed = run("--input twice.csv", succeeds=False)
+    (results / "earlier").touch()
+    runs.blocked = run("--input swapped.csv --until qc", succeeds=False)
+    (results / "earlier").unlink()
     runs.partial = run("--input swapped.csv --until qc")
     runs.killed = run("--input sheet[1].csv --bootstraps 101 -c kill.config", succeeds=False)
     os.truncate(results / "unfinished/features/P020.h5", 100)
@@ -175,6 +178,11 @@ def test_a_failed_rerun_leaves_the_finished_study_and_puts_its_own_results_besid
     made = {"UNFINISHED.txt", "slides.csv", "report.html", "features/P020.h5"}
     assert made < runs.failed.unfinished.keys()
     assert f"What it made is in {home / OUTDIR}/unfinished" in runs.failed.log
+
+
+def test_a_run_that_cannot_set_the_finished_study_aside_fails_and_leaves_it(runs):
+    assert "could not all be moved" in runs.blocked.log
+    assert runs.blocked.files == runs.finished.files
 
 
 def test_a_run_that_makes_less_sets_the_finished_study_aside_whole(runs, home):
