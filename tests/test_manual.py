@@ -44,7 +44,7 @@ def test_the_commands_and_their_options_exist(page, options):
         called = re.search(r"(?:histoprog|nextflow(?= run)) ([a-z][\w-]*)", text)
         assert not called or called[1] in options, text
         known = options[called[1]] if called else set().union(*options.values())
-        assert flags_in(text) <= known, text
+        assert flags_in(text) <= known or re.match(r"\w+\.py ", text), text  # a benchmark's own
 
 
 @every_page
@@ -62,6 +62,6 @@ def test_the_source_files_and_make_targets_exist(page):
     for text in code_in(page):
         if made := re.search(r"\bmake((?: [a-z][a-z-]*)+)", text):
             assert set(made[1].split()) <= set(targets), text
-        if re.fullmatch(r"[a-z_/]+\.(py|nf)", text):
+        if file := re.match(r"[a-z_/]+\.(py|nf)\b", text):
             folders = ("", "benchmarks", "python/histoprog")
-            assert any((ROOT / folder / text).exists() for folder in folders), text
+            assert any((ROOT / folder / file[0]).exists() for folder in folders), text
