@@ -88,7 +88,7 @@ nf-test: setup $(CLASSES)
 			"$(BIN)/python" tests/nextflow_fixtures.py .nf-test/fixtures || exit; \
 		export NEXTFLOW_HOME="$(TOOLS)" $(QUICK_START); \
 		"$(NF_TEST)" test --ci --log .nf-test/pipeline.log tests/pipeline >.nf-test/pipeline.txt 2>&1 & beside=$$!; \
-		ONLY_CONFIG="$(CURDIR)/tests/nextflow.config" "$(NF_TEST)" test --ci tests/modules; modules=$$?; \
+		ONLY_CONFIG="$(CURDIR)/tests/nextflow.config" "$(NF_TEST)" test --ci --without-trace tests/modules; modules=$$?; \
 		wait $$beside; pipeline=$$?; \
 		cat .nf-test/pipeline.txt; \
 		exit $$((modules || pipeline)); \
