@@ -20,7 +20,7 @@ with suppress(ImportError):
     settings.load_profile("quick")
 
 LONGEST_FIRST = (
-    *("test_regions_study", "test_nextflow", "test_resume", "test_harsh_node", "test_study"),
+    *("test_regions_study", "test_outdir", "test_resume", "test_harsh_node", "test_study"),
     *("test_clinical_study", "test_with_slides", "test_simulated_study", "test_profiles"),
 )
 
