@@ -26,6 +26,8 @@ from stages import Run, read_csv
 
 ARMS = "nuclei-hot,nuclei-cold,nuclei-random"
 SLIDES = [f"E{number:03}-A" for number in range(1, 25)]
+# For the studies whose networks need not find the regions.
+BARELY_TRAINED = {"arms": ARMS, "region_steps": 10, "region_width": 8}
 
 
 @pytest.fixture(scope="module")
@@ -120,7 +122,9 @@ def test_the_viewer_can_show_the_relevance(run):
 
 def test_on_a_null_cohort_the_report_doubts_the_labeller_first(run, sheet):
     outcomes = write_outcomes(sheet.parent, "null", effect=0)
-    null = Run(sheet.parent / "null", outcomes, arms=ARMS, folds=0, region_steps=60)
+    rows = read_csv(outcomes)
+    write_sheet(outcomes, rows[rows.slide_id.str.endswith("A")])
+    null = Run(sheet.parent / "null", outcomes, folds=0, **BARELY_TRAINED)
     assert (
         null.reuse(run).learn().conclude().summary.startswith("DOVER's weak labeller is no better")
     )
@@ -137,9 +141,7 @@ def test_deleting_held_out_outcomes_changes_no_map_and_no_score(run, sheet):
 
     def study(name, table, **more):
         written = write_sheet(sheet.parent / f"{name}.csv", table)
-        return (
-            Run(sheet.parent / name, written, arms=ARMS, region_steps=20, **more).reuse(run).learn()
-        )
+        return Run(sheet.parent / name, written, **BARELY_TRAINED, **more).reuse(run).learn()
 
     before, after = study("known", rows), study("hidden", hidden)
     scores = [
