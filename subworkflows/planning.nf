@@ -144,7 +144,9 @@ workflow REPLANNING {
     PLAN_AFTER_QC(asked.map { inputs -> staged(inputs) })
 
     emit:
-    plan = PLAN_AFTER_QC.out.combine(asked).map { written, inputs -> readJson(written) + [inputs: inputs] }
+    plan = PLAN_AFTER_QC.out.combine(asked).map { written, inputs -> readJson(written) + [inputs: inputs] }.map { written ->
+        written.problems ? error("The run cannot go on: ${written.problems.join(' ')}") : written
+    }
     parts = channel.empty()
     results = channel.empty()
 }

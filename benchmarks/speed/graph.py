@@ -55,6 +55,8 @@ def cluster(size: int, threads: int, out: Path) -> dict:
         kept["neighbours"] = found[0][:CHECKED_TILES].copy()
         return found
 
+    communities = discovery.communities
+
     def recorded(*arguments):
         kept["labels"], modularity = communities(*arguments)
         return kept["labels"], modularity

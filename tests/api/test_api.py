@@ -13,10 +13,12 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import adjusted_rand_score, roc_auc_score
 from sksurv.linear_model import CoxPHSurvivalAnalysis
 from sksurv.metrics import concordance_index_censored
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import histoprog
 from cohorts import CENTRES, feature_cohort, write_sheet
 from histoprog import HistoprogError
+from histoprog.atlas import discovery
 from histoprog.slides.reader import open_slide
 from stages import Run
 
@@ -230,3 +232,11 @@ def test_a_changed_samplesheet_is_refused(results, rows, tmp_path, change, words
     changed = write_sheet(tmp_path / "sheet.csv", rows.assign(**change))
     with pytest.raises(HistoprogError, match=words):
         results.evaluate_arm(Copy(np.ones(12)), samplesheet=changed)
+
+
+def test_a_notebooks_threads_change_no_atlas(monkeypatch):
+    seen = []
+    monkeypatch.setattr(discovery, "discover", lambda *_: seen.extend(threadpool_info()))
+    with threadpool_limits(2):
+        histoprog.Atlas.fit([CENTRES])
+    assert {pool["num_threads"] for pool in seen if pool["user_api"] == "blas"} == {1}

@@ -14,11 +14,12 @@ from typer.testing import CliRunner
 
 from cohorts import feature_cohort, write_sheet
 from histoprog.cli.app import app
+from histoprog.encoders.table import ENCODERS
 from histoprog.pipeline import digests
 from histoprog.pipeline.parameters import Parameters, schema
 from histoprog.pipeline.plan import needs, stages
 from histoprog.pipeline.stage import load_stage, stage_names
-from stages import Run
+from stages import Run, plan
 
 ROOT = Path(__file__).parents[2]
 
@@ -120,6 +121,7 @@ def changed_by(unedited, tmp_path, monkeypatch, file, pattern, replacement):
         ("slides/qc.py", "def inspect_slide(", {"qc"}),
         ("endpoints/survival.py", "def qualified(", {"report"}),
         ("endpoints/survival.py", "def bag_labels(", {"train-mil", "report"}),
+        ("encoders/table.py", "ENCODERS = {", set()),
         ("models/arms.py", "ARMS = {", set()),
         ("report/page.css", "body", {"report"}),
     ],
@@ -136,6 +138,17 @@ def test_a_name_that_comes_to_mean_another_librarys_function_changes_the_digest(
 ):
     edit = "functools import cache", "functools import lru_cache as cache"
     assert changed_by(unedited, tmp_path, monkeypatch, "pipeline/stages/qc.py", *edit) == {"qc"}
+
+
+def test_an_edited_row_of_an_encoder_changes_only_its_own_studies_jobs(tmp_path, monkeypatch):
+    sheet = write_sheet(tmp_path / "sheet.csv", {"slide": ["a.svs"]})
+
+    def embedding():
+        return [plan(sheet, encoder=name).tasks["embed"] for name in ("resnet18", "uni")]
+
+    before = embedding()
+    monkeypatch.setitem(ENCODERS, "uni", ENCODERS["uni"].model_copy(update={"pooling": "average"}))
+    assert [old == new for old, new in zip(before, embedding(), strict=True)] == [True, False]
 
 
 def test_every_function_that_a_stage_calls_is_in_its_digest(tmp_path):

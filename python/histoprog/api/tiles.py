@@ -20,7 +20,7 @@ from histoprog.formats.arrays import Floats, Integers
 from histoprog.formats.cohort import FINAL
 from histoprog.formats.embeddings import Embeddings, Origin
 from histoprog.formats.settings import AtlasSettings
-from histoprog.pipeline.runner import Runner
+from histoprog.pipeline.runner import Runner, one_thread_each
 from histoprog.pipeline.study import read_study
 from histoprog.seeding import generator
 
@@ -143,7 +143,8 @@ class Atlas:
             found = "; ".join(sorted(map(str, origins))) or "no slide"
             raise HistoprogError(f"An atlas takes embeddings of one kind, but there are: {found}.")
         tiles = rng.permutation(np.concatenate(samples))[: chosen.atlas_tiles]
-        return cls(discover(tiles, origins.pop(), FINAL, chosen, threads))
+        with one_thread_each():
+            return cls(discover(tiles, origins.pop(), FINAL, chosen, threads))
 
     def write(self, path: File) -> None:
         """Store it as a file that `--atlas` takes."""

@@ -17,6 +17,8 @@ _PYTHON = f"python {sys.version_info.major}.{sys.version_info.minor}"
 _SHAPE_NO_RESULT = {"rich", "typer"}
 _LOADED_UNDECLARED = {"openslide-python": {"openslide-bin"}, "tifffile": {"imagecodecs"}}
 _ONLY_ON_A_GPU = {"histoprog.devices", "histoprog.atlas.device_search"}
+_TOLD_BY_JOBS = {("histoprog.encoders.table", "ENCODERS")}
+"""A job holds the one row that it uses, so that another row embeds nothing again."""
 _ON_IMPORT, _EVERYTHING = "<on import>", "<everything>"
 _ENDPOINT = re.compile(r"\w*Endpoint|Fittable|Scorable|Drawable")
 """Their methods count one by one, or an edit to an endpoint's figures would retrain its models."""
@@ -57,7 +59,7 @@ def definitions_used(stage: str) -> set[Name]:
     used: set[Name] = set()
     waiting = [(f"histoprog.pipeline.stages.{stage.replace('-', '_')}", "run")]
     while waiting:
-        if (name := waiting.pop()) not in used:
+        if (name := waiting.pop()) not in used and name not in _TOLD_BY_JOBS:
             used.add(name)
             waiting += _definition(*name).uses
         waiting = waiting or sorted(_methods_called(used) - used)

@@ -6,8 +6,11 @@ As under Nextflow, each task has a folder of its own, with links to the inputs t
 import json
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
 from pathlib import Path
 from tempfile import mkdtemp
+
+from threadpoolctl import threadpool_limits
 
 from histoprog.errors import HistoprogError
 from histoprog.formats.qc_summary import QcSummary
@@ -97,7 +100,9 @@ class Runner:
             for link, source in self._links(each, identifier, paths[key]):
                 link.parent.mkdir(parents=True, exist_ok=True)
                 link.symlink_to(source)
-        stage.run(job, **paths, out=folder, **({"threads": self.threads} if stage.threaded else {}))
+        threads = {"threads": self.threads} if stage.threaded else {}
+        with one_thread_each():
+            stage.run(job, **paths, out=folder, **threads)
         if "misfits.txt" in stage.outputs:
             _refuse((folder / "misfits.txt").read_text(encoding="utf-8").splitlines())
         for output in stage.outputs:
@@ -141,6 +146,15 @@ class Runner:
         layouts = {n: {"name": str(self.beside / p), "files": {}} for n, p in enumerate(paths, 1)}
         (at / "1").mkdir(parents=True)
         (at / "1" / "in_place.layout.json").write_text(json.dumps(layouts))
+
+
+def one_thread_each() -> AbstractContextManager[object]:
+    """Hold the libraries to one thread, as the command does, or they would round otherwise."""
+    # Only a library that is loaded can be held, and SciPy has a BLAS of its own.
+    import scipy.linalg  # noqa: F401
+
+    limits: AbstractContextManager[object] = threadpool_limits(1)
+    return limits
 
 
 def _refuse(problems: list[str]) -> None:

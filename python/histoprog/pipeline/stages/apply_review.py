@@ -1,6 +1,6 @@
 """Check the pathologist's review against the final atlas, and drop a batch's artefact tiles.
 
-Nothing is copied where no cluster is flagged, so that naming clusters reruns no model.
+Nothing is copied where no cluster is flagged, so that naming clusters trains no network again.
 """
 
 from pathlib import Path

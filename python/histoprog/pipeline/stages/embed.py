@@ -4,6 +4,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
+from histoprog.encoders.table import ENCODERS, EncoderRow
 from histoprog.formats.embeddings import EncoderSettings
 from histoprog.formats.files import make_folders
 from histoprog.formats.masks import SlideStatus, Tiles
@@ -19,12 +20,15 @@ class EmbedJob(Job):
     sources: list[Source]
     settings: EncoderSettings
     device: str
+    row: EncoderRow | None = None
+    """Of the table of encoders, so that editing it reruns the task."""
 
 
 def plan(study: "Study") -> Tasks:
     settings, device = study.parameters.only(EncoderSettings), study.parameters.device
+    row = ENCODERS.get(settings.encoder)
     for batch in study.slide_batches if study.has_embeddings else ():
-        yield batch.id, EmbedJob(sources=batch.sources, settings=settings, device=device)
+        yield batch.id, EmbedJob(sources=batch.sources, settings=settings, device=device, row=row)
 
 
 def run(

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
+from histoprog.encoders.table import ENCODERS, EncoderRow
 from histoprog.pipeline.stage import STUDY, FromUser, Job, Stage, Tasks
 
 if TYPE_CHECKING:
@@ -11,11 +12,14 @@ if TYPE_CHECKING:
 
 class FetchWeightsJob(Job):
     encoder: str
+    row: EncoderRow | None = None
+    """Of the table of encoders, so that editing it reruns the task."""
 
 
 def plan(study: "Study") -> Tasks:
     if study.has_embeddings and study.slide_batches and not study.parameters.pretrain:
-        yield STUDY, FetchWeightsJob(encoder=study.parameters.encoder)
+        encoder = study.parameters.encoder
+        yield STUDY, FetchWeightsJob(encoder=encoder, row=ENCODERS.get(encoder))
 
 
 def run(job: FetchWeightsJob, local: Annotated[Path, FromUser()], out: Path) -> None:

@@ -4,6 +4,7 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
+from histoprog.encoders.table import ENCODERS, EncoderRow
 from histoprog.formats.embeddings import Precision
 from histoprog.formats.pretraining import PretrainSettings, TileSample
 from histoprog.pipeline.stage import STUDY, FromEvery, Job, Stage, Tasks
@@ -17,6 +18,8 @@ class PretrainJob(Job):
     settings: PretrainSettings
     precision: Precision
     device: str
+    row: EncoderRow | None = None
+    """Of the table of encoders, so that editing it reruns the task."""
 
 
 def plan(study: "Study") -> Tasks:
@@ -26,6 +29,7 @@ def plan(study: "Study") -> Tasks:
             settings=parameters.only(PretrainSettings),
             precision=parameters.precision,
             device=parameters.device,
+            row=ENCODERS.get(parameters.pretrain),
         )
         yield STUDY, job
 
