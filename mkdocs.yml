@@ -43,6 +43,7 @@ nav:
   - How to:
       - how-to/samplesheet.md
       - how-to/endpoints.md
+      - how-to/cohort.md
       - how-to/encoders.md
       - how-to/features.md
       - how-to/review.md

@@ -1,6 +1,7 @@
 """Is a difference of the size that `histoprog check` prints found in 80% of simulated cohorts?
 
-The scores are planted, and not learned. Those of the two arms have a correlation of 0.5.
+Planted scores come first, and those of two arms have a correlation of 0.5. In folds they are tested
+as an attention arm's are. Last comes a regression that is learned, and fitted again to shuffles.
 """
 
 import os
@@ -9,8 +10,11 @@ os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
 
 import numpy as np
 import typer
+from made_studies import draw_follow_up
+from null_repeats import WIDTH, cross_validated, refitted_p
 from scipy.optimize import brentq
 
+from histoprog.cohort.folds import assign_folds
 from histoprog.cohort.follow_up import Survival
 from histoprog.endpoints.survival import SurvivalEndpoint
 from histoprog.evaluation.comparisons import compare
@@ -18,6 +22,7 @@ from histoprog.evaluation.concordance import Pairs
 from histoprog.evaluation.permutation import combined_p, fold_p_values
 from histoprog.evaluation.power import detectable
 from histoprog.evaluation.scored import Scored, widening_of
+from histoprog.formats.cohort import Specimen
 from histoprog.formats.evaluation import SIGNIFICANT
 from histoprog.formats.predictions import Prediction
 from histoprog.formats.settings import EvaluationSettings
@@ -71,9 +76,30 @@ def power(patients, follow_up, folds, cohorts):
     )
 
 
-def main(cohorts: int = 400):
+def learned(seed, effect=0.6):
+    rng, names = np.random.default_rng(seed), [f"P{number:03}" for number in range(100)]
+    x = rng.normal(size=(len(names), WIDTH))
+    values = {name: draw_follow_up(rng, effect * x[n, 0]) for n, name in enumerate(names)}
+    endpoint = SurvivalEndpoint("survival", values)
+    people = [Specimen(key=name, slide_id=name, patient_id=name) for name in names]
+    folds = [assign_folds(people, [endpoint], 5, seed)]
+    arm = cross_validated(endpoint, people, x, folds, seed)
+    p = refitted_p(endpoint, people, x, folds, EvaluationSettings(seed=seed, permutations=39))
+    said = detectable(arm.pairs, arm.patient, arm.widening).from_chance
+    return said, arm.pairs.value(arm.scores) - 0.5, p <= SIGNIFICANT
+
+
+def power_when_learned(cohorts):
+    said, reached, found = np.mean(list(map(learned, range(cohorts))), axis=0)
+    print(
+        f"Learned: {said:.3f} is said to be detectable, and {reached:.3f} is found in {found:.0%}"
+    )
+
+
+def main(cohorts: int = 300):
     for design in DESIGNS:
         power(*design, cohorts)
+    power_when_learned(cohorts // 3)
 
 
 if __name__ == "__main__":

@@ -28,7 +28,11 @@ def home(tmp_path_factory):
     site, tumour = np.arange(N) % 3, rng.normal(size=N)
     times = rng.exponential(np.exp(-0.8 * site - 2 * tumour))
     table = pd.DataFrame({"patient_id": range(N), "time": times, "event": 1, "site": site})
-    studies = {"stained": (site, {}), "clean": (tumour, {}), "reseeded": (tumour, {"seed": 1})}
+    studies = {
+        "stained": (site, {}),
+        "clean": (tumour, {}),
+        "reseeded": (tumour, {"seed": 1, "repeats": 2}),
+    }
     for name, (shown, more) in studies.items():
         paths = [home / f"{name}{number}.npy" for number in range(N)]
         for path, value in zip(paths, shown, strict=True):

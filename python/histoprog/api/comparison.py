@@ -67,8 +67,8 @@ def compare_studies(
     sites = studies[0].clinical.sites or studies[1].clinical.sites
     settings, rows = studies[0].parameters.only(EvaluationSettings), list[Difference]()
     for key in shared:
-        is_site = key[2] in ARMS and ARMS[key[2]].site
-        rows += differences(ours[key], theirs[key], {} if is_site else sites, settings)
+        blind = key[2] in ARMS and ARMS[key[2]].described_by is None
+        rows += differences(ours[key], theirs[key], {} if blind else sites, settings)
     notes = []
     if lone := sorted({f"{task} by {arm}" for _, task, arm in ours.keys() ^ theirs.keys()}):
         notes.append(f"Only one of the studies has these: {some(lone)}.")
