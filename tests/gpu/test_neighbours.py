@@ -26,4 +26,4 @@ def test_among_copies_a_tile_finds_the_same_others_each_time_and_never_itself(de
     assert (found != own).all()
     assert (found % 3 == own % 3).all()
     assert lengths.max() < 1e-3
-    np.testing.assert_array_equal(found, exact_on(device, points, 10, 0, 1, 150 * 40)[0])
+    np.testing.assert_array_equal(found, exact_on(device, points, 10, 0, 1, at_once=150 * 40)[0])

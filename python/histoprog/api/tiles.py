@@ -158,7 +158,7 @@ class Atlas:
     @property
     def centroids(self) -> Floats:
         """A row for each cluster, in the space of the embeddings."""
-        return np.asarray(self._atlas.centroids @ self._atlas.axes.T + self._atlas.centre)
+        return np.asarray(self._atlas.prototypes + self._atlas.centre)
 
     def __len__(self) -> int:
         return len(self._atlas.centroids)

@@ -39,17 +39,20 @@ def memberships(atlas: Atlas, features: Floats) -> Floats:
 
 
 def locate(
-    centre: Floats, axes: Floats, centroids: Floats, features: Floats
+    centre: Floats, axes: Floats, centroids: Floats, prototypes: Floats, features: Floats
 ) -> tuple[Integers, Floats]:
     """Each tile's cluster, and how far it is from that centroid."""
     centred = features - centre
     clusters = nearest(centroids, centred @ axes)
     # In the whole embedding: the axes alone could miss a new stain.
-    return clusters, np.linalg.norm(centred - (centroids @ axes.T)[clusters], axis=1)
+    return clusters, np.linalg.norm(centred - prototypes[clusters], axis=1)
 
 
 def beyond_reach(atlas: Atlas, features: Floats) -> Flags:
-    return locate(atlas.centre, atlas.axes, atlas.centroids, features)[1] > atlas.header.reach
+    return (
+        locate(atlas.centre, atlas.axes, atlas.centroids, atlas.prototypes, features)[1]
+        > atlas.header.reach
+    )
 
 
 def assign(atlas: Atlas, features: Floats) -> Integers:

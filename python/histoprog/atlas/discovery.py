@@ -12,9 +12,11 @@ from scipy import sparse
 
 from histoprog.atlas.composition import locate, nearest
 from histoprog.atlas.neighbours import SEARCHES, Search
+from histoprog.atlas.sites import Provenance, kin, shrinkage
 from histoprog.encoders.checks import outlying_tiles, peaks_of
 from histoprog.formats.arrays import Floats, Integers
-from histoprog.formats.atlas import Atlas, AtlasHeader
+from histoprog.formats.atlas import Atlas, AtlasHeader, prototypes_of
+from histoprog.formats.cohort import FINAL
 from histoprog.formats.embeddings import BLOCK_ROWS, Origin
 from histoprog.formats.settings import AtlasSettings
 
@@ -130,19 +132,30 @@ def discover(
     threads: int = 1,
     fingerprints: Sequence[str] = (),
     search: Search | None = None,
+    provenance: Provenance | None = None,
 ) -> Atlas:
-    """`search` stands in for the one that the settings name, as a GPU's does."""
+    """`search` stands in for the one that the settings name, as a GPU's does.
+
+    Given the tiles' `provenance`, the sites are harmonised.
+    """
     search = search or SEARCHES[settings.neighbours]
     # One such tile would take an axis, and set the spread that softens every tile's shares.
     if (outliers := outlying_tiles(peaks_of(tiles))).any():
-        tiles = tiles[~outliers]
+        tiles, provenance = tiles[~outliers], provenance and provenance[~outliers]
+    provenance = provenance if provenance and provenance.sites > 1 else None
     centre = tiles.mean(axis=0, dtype=np.float64).astype(np.float32)
-    axes = _principal_axes(tiles, centre, settings.atlas_dimensions)
+    shrunk = shrinkage(tiles, provenance) if provenance else None
+    axes = _principal_axes(tiles, centre, settings.atlas_dimensions, shrunk)
     points = np.concatenate([block @ axes for block in _centred(tiles, centre)])
     k = min(settings.atlas_k, max(len(points) // _TILES_PER_NEIGHBOUR, _FEWEST_NEIGHBOURS))
+    stability = None
     if len(points) > k:
-        graph = network_of(fuzzy_graph(*search(points, k, settings.seed, threads)))
+        apart = kin(provenance) if provenance else None
+        graph = network_of(fuzzy_graph(*search(points, k, settings.seed, threads, apart)))
         labels, modularity = communities(graph, settings.leiden, settings.resolution, settings.seed)
+        if fold == FINAL:
+            again = _METHODS[settings.leiden](graph, settings.resolution, settings.seed + 1)
+            stability = igraph.compare_communities(labels.tolist(), again, "adjusted_rand")
     else:
         k, labels, modularity = 0, np.zeros(len(points), int), 0.0
     centroids = np.array(
@@ -150,7 +163,8 @@ def discover(
         np.float32,
     )
     blocks = np.array_split(tiles, 1 + len(tiles) // BLOCK_ROWS)
-    outlying = np.concatenate([locate(centre, axes, centroids, block)[1] for block in blocks])
+    prototypes = prototypes_of(centroids, axes, orthonormal=not provenance)
+    outlying = np.concatenate([locate(centre, axes, centroids, prototypes, b)[1] for b in blocks])
     own = nearest(centroids, points)
     header = AtlasHeader(
         fold=fold,
@@ -162,6 +176,8 @@ def discover(
         agreement=float(np.mean(own == labels)),
         spread=float(np.square(points - centroids[own]).sum(axis=1).mean()),
         reach=float(np.quantile(outlying, _WITHIN_REACH)),
+        sites=provenance.sites if provenance else 0,
+        stability=stability,
         fingerprints=sorted(fingerprints),
     )
     return Atlas(header, centre, axes, centroids)
@@ -171,10 +187,13 @@ def _centred(tiles: Floats, centre: Floats) -> Iterator[Floats]:
     return (tiles[at : at + BLOCK_ROWS] - centre for at in range(0, len(tiles), BLOCK_ROWS))
 
 
-def _principal_axes(tiles: Floats, centre: Floats, most: int) -> Floats:
+def _principal_axes(tiles: Floats, centre: Floats, most: int, shrunk: Floats | None) -> Floats:
+    """Those of the tiles once they are shrunk, with that shrinking in them."""
     if tiles.shape[1] <= most:
-        return np.eye(tiles.shape[1], dtype=np.float32)
+        return np.asarray(np.eye(tiles.shape[1]) if shrunk is None else shrunk, np.float32)
     scatter = np.zeros((tiles.shape[1],) * 2)
     for block in _centred(tiles, centre):
         scatter += block.T @ block
-    return np.ascontiguousarray(np.linalg.eigh(scatter).eigenvectors[:, ::-1][:, :most], np.float32)
+    scatter = scatter if shrunk is None else shrunk @ scatter @ shrunk
+    axes = np.linalg.eigh(scatter).eigenvectors[:, ::-1][:, :most]
+    return np.ascontiguousarray(axes if shrunk is None else shrunk @ axes, np.float32)

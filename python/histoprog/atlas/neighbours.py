@@ -10,8 +10,11 @@ from histoprog.formats.arrays import Floats, Integers
 from histoprog.seeding import generator
 
 Neighbours = tuple[Integers, Floats]
-Search = Callable[[Floats, int, int, int], Neighbours]
-"""Takes points, k, a seed and a number of threads, on which the result does not depend."""
+Search = Callable[[Floats, int, int, int, Integers | None], Neighbours]
+"""Takes points, k, a seed, a number of threads, on which the result does not depend, and `kin`.
+
+Tiles with the same number in `kin` are neighbours only where there are too few others.
+"""
 
 _SHORTLIST_TILES, _SHORTLIST_SHARE = 50_000, 0.2
 _GROUPS, _GROUPS_AT_ONCE = 512, 16
@@ -23,18 +26,23 @@ _MOST_LAYERS = 16
 class _Comparison:
     """Distances by matrix products, and the neighbours found so far."""
 
-    def __init__(self, points: Floats, k: int) -> None:
+    def __init__(self, points: Floats, k: int, kin: Integers | None) -> None:
         self.points = np.asarray(points - points.mean(axis=0, dtype=np.float64), np.float32)
         self.squares = np.square(self.points).sum(axis=1)
         # [a, 1] · [-2b, |b|²] is the squared distance from a to b, less |a|².
         self.targets = np.column_stack([-2 * self.points, self.squares])
-        self.k = k
+        self.k, self.kin = k, kin
+        # No two tiles are farther apart than this.
+        self.beyond = np.float32(4 * self.squares.max())
         self.indices = np.empty((len(points), k), np.int32)
         self.distances = np.empty((len(points), k), np.float32)
 
     def search(self, tiles: Integers, among: Integers, targets: Floats) -> None:
         """`targets` are the rows of `self.targets` for `among`."""
         remoteness = _with_ones(self.points[tiles]) @ targets.T
+        if self.kin is not None:
+            alike = self.kin[tiles, None] == self.kin[among]
+            np.add(remoteness, self.beyond, out=remoteness, where=alike)
         places = np.flatnonzero(remoteness <= _bounds(remoteness, self.k + 1))
         rows, columns = np.divmod(places, len(among))
         squared = (remoteness.take(places) + self.squares[tiles][rows]).clip(min=0)
@@ -63,21 +71,28 @@ def _blocks(tiles: Integers) -> list[Integers]:
     return np.array_split(tiles, -(-len(tiles) // _BLOCK_ROWS)) if len(tiles) else []
 
 
-def exact(points: Floats, k: int, seed: int, threads: int) -> Neighbours:
-    found, every = _Comparison(points, k), np.arange(len(points))
+def exact(
+    points: Floats, k: int, seed: int, threads: int, kin: Integers | None = None
+) -> Neighbours:
+    found, every = _Comparison(points, k, kin), np.arange(len(points))
     with ThreadPoolExecutor(threads) as pool:
         list(pool.map(lambda tiles: found.search(tiles, every, found.targets), _blocks(every)))
     return found.indices, found.distances
 
 
 def shortlisted(
-    points: Floats, k: int, seed: int, threads: int, fewest: int = _SHORTLIST_TILES
+    points: Floats,
+    k: int,
+    seed: int,
+    threads: int,
+    kin: Integers | None = None,
+    fewest: int = _SHORTLIST_TILES,
 ) -> Neighbours:
     """Group the tiles by k-means, and search for each among the tiles nearest its group's mean."""
     length = max(fewest, round(_SHORTLIST_SHARE * len(points)), k + 1)
     if length >= len(points):
-        return exact(points, k, seed, threads)
-    found = _Comparison(points, k)
+        return exact(points, k, seed, threads, kin)
+    found = _Comparison(points, k, kin)
     means = _k_means(found.points, generator(seed, "shortlists"))
     groups = _nearest_means(means, found.points)
 
@@ -109,8 +124,13 @@ def _nearest_means(means: Floats, points: Floats) -> Integers:
     )
 
 
-def _descent(points: Floats, k: int, seed: int, threads: int) -> Neighbours:
-    """Search approximately, on one thread, since pynndescent's result depends on their number."""
+def _descent(
+    points: Floats, k: int, seed: int, threads: int, kin: Integers | None = None
+) -> Neighbours:
+    """Search approximately, on one thread, since pynndescent's result depends on their number.
+
+    It cannot keep `kin` apart.
+    """
     from pynndescent import NNDescent
 
     found, distances = NNDescent(

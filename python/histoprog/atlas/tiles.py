@@ -28,6 +28,12 @@ def sample_specimen(key: str, embeddings: Embeddings, settings: SampleSettings) 
 def draw_tiles(
     samples: dict[str, Sample], specimens: Iterable[Specimen], most: int, settings: SampleSettings
 ) -> Floats:
+    return tiles_drawn(samples, draw_counts(samples, specimens, most, settings))
+
+
+def draw_counts(
+    samples: dict[str, Sample], specimens: Iterable[Specimen], most: int, settings: SampleSettings
+) -> dict[str, int]:
     """Draw uniformly, after capping each patient so that large specimens do not dominate."""
     rng = generator(settings.seed, "draw")
     present = sorted((s.patient_id, s.key) for s in specimens if s.key in samples)
@@ -36,8 +42,11 @@ def draw_tiles(
         for _, own in groupby(present, key=lambda pair: pair[0])
     ]
     counts = _thin(list(np.concatenate(capped)), most, rng)
-    chosen = zip(present, counts, strict=True)
-    return np.concatenate([samples[key].first(count) for (_, key), count in chosen if count])
+    return {key: count for (_, key), count in zip(present, counts.tolist(), strict=True) if count}
+
+
+def tiles_drawn(samples: dict[str, Sample], counts: dict[str, int]) -> Floats:
+    return np.concatenate([samples[key].first(count) for key, count in counts.items()])
 
 
 def _thin(counts: list[int], most: int, rng: np.random.Generator) -> Integers:
@@ -70,7 +79,10 @@ class ArtefactTiles:
 
 def artefact_tiles(atlas: Atlas, artefacts: list[int], tiles: Embeddings) -> ArtefactTiles:
     """In another stain the nearest cluster means little, so such a slide is left to be flagged."""
-    located = (locate(atlas.centre, atlas.axes, atlas.centroids, b) for b in tiles.blocks())
+    located = (
+        locate(atlas.centre, atlas.axes, atlas.centroids, atlas.prototypes, b)
+        for b in tiles.blocks()
+    )
     clusters, distances = map(np.concatenate, zip(*located, strict=True))
     far = distances > atlas.header.reach
     unsure = far & (far.mean() > MOST_FAR_TILES)

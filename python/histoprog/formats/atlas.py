@@ -6,6 +6,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
+
 from histoprog.formats import migrations
 from histoprog.formats.arrays import Floats
 from histoprog.formats.cohort import ClusterReview
@@ -17,7 +19,7 @@ _ARRAYS = ("centre", "axes", "centroids")
 
 
 class AtlasHeader(Document):
-    format_version: int = 2
+    format_version: int = 3
     fold: str
     origin: Origin
     settings: AtlasSettings
@@ -33,12 +35,17 @@ class AtlasHeader(Document):
     """A tile's soft share of a cluster goes as `exp(-distance² / (softness * spread))`."""
     reach: float
     """A tile that lies farther than this from its centroid is far from the atlas."""
+    sites: int = 0
+    """How many were harmonised. With any, the axes are shrunk, and so not orthonormal."""
+    stability: float | None = None
+    """The adjusted Rand index between these clusters and those that another seed gives."""
     fingerprints: list[str]
     """Of the embeddings that it was made from."""
 
     @classmethod
     def _upgraded(cls, stored: dict[str, Any]) -> dict[str, Any]:
-        return stored | {"softness": migrations.SOFTNESS}
+        settings = stored["settings"] | {"harmonise": "none"}
+        return stored | {"softness": migrations.SOFTNESS, "settings": settings}
 
 
 @dataclass(frozen=True)
@@ -53,6 +60,11 @@ class Atlas:
     @cached_property
     def digest(self) -> str:
         return hashlib.sha256(b"".join(getattr(self, a).tobytes() for a in _ARRAYS)).hexdigest()
+
+    @cached_property
+    def prototypes(self) -> Floats:
+        """The centroids in the space of the embeddings, less `centre`."""
+        return prototypes_of(self.centroids, self.axes, orthonormal=not self.header.sites)
 
     @property
     def name(self) -> str:
@@ -82,6 +94,10 @@ class Atlas:
     def read(cls, path: Path) -> Self:
         with open_hdf5(path) as file:
             return cls(AtlasHeader.from_hdf5(file), *(file[name][:] for name in _ARRAYS))
+
+
+def prototypes_of(centroids: Floats, axes: Floats, *, orthonormal: bool) -> Floats:
+    return np.asarray(centroids @ (axes.T if orthonormal else np.linalg.pinv(axes)))
 
 
 def read_atlases(folder: Path) -> dict[str, Atlas]:

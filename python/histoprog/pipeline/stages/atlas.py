@@ -4,7 +4,9 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from histoprog.formats.cohort import FINAL, unfolded
+import numpy as np
+
+from histoprog.formats.cohort import FINAL, Specimen, unfolded
 from histoprog.formats.embeddings import read_samples
 from histoprog.formats.settings import AtlasSettings
 from histoprog.formats.study import Cohort
@@ -20,6 +22,8 @@ class AtlasJob(Job, Cohort):
     settings: AtlasSettings
     device: str
     """Of the search for neighbours."""
+    provenance: dict[str, tuple[str, str]] = {}
+    """The site and the label of each training patient, where sites are to be harmonised."""
 
 
 def plan(study: "Study") -> Tasks:
@@ -32,12 +36,31 @@ def plan(study: "Study") -> Tasks:
         embedded = any(s.key not in unembedded for s in fold.training or study.specimens)
         if embedded and (fold.name == FINAL or in_every_fold):
             cohort = study.cohort(unfolded(fold.training))
-            yield fold.id, AtlasJob(**cohort, fold=fold.name, settings=settings, device=device)
+            known = _provenance(study, fold.training) if settings.harmonise == "site" else {}
+            job = AtlasJob(
+                **cohort, fold=fold.name, settings=settings, device=device, provenance=known
+            )
+            yield fold.id, job
+
+
+def _provenance(study: "Study", training: list[Specimen]) -> dict[str, tuple[str, str]]:
+    from histoprog.endpoints.classes import labels_in
+
+    classes, labels = labels_in(study.outcomes), dict[str, set[str]]()
+    for specimen in training:
+        label = study.rows[specimen.key].label or classes.get(specimen.slide_id)
+        labels.setdefault(specimen.patient_id, set()).update([label] if label else [])
+    sites = {patient: study.clinical.sites.get(patient, "") for patient in labels}
+    known = {
+        patient: (sites[patient], min(labels[patient], default="")) for patient in sorted(labels)
+    }
+    return known if len(set(sites.values())) > 1 else {}
 
 
 def run(job: AtlasJob, samples: Samples, out: Path, threads: int = 1) -> None:
     from histoprog.atlas.discovery import discover
-    from histoprog.atlas.tiles import draw_tiles
+    from histoprog.atlas.sites import Provenance
+    from histoprog.atlas.tiles import draw_counts, tiles_drawn
     from histoprog.devices import choose_device
 
     offered, search = read_samples(samples), None
@@ -46,11 +69,17 @@ def run(job: AtlasJob, samples: Samples, out: Path, threads: int = 1) -> None:
 
         search = partial(exact_on, "cuda")
     own = [offered[s.key] for s in job.admitted if s.key in offered]
-    tiles = draw_tiles(offered, job.admitted, job.settings.atlas_tiles, job.settings)
+    counts = draw_counts(offered, job.admitted, job.settings.atlas_tiles, job.settings)
+    tiles, provenance = tiles_drawn(offered, counts), None
+    if job.provenance:
+        owners = {specimen.key: specimen.patient_id for specimen in job.specimens}
+        names, patients = np.unique([owners[key] for key in counts], return_inverse=True)
+        patient = patients.repeat(list(counts.values()))
+        provenance = Provenance(patient, *np.array([job.provenance[n] for n in names])[patient].T)
     fingerprints = [sample.fingerprint for sample in own]
     with working("Clustering"):
         found = discover(
-            tiles, own[0].origin, job.fold, job.settings, threads, fingerprints, search
+            tiles, own[0].origin, job.fold, job.settings, threads, fingerprints, search, provenance
         )
     found.write(out / "atlas.h5")
 
