@@ -150,6 +150,10 @@ def test_any_tools_scores_get_scikit_survivals_c_index_and_scikit_learns_auc(row
         ({"id": ["P010"], "score": [1]}, 'no column "patient_id"'),
         ({"patient_id": ["P010"], "score": ["high"]}, 'no number in "score"'),
         ({"patient_id": ["P010", "P010"], "score": [1, 2]}, "scores P010 again"),
+        ({"patient_id": ["P010"], "score": [1], "split": ["train"]}, "held-out scores only"),
+        ({"patient_id": ["P010", "P011"], "score": [1, 2], "fold": [1, None]}, 'no "fold"'),
+        ({"patient_id": ["P010", "P011"], "score": [1, 2], "fold": [1, 2]}, "only within a fold"),
+        ({"patient_id": ["P010"], "score": [1], "risk_group": [1]}, "neither low nor high"),
         ({"patient_id": ["p10"], "score": [1]}, "None of the predictions has an outcome"),
         ({"patient_id": ["P010"], "score": [1], "task": ["grade"]}, 'outcomes for "grade"'),
     ],
@@ -157,6 +161,18 @@ def test_any_tools_scores_get_scikit_survivals_c_index_and_scikit_learns_auc(row
 def test_predictions_that_cannot_be_judged_are_refused(rows, scores, words):
     with pytest.raises(HistoprogError, match=words):
         histoprog.evaluate(pd.DataFrame(scores), rows)
+
+
+def test_an_external_cohort_with_numbers_for_labels_is_judged_and_the_unmatched_are_named(rows):
+    outcomes = rows.assign(cohort="abroad", label=(rows.label == "B").astype(int))
+    outcomes = outcomes.assign(label=outcomes.label.where(rows.index != 9))
+    chances = rows[["patient_id", "slide_id"]].assign(p_1=np.linspace(0, 1, len(rows)))
+    chances = chances.assign(p_0=1 - chances.p_1).set_index("patient_id", drop=False)
+    with pytest.warns(UserWarning, match="No subtype is known of 1: P009"):
+        found = histoprog.evaluate(chances, outcomes)
+    known = outcomes.label.notna().to_numpy()
+    expected = roc_auc_score(outcomes.label[known], chances.p_1[known])
+    assert metric(found.metrics, "auc", "external").value == pytest.approx(expected)
 
 
 def test_an_arm_of_ones_own_finds_the_planted_risk_and_subtype(results):

@@ -1,6 +1,7 @@
 """Judge any predictions with the evaluator that judges a study's arms."""
 
 import re
+import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -81,10 +82,28 @@ def evaluate(
         sheet, clinical = _as_tables(outcomes, predictions, Path(name))
         names = {"input": "the predictions", "clinical": "the outcomes"}
         names = names if clinical else {"input": "the outcomes"}
-        study = read_study(as_parameters(parameters) | names | _UNFOLDED, sheet, clinical)
+        asked = as_parameters(parameters) | names | _UNFOLDED
+        study = read_study(asked, sheet, clinical, learning=False)
     if study.problems or not study.endpoints:
         raise HistoprogError("\n".join(study.problems) or "The outcomes hold no endpoint.")
-    return judge(study, list(prediction_rows(predictions, study)))
+    rows = list(prediction_rows(predictions, study))
+    found = judge(study, rows)
+    found.notes.extend(_unjudged(study, rows))
+    if found.metrics.empty:
+        raise HistoprogError(
+            "Nothing can be judged. Scores are compared only within a fold, so a fold needs "
+            "patients whose outcomes differ, and each label needs its column p_CLASS."
+        )
+    return found
+
+
+def _unjudged(study: Study, rows: list[Prediction]) -> Iterator[str]:
+    for endpoint in study.endpoints:
+        own = (row for row in rows if row.task == endpoint.name)
+        if lacking := {key for key in map(endpoint.key, own) if key not in endpoint.values}:
+            note = f"No {endpoint.name} is known of {len(lacking)}: {some(sorted(lacking))}."
+            warnings.warn(f"{note} They are not judged.", stacklevel=3)
+            yield note
 
 
 def judge(study: Study, rows: list[Prediction], calibrations: Mapping[str, Any] = {}) -> Evaluation:
@@ -151,6 +170,12 @@ def prediction_rows(table: pd.DataFrame, study: Study) -> Iterator[Prediction]:
         if not (numbers and all(isinstance(n, int | float) and np.isfinite(n) for n in numbers)):
             column = "p_CLASS" if has_classes[task] else "score"
             raise HistoprogError(f'{where} has no number in "{column}". Give one, or drop the row.')
+        if "fold" in table and "fold" not in known:
+            raise HistoprogError(f'{where} has no "fold". Give one, or final for an external row.')
+        if known.get("risk_group", "low") not in ("low", "high"):
+            raise HistoprogError(f'{where} has a "risk_group" that is neither low nor high.')
+        if str(known.get("split")).lower() in ("train", "training"):
+            raise HistoprogError(f"{where} is a training patient's. Give held-out scores only.")
         if (repeat := known.get("repeat", 1)) not in range(1, len(table) + 1):
             raise HistoprogError(f'{where} has {repeat} in "repeat". Number them from 1.')
         row = Prediction(
@@ -177,8 +202,10 @@ def prediction_rows(table: pd.DataFrame, study: Study) -> Iterator[Prediction]:
 
 
 def _with_columns(table: pd.DataFrame) -> pd.DataFrame:
-    """An ID may be the index."""
-    return table.reset_index(drop=not any(table.index.names))
+    """An ID may be the index. Whole numbers stay whole beside a missing one."""
+    named = [name for name in table.index.names if name and name not in table]
+    whole = table.reset_index(named or None, drop=not named).reset_index(drop=True)
+    return whole.convert_dtypes(convert_string=False, convert_boolean=False)
 
 
 def _as_tables(

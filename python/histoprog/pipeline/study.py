@@ -273,6 +273,8 @@ def read_study(
     clinical_path: Path | None,
     frozen: Path | None = None,
     arrays: Iterable[Array] = (),
+    *,
+    learning: bool = True,
 ) -> Study:
     """`frozen` holds the files of `--model` or `--atlas`, and the review tables."""
     given = read_given(asked, frozen)
@@ -298,7 +300,7 @@ def read_study(
         tables,
         lambda slide_id: cut.get(key_of(slide_id)),
         selection,
-        learning=parameters.model is None,
+        learning=learning and parameters.model is None,
     )
     study.mentions, study.lists, study.uncut = _mentions(tables.sheet), sheet.lists, sheet.uncut
     study.dropped = selection.dropped
