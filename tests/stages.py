@@ -142,8 +142,10 @@ class Run:
         return read_csv(self.folder / "tables" / f"{name}.csv")
 
     def metric(self, arm, name, cohort="development", split="held_out"):
-        rows = self.table("metrics").set_index(["cohort", "split", "arm", "metric"])
-        return rows.loc[cohort, split, arm, name]
+        """Endpoints share some names, so only the one that is asked for need be unique."""
+        rows = self.table("metrics")
+        rows = rows[rows.metric == name].set_index(["cohort", "split", "arm", "metric"])
+        return rows.sort_index().loc[cohort, split, arm, name]
 
     def json(self, name):
         return json.loads((self.folder / name).read_text())
