@@ -35,6 +35,7 @@ class Results:
         controls: What the number of tiles alone predicts.
         hazard_ratios: The score and the covariates, each adjusted for the others.
         calibration: Predicted against observed survival.
+        decision_curves: The net benefit of treating by each arm.
         subgroups: The metrics within each of `--subgroups`.
         unscored: Whom an arm could not score, and why.
         compositions: Each patient's tiles in each cluster.
@@ -53,6 +54,7 @@ class Results:
     controls = _table("controls")
     hazard_ratios = _table("hazard_ratios")
     calibration = _table("calibration")
+    decision_curves = _table("decision_curves")
     subgroups = _table("subgroups")
     unscored = _table("unscored")
     compositions = _table("atlas/compositions")
