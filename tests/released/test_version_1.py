@@ -100,7 +100,11 @@ def test_every_released_arm_is_given_the_row_that_it_had():
     stored = json.loads((STORED / "model/arms/mean.json").read_text())
     for name, row in json.loads((STORED / "arms.json").read_text()).items():
         found = FrozenArm.model_validate(stored | {"arm": name})
-        assert asdict(found.row) == row | {"pseudo_count": 0.05, "slide_encoder": "mean"}
+        assert asdict(found.row) == row | {
+            "pseudo_count": 0.05,
+            "slide_encoder": "mean",
+            "site": False,
+        }
         assert FrozenArm.model_validate_json(found.model_dump_json()) == found
 
 

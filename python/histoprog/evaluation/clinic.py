@@ -107,7 +107,7 @@ def likelihood_ratio(
 ) -> Test | None:
     """One-sided: without a signal, cross-validated scores often point the wrong way."""
     response, strata, terms = scores.response[rows], strata[rows], covariates.shape[1] + 1
-    if response.events < max(FEWEST_EVENTS, _EVENTS_PER_TERM * terms):
+    if response.events < FEWEST_EVENTS + _EVENTS_PER_TERM * terms:
         return None
     both, alone = (
         response.fit(np.column_stack([score, covariates]), strata)

@@ -1,5 +1,6 @@
 """The arms that a clinic would weigh against each other, and their decision curves."""
 
+import textwrap
 from collections.abc import Iterator
 from itertools import groupby
 from typing import Any
@@ -39,7 +40,8 @@ def decision_curves(rows: list[NetBenefit], arms: list[str], unit: str | None) -
         when = first.label or f"By {'' if unit else 'time '}{first.horizon:g} {unit or ''}".strip()
         axes.set(xlim=(0, min(1, last + 0.1)), ylim=(-0.2 * top, 1.1 * top))
         axes.set(xlabel="Risk at which to treat", ylabel="Net benefit")
-        axes.set_title(f"{when}, {first.cohort} cohort", size=9, wrap=True)
+        # Matplotlib's own wrapping reads a label's dollar signs as mathematics.
+        axes.set_title(textwrap.fill(f"{when}, {first.cohort} cohort", 38), size=9)
         axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
     drawing.legend(list(lines.values()), list(lines), loc="outside lower center", ncols=2 + across)
     return Figure(drawing, [dict(row) for own in panels for row in own])
