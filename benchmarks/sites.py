@@ -21,7 +21,7 @@ def measure(sheet: Path, work: Path, **parameters) -> dict[str, float]:
     runner = Runner(read, work, sheet.parent)
     runner.done.add("permutation-test")
     metrics = pd.read_csv(runner.outputs("evaluate/tables")[0] / "metrics.csv")
-    value = metrics[metrics.split == "held_out"].set_index(["arm", "metric"]).value
+    value = metrics[metrics.split == "held_out"].set_index(["arm", "metric"]).value.to_dict()
     found = {
         f"{arm} {name}": value.get((arm, name))
         for arm, name in product(["clusters", "mean"], ["c_index", "c_index_within_site", "auc"])
