@@ -31,7 +31,7 @@ setup: .venv/ready
 	"$(BIN)/uv" pip install --quiet --python "$(BIN)/python" --compile-bytecode -r requirements.lock --editable .
 	@echo "Fetching Nextflow, and compiling UMAP's kernels, once"
 	"$(BIN)/histoprog" nextflow -version & fetching=$$!; \
-	"$(BIN)/python" -c "import numpy, histoprog.atlas.layout as it; it.two_dimensions(numpy.eye(99), 0)" && wait $$fetching
+	"$(BIN)/python" -c "import numpy, histoprog.atlas.gallery as it; it.two_dimensions(numpy.eye(99), 0)" && wait $$fetching
 	touch $@
 
 # Two small studies: phenotypes on slides, and regions learned from cores.
