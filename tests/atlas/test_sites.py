@@ -80,7 +80,11 @@ def test_neighbours_are_the_nearest_of_other_kin_and_then_of_ones_own(search):
 @pytest.fixture(scope="module")
 def sheet(tmp_path_factory):
     home = tmp_path_factory.mktemp("sites")
-    rows = pd.DataFrame(feature_cohort(home, 60)).assign(site=lambda rows: rows.index % 4)
+    rows = (
+        pd.DataFrame(feature_cohort(home, 60))
+        .assign(site=lambda rows: rows.index % 4, kind_of=lambda rows: rows.label)
+        .drop(columns="label")
+    )
     for row in rows.itertuples():
         np.save(home / row.features, np.load(home / row.features) + 12 * np.eye(12)[-1 - row.site])
     return write_sheet(home / "sheet.csv", rows)
@@ -96,6 +100,11 @@ def test_a_site_column_harmonises_a_study_unless_told_not_to(sheet):
 
 
 def test_an_atlas_knows_the_site_and_label_of_no_held_out_patient(sheet):
-    for fold, job in jobs(plan(sheet), "atlas").items():
+    for fold, job in jobs(plan(sheet, endpoints="kind_of", harmonise="site"), "atlas").items():
+        assert {label for _, label in job["provenance"].values()} == {"A", "B"}
         assert set(job["provenance"]) == {each["patient_id"] for each in job["specimens"]}
         assert len(job["provenance"]) == (60 if fold == "final" else 48)
+
+
+def test_a_study_of_classes_is_not_harmonised_unless_asked(sheet):
+    assert jobs(plan(sheet, endpoints="kind_of"), "atlas")["final"]["provenance"] == {}

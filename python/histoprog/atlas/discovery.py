@@ -177,6 +177,7 @@ def discover(
         spread=float(np.square(points - centroids[own]).sum(axis=1).mean()),
         reach=float(np.quantile(outlying, _WITHIN_REACH)),
         sites=provenance.sites if provenance else 0,
+        labelled=provenance is not None and len(np.unique(provenance.label)) > 1,
         stability=stability,
         fingerprints=sorted(fingerprints),
     )

@@ -153,7 +153,10 @@ class OrdinalEndpoint(NumberEndpoint):
         observed, predicted = (
             np.array(list(map(order.index, each)), float) for each in (seen, called)
         )
-        yield agreement("kappa", quadratic_kappa, observed, predicted, scored, job)
+        if (learned := scored.rows[0].probabilities).keys().isdisjoint(self.levels) and learned:
+            yield scored.not_estimable("kappa", "the model's levels are spelt otherwise")
+        else:
+            yield agreement("kappa", quadratic_kappa, observed, predicted, scored, job)
         yield agreement(
             "spearman", spearman, observed, scored.scores[:, 0], scored, job, pooled=False
         )

@@ -52,6 +52,8 @@ class Horizon:
 
     @property
     def obstacle(self) -> str | None:
+        if not self.competes and any(each.competing_hazard for each in self.baselines.values()):
+            return "the model allows for competing events, and this cohort records none"
         if np.isnan(self.predicted).any():
             return "beyond the training follow-up"
         if self.time > last_supported(self.outcome.time):

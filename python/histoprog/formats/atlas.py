@@ -37,6 +37,8 @@ class AtlasHeader(Document):
     """A tile that lies farther than this from its centroid is far from the atlas."""
     sites: int = 0
     """How many were harmonised. With any, the axes are shrunk, and so not orthonormal."""
+    labelled: bool = False
+    """Whether the training patients' classes told which differences between sites to keep."""
     stability: float | None = None
     """The adjusted Rand index between these clusters and those that another seed gives."""
     fingerprints: list[str]
@@ -44,8 +46,7 @@ class AtlasHeader(Document):
 
     @classmethod
     def _upgraded(cls, stored: dict[str, Any]) -> dict[str, Any]:
-        settings = stored["settings"] | {"harmonise": "none"}
-        return stored | {"softness": migrations.SOFTNESS, "settings": settings}
+        return stored | {"softness": migrations.SOFTNESS}
 
 
 @dataclass(frozen=True)

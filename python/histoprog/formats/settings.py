@@ -44,8 +44,10 @@ class AtlasSettings(SampleSettings):
     neighbours: Literal["shortlists", "exact", "pynndescent"] = Field(
         "shortlists", description="Neighbour search; shortlists are exact up to 50,000 tiles"
     )
-    harmonise: Literal["site", "none"] = Field(
-        "site", description="With a site column, keep the clusters from following the hospitals"
+    harmonise: Literal["site", "none"] | None = Field(
+        None,
+        description="Keep the clusters from following the hospitals; by default site, unless the "
+        "study has classes",
     )
     leiden: Literal["igraph", "leidenalg"] = Field("igraph", description="Leiden implementation")
 

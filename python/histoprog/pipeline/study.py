@@ -331,6 +331,10 @@ def read_study(
     ]
     study.notes += [*sheet.notes, *dict.fromkeys(reader.notes)]
     study.notes += warnings(given, sheet.rows, endpoints)
+    if given.card and any(each.name != each.usual_name for each in endpoints if each.values):
+        # The results then say which outcomes they were judged on, without the model.
+        named = ",".join(f"{each.name}:{each.kind.split()[0]}" for each in endpoints if each.values)
+        parameters = parameters.model_copy(update={"endpoints": named})
     given.parameters = with_enough_permutations(parameters, len(study.endpoints))
     _settle_site_arm(study)
     folds, *study.later_folds = _folds(study) or [{}]

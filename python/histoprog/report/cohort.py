@@ -130,7 +130,7 @@ def _describe(findings: Findings, slides: list[Specimen]) -> Iterator[tuple[str,
             yield f"{name}, median (IQR)", quartiles(np.array(own, float).tolist())
         if any(specimen.patient_id not in values for specimen in findings.usable):
             yield f"{name}: missing, n (%)", share(len(patients) - len(own), len(patients))
-    for endpoint in reversed(findings.endpoints):
+    for endpoint in findings.endpoints:
         yield from endpoint.characteristics(slides, job)
 
 

@@ -98,7 +98,16 @@ def _untested(findings: Findings, endpoint: Drawable[Any], arm: str) -> Verdict:
 
 
 def _judge_gain(findings: Findings, gain: Comparison, endpoint: Drawable[Any]) -> Verdict:
-    adds = (gain.ci_low or 0) > 0 and gain.p <= SIGNIFICANT
+    from statsmodels.stats.multitest import multipletests
+
+    gains = (
+        findings.gain(gain.cohort, e.name, findings.adjusted_arm(e)) for e in findings.endpoints
+    )
+    raw = {each.task: each.p for each in gains if each}
+    corrected = dict(zip(raw, multipletests(list(raw.values()), method="holm")[1], strict=True))
+    p = float(corrected[gain.task])
+    adds = (gain.ci_low or 0) > 0 and p <= SIGNIFICANT
+    holm = f", or {p_value(p)} by Holm's correction across endpoints" if len(raw) > 1 else ""
     patients = {s.patient_id for s in findings.usable if s.cohort == gain.cohort}
     known = {
         name: [values[patient] for patient in patients & values.keys()]
@@ -114,7 +123,7 @@ def _judge_gain(findings: Findings, gain: Comparison, endpoint: Drawable[Any]) -
     evidence = (
         f"With the image, as in {gain.arm}, the {endpoint.measure} changes by "
         f"{gain.difference:+.3f} (95% CI {interval(gain.ci_low, gain.ci_high, 3)}; paired "
-        f"p = {p_value(gain.p)}; n = {gain.n:,})"
+        f"p = {p_value(gain.p)}{holm}; n = {gain.n:,})"
     )
     if alone := findings.metric(gain.cohort, gain.task, gain.reference, gain.metric):
         evidence += f", from {alone.value:.2f} with the covariates alone"
@@ -195,7 +204,7 @@ def _within_sites(
             "none", f"There is no {task} signal within sites {where(cohort)}.", verdict.evidence
         )
     if p.value > SIGNIFICANT:
-        return verdict.adding("But the scores are alike at every site, so they owe nothing to it.")
+        return verdict.adding("But the scores are not shown to differ between the sites.")
     if loses_half(pooled, within):
         return verdict.adding("So most of the signal comes from telling the sites apart.")
     return verdict
@@ -208,10 +217,15 @@ def doubts(findings: Findings) -> Iterator[Verdict]:
     yield from doubts_about_endpoints(findings.job)
     yield from _about_regions(findings)
     if seen := findings.shaped_the_atlas:
+        saw = (
+            "their classes, and"
+            if findings.atlas and findings.atlas.labelled
+            else "no outcome, but"
+        )
         yield Verdict(
             "untested",
             f"The given atlas was made from {count(seen, 'slide')} of this study.",
-            "It saw no outcome, but their tiles were not held out of it. Leave out --atlas for "
+            f"It saw {saw} their tiles were not held out of it. Leave out --atlas for "
             "figures that are held out in full.",
         )
 

@@ -27,7 +27,9 @@ class AtlasJob(Job, Cohort):
 
 
 def plan(study: "Study") -> Tasks:
-    settings = study.parameters.only(AtlasSettings)
+    settings, classes = study.parameters.only(AtlasSettings), _classes(study)
+    # Classes often go with sites, and some of what tells them apart is then lost with the stain.
+    harmonised = settings.harmonise == "site" or not (settings.harmonise or classes)
     # As in modules/atlas.nf: only the exact search is long enough to be worth a GPU.
     device = study.parameters.device if settings.neighbours == "exact" else "cpu"
     in_every_fold = any(arm.needs_atlas for arm in study.given.arms.values())
@@ -36,25 +38,27 @@ def plan(study: "Study") -> Tasks:
         embedded = any(s.key not in unembedded for s in fold.training or study.specimens)
         if embedded and (fold.name == FINAL or in_every_fold):
             cohort = study.cohort(unfolded(fold.training))
-            known = _provenance(study, fold.training) if settings.harmonise == "site" else {}
+            known = _provenance(study, fold.training, classes) if harmonised else {}
             job = AtlasJob(
                 **cohort, fold=fold.name, settings=settings, device=device, provenance=known
             )
             yield fold.id, job
 
 
-def _provenance(study: "Study", training: list[Specimen]) -> dict[str, tuple[str, str]]:
-    from histoprog.endpoints.classes import labels_in
+def _classes(study: "Study") -> dict[str, str]:
+    """By slide ID: the `label`, or else the class in the first endpoint that has classes."""
+    named = next((endpoint.values for endpoint in study.endpoints if endpoint.by_class), {})
+    return named | {row.slide_id: row.label for row in study.rows.values() if row.label}
 
-    classes, labels = labels_in(study.outcomes), dict[str, set[str]]()
-    for specimen in training:
-        label = study.rows[specimen.key].label or classes.get(specimen.slide_id)
-        labels.setdefault(specimen.patient_id, set()).update([label] if label else [])
-    sites = {patient: study.clinical.sites.get(patient, "") for patient in labels}
-    known = {
-        patient: (sites[patient], min(labels[patient], default="")) for patient in sorted(labels)
-    }
-    return known if len(set(sites.values())) > 1 else {}
+
+def _provenance(
+    study: "Study", training: list[Specimen], classes: dict[str, str]
+) -> dict[str, tuple[str, str]]:
+    labels: dict[str, list[str]] = {}
+    for specimen in sorted(training, key=lambda specimen: specimen.patient_id):
+        labels.setdefault(specimen.patient_id, []).append(classes.get(specimen.slide_id, ""))
+    known = {each: (study.clinical.sites.get(each, ""), max(labels[each])) for each in labels}
+    return known if len({site for site, _ in known.values()}) > 1 else {}
 
 
 def run(job: AtlasJob, samples: Samples, out: Path, threads: int = 1) -> None:
