@@ -184,7 +184,7 @@ def by_site(tmp_path_factory):
 
 
 def test_a_signal_that_is_only_the_sites_is_called_so(by_site):
-    run = study(*by_site, arms="clusters").describe()
+    run = study(*by_site, arms="clusters", harmonise="none").describe()
     assert run.metric("clusters", "c_index").ci_low > 0.6
     assert run.metric("clusters", "c_index_within_site").value == pytest.approx(0.5, abs=0.07)
     assert 0 <= run.summary.find("patients may be the site's.") < run.summary.find("There is no")

@@ -175,7 +175,11 @@ def test_adding_ten_to_one_folds_model_changes_no_result(run):
     )
     job = job.model_copy(update={"horizons": []})
     again = evaluate(job, endpoints_of(job.outcomes), [*folds[:1:-1], replaced, folds[0]], [])[0]
-    assert again == evaluate(job, endpoints_of(job.outcomes), folds, [])[0]
+    before = evaluate(job, endpoints_of(job.outcomes), folds, [])[0]
+    # A slope is fitted to the scores themselves, and so sees how the sum was rounded.
+    ours, theirs = (pd.DataFrame(map(dict, each.metrics)) for each in (again, before))
+    pd.testing.assert_frame_equal(ours, theirs, rtol=1e-6)
+    assert again.model_copy(update={"metrics": before.metrics}) == before
 
 
 def test_the_frozen_model_names_no_patient(run):

@@ -14,7 +14,8 @@ from stages import plan
 RELEASED = Path(__file__).parents[1] / "released/version_1"
 PARTICULAR = {
     "cohort": {"follow_up", "labels"},
-    "evaluation": {"incidence", "adjusted", "classification", "effects", "horizons", "risk_groups"},
+    "evaluation": {"incidence", "adjusted", "classification", "effects", "horizons", "risk_groups"}
+    | {"decisions", "likelihoods"},
     "formats": {"migrations"},
     "models": {"baseline", "cox", "logistic"},
     "report": {"classes", "number", "outcome_figures", "survival"},

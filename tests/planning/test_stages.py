@@ -37,7 +37,10 @@ def test_a_module_has_its_stages_inputs_and_outputs_a_stub_and_an_nf_test(name):
     assert [
         key for key, each in stage.inputs.items() if f"'{each.file_name(key)}" not in inputs
     ] == []
-    assert [output for output in stage.outputs if f"'{output}" not in outputs] == []
+    # One that is only published, or only read by the script, is not passed on.
+    assert [
+        each for each in stage.outputs if f"'{each}" not in outputs and each not in script
+    ] == []
     assert f"histoprog {name} -" in script
     assert ("--threads" in script) == stage.threaded
     assert f'script "{file}"' in (ROOT / f"tests/{file}.test").read_text()

@@ -12,7 +12,7 @@ from histoprog.cohort.clinical import ClinicalReader
 from histoprog.cohort.endpoint import Named, Unit, patient_numbers
 from histoprog.cohort.follow_up import Survival
 from histoprog.cohort.labels import FEWEST_PER_CLASS, Labels, positive_class, reported_classes
-from histoprog.evaluation.scored import Confounders, Scored
+from histoprog.evaluation.scored import Confounders, Scored, Scores
 from histoprog.formats.arrays import Floats
 from histoprog.formats.cohort import Outcomes, Specimen
 from histoprog.formats.decisions import NetBenefit
@@ -30,7 +30,6 @@ from histoprog.report.wording import share
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from histoprog.evaluation.likelihoods import Scores
     from histoprog.report.figure import PlacedFigure
 
 _SUREST = 1e-9
@@ -107,7 +106,7 @@ class ClassEndpoint(Drawable[Labels]):
 
     def responses(self, scored: Scored[Labels], settings: EvaluationSettings) -> "list[Scores]":
         """The log odds of each class against the rest."""
-        from histoprog.evaluation.likelihoods import Levels, Scores
+        from histoprog.evaluation.likelihoods import Levels
 
         log_odds = logit(scored.scores.clip(_SUREST, 1 - _SUREST)).T
         reported = reported_classes(scored.classes, self.declared(scored.classes, settings))

@@ -15,7 +15,7 @@ from histoprog.cohort.folds import deal_patients
 from histoprog.cohort.grid import some
 from histoprog.cohort.rows import SheetRow, is_missing
 from histoprog.cohort.values import parse_number
-from histoprog.evaluation.scored import Confounders, Scored
+from histoprog.evaluation.scored import Confounders, Scored, Scores
 from histoprog.formats.arrays import Flags, Floats, Integers
 from histoprog.formats.cohort import Specimen
 from histoprog.formats.evaluation import Effect, Metric
@@ -33,7 +33,6 @@ from histoprog.seeding import generator
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from histoprog.evaluation.likelihoods import Scores
     from histoprog.report.figure import Figure, PlacedFigure
 
 FEWEST_PATIENTS = 10
@@ -203,7 +202,7 @@ class NumberEndpoint(Drawable[Numbers]):
 
     def responses(self, scored: Scored[Numbers], settings: EvaluationSettings) -> "list[Scores]":
         """Only the order of the values counts, as for the effects."""
-        from histoprog.evaluation.likelihoods import Levels, Scores
+        from histoprog.evaluation.likelihoods import Levels
 
         return [Scores("", scored.scores[:, 0], Levels(in_steps(scored.truth.value)))]
 

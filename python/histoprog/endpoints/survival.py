@@ -16,7 +16,7 @@ from histoprog.cohort.follow_up import Survival, median_follow_up
 from histoprog.cohort.named_columns import coding_of
 from histoprog.cohort.sources import Tables
 from histoprog.evaluation.concordance import Pairs
-from histoprog.evaluation.scored import Confounders, Scored
+from histoprog.evaluation.scored import Confounders, Scored, Scores
 from histoprog.formats.arrays import Flags, Floats
 from histoprog.formats.cohort import FINAL, Specimen
 from histoprog.formats.decisions import NetBenefit
@@ -34,8 +34,9 @@ from histoprog.formats.model import Arm, BaselineSurvival, EndpointModel, Linear
 from histoprog.formats.predictions import Predictions, Result
 from histoprog.formats.settings import EvaluationSettings, ModelSettings
 from histoprog.formats.study import Analysis, Design, Reported
-from histoprog.models.cox import FEWEST_EVENTS, fit_cox, fit_lasso_cox, logrank_z, require_events
+from histoprog.models.cox import fit_cox, fit_lasso_cox, logrank_z, require_events
 from histoprog.models.endpoint import BagLabels
+from histoprog.models.tuning import FEWEST_EVENTS
 from histoprog.report.findings import Drawable, Findings
 from histoprog.report.verdicts import CHANCE, loses_half
 from histoprog.report.wording import Verdict, count, listed, p_value, share, where, with_interval
@@ -43,7 +44,6 @@ from histoprog.report.wording import Verdict, count, listed, p_value, share, whe
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from histoprog.evaluation.likelihoods import Scores
     from histoprog.report.figure import PlacedFigure
 
 BINS = 4
@@ -173,7 +173,7 @@ class SurvivalEndpoint(Drawable[Survival]):
         return risk_group_metrics(scored)
 
     def responses(self, scored: Scored[Survival], settings: EvaluationSettings) -> "list[Scores]":
-        from histoprog.evaluation.likelihoods import Hazards, Scores
+        from histoprog.evaluation.likelihoods import Hazards
 
         return [Scores("", scored.scores[:, 0], Hazards(scored.truth))]
 

@@ -15,13 +15,11 @@ from numpy.typing import NDArray
 from scipy.special import ndtr, ndtri
 from scipy.stats import chi2
 
-from histoprog.evaluation.likelihoods import Scores
-from histoprog.evaluation.scored import Scored
+from histoprog.evaluation.scored import Scored, Scores
 from histoprog.formats.arrays import Floats, Integers
 from histoprog.formats.evaluation import Metric
 from histoprog.formats.study import Design
-from histoprog.models.cox import FEWEST_EVENTS
-from histoprog.models.tuning import standardise
+from histoprog.models.tuning import FEWEST_EVENTS, standardise
 from histoprog.seeding import generator
 
 _EVENTS_PER_TERM = 2

@@ -1,51 +1,20 @@
 """Unpenalised regressions of an outcome on a few columns, within strata: Cox's, and on the odds."""
 
-from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import approx_fprime, minimize
 
 from histoprog.cohort.follow_up import Survival
+from histoprog.evaluation.scored import Fit, Response
 from histoprog.formats.arrays import Floats, Integers
 from histoprog.models.cox import PartialLikelihood
 from histoprog.models.proportional_odds import first_variance, fit_odds, odds_loss
 
 _FLAT = 1e-9
 """The precision of a prior that only keeps the information from being singular."""
-
-
-class Fit(NamedTuple):
-    deviance: float
-    weight: float
-    error: float
-    """Both are those of the first column."""
-
-
-class Response(ABC):
-    """An outcome that a score can be regressed against."""
-
-    @abstractmethod
-    def __getitem__(self, rows: Integers) -> Self: ...
-
-    @property
-    @abstractmethod
-    def events(self) -> int:
-        """The number that limits what can be estimated."""
-
-    @abstractmethod
-    def fit(self, x: Floats, strata: NDArray[np.str_]) -> Fit | None:
-        """The columns should be of about unit size. None if no stratum's outcomes differ."""
-
-
-class Scores(NamedTuple):
-    """One column of an arm's scores, and the outcome that should rise with it."""
-
-    label: str
-    values: Floats
-    response: Response
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,12 @@
 """Predictions beside outcomes: the only form in which the evaluator sees an arm."""
 
+from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import compress
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, Self
+from typing import Any, ClassVar, Generic, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,8 +29,36 @@ from histoprog.formats.study import Analysis, Design
 from histoprog.models.endpoint import Fittable
 from histoprog.seeding import generator
 
-if TYPE_CHECKING:
-    from histoprog.evaluation.likelihoods import Scores
+
+class Fit(NamedTuple):
+    deviance: float
+    weight: float
+    error: float
+    """Both are those of the first column."""
+
+
+class Response(ABC):
+    """An outcome that a score can be regressed against."""
+
+    @abstractmethod
+    def __getitem__(self, rows: Integers) -> Self: ...
+
+    @property
+    @abstractmethod
+    def events(self) -> int:
+        """The number that limits what can be estimated."""
+
+    @abstractmethod
+    def fit(self, x: Floats, strata: NDArray[np.str_]) -> Fit | None:
+        """The columns should be of about unit size. None if no stratum's outcomes differ."""
+
+
+class Scores(NamedTuple):
+    """One column of an arm's scores, and the outcome that should rise with it."""
+
+    label: str
+    values: Floats
+    response: Response
 
 
 class Confounders(NamedTuple):

@@ -12,6 +12,7 @@ from histoprog.cohort.follow_up import Survival
 from histoprog.formats.arrays import Flags, Floats
 from histoprog.formats.model import Linear
 from histoprog.models.tuning import (
+    FEWEST_EVENTS,
     INNER_FOLDS,
     TooLittleDataError,
     best_penalty,
@@ -23,7 +24,6 @@ from histoprog.models.tuning import (
 from histoprog.seeding import generator
 
 FEWEST_PATIENTS = 10
-FEWEST_EVENTS = 5
 PENALTIES = (30, 10, 3, 1, 0.3, 0.1, 0.03, 0.01, 0.003)
 
 

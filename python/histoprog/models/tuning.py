@@ -10,6 +10,7 @@ from scipy.special import expit
 from histoprog.formats.arrays import Floats
 
 INNER_FOLDS = 3
+FEWEST_EVENTS = 5
 _NARROWEST = 0.25
 
 
