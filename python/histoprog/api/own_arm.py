@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -215,10 +216,13 @@ def _from_tiles(runner: Runner, name: str) -> tuple[list[Specimen], Describe]:
     summaries = TileSummaries(runner.gather("summarise-tiles/summary.h5"))
     atlases = {fold: Atlas.read(path).digest for fold, path in runner.made["atlas/atlas.h5"]}
 
+    # A fold is described twice in a row, and an arm without an atlas has one view in all.
+    read = lru_cache(maxsize=1)(summaries.__getitem__)
+
     def describe(fold: Fold, units: list[Unit]) -> Floats:
-        view = summaries[arm.view(atlases.get(fold.id), None)]
+        view = read(arm.view(atlases.get(fold.id), None))
         flagged = artefacts if fold.name == FINAL or study.given.has_atlas else []
         clusters = modelled_clusters(view, fold.training, flagged) if arm.needs_atlas else []
         return describe_units(arm, view, units, study.parameters, clusters)
 
-    return present(summaries[arm.view(atlases.get(FINAL), None)], study.specimens), describe
+    return present(read(arm.view(atlases.get(FINAL), None)), study.specimens), describe
