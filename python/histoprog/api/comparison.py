@@ -8,12 +8,12 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
-from statsmodels.stats.multitest import multipletests
 
 from histoprog.api.evaluation import prediction_rows
 from histoprog.api.results import Results
 from histoprog.cohort.grid import some
 from histoprog.errors import HistoprogError
+from histoprog.evaluation.permutation import holm
 from histoprog.evaluation.scored import Scored, group_predictions
 from histoprog.evaluation.two_studies import SITE_SHARE, Difference, differences
 from histoprog.formats.evaluation import SIGNIFICANT
@@ -166,8 +166,8 @@ def _corrected(rows: list[Difference]) -> Iterator[Difference]:
     order = list(dict.fromkeys(map(family, rows)))
     for _, group in groupby(sorted(rows, key=lambda row: order.index(family(row))), family):
         own = list(group)
-        for row, p in zip(own, multipletests([r.p for r in own], method="holm")[1], strict=True):
-            yield row.model_copy(update={"p_holm": float(p)})
+        for row in own:
+            yield row.model_copy(update={"p_holm": holm(row.p, [each.p for each in own])})
 
 
 def _about_atlases(*studies: Results) -> Iterator[str]:

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy.stats import kruskal, rankdata
-from statsmodels.stats.multitest import multipletests
 
 from histoprog.evaluation.concordance import bca_interval, bootstrap, jackknife, sign_flip_p
+from histoprog.evaluation.permutation import holm
 from histoprog.evaluation.scored import Scored, shared_classes
 from histoprog.evaluation.within_sites import within_site_p
 from histoprog.formats.arrays import Floats
@@ -36,10 +36,9 @@ def compare_arms(arms: dict[str, Scored[Any]], job: Design) -> Iterator[Comparis
         for arm, reference in pairs
         if arm.rows and not np.isnan(arm.pairs.value(arm.scores))
     ]
-    if found:
-        corrected = multipletests([comparison.p for comparison in found], method="holm")[1]
-        for comparison, p in zip(found, corrected.tolist(), strict=True):
-            yield comparison.model_copy(update={"p_holm": p})
+    family = [comparison.p for comparison in found]
+    for comparison in found:
+        yield comparison.model_copy(update={"p_holm": holm(comparison.p, family)})
 
 
 def in_common(first: Scored[Any], second: Scored[Any]) -> tuple[Scored[Any], Scored[Any]]:

@@ -1,7 +1,7 @@
 """P-values from shuffling outcomes among patients."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -119,3 +119,9 @@ def fixed_scores_null(
         orders = reorderings(groups, min(_ROUNDS_AT_ONCE, rounds - len(null)), rng)
         null += shuffled_values(pairs, scores, orders).tolist()
     return null
+
+
+def holm(p: float, family: Sequence[float]) -> float:
+    """Holm's correction of one of the family. statsmodels' collects garbage at every call."""
+    steps = (each * sum(other >= each for other in family) for each in family if each <= p)
+    return float(min(1, max(steps)))

@@ -10,7 +10,7 @@ from histoprog.cohort.folds import fold_and_repeat, repeat_of
 from histoprog.cohort.grid import some
 from histoprog.evaluation.clinic import clinic_metrics
 from histoprog.evaluation.comparisons import compare_arms, site_metrics
-from histoprog.evaluation.permutation import combined_p, fold_p_values
+from histoprog.evaluation.permutation import combined_p, fold_p_values, holm
 from histoprog.evaluation.repeats import averaged
 from histoprog.evaluation.scored import Scorable, Scored, group_predictions
 from histoprog.formats.cohort import DEVELOPMENT, FINAL, Specimen
@@ -151,11 +151,9 @@ def across_endpoints(
             arms = [primary[other]] if arm == primary[task] else [arm, primary[other]]
             family += [tests[key].value for a in arms if (key := (cohort, other, a)) in tests][:1]
         if family[1:]:
-            # Not by statsmodels, which collects garbage at every call.
-            steps = (p * sum(q >= p for q in family) for p in family if p <= test.value)
             # Three times a sixtieth must not come to more than 0.05.
-            p = min(1, round(max(steps), 12))
-            yield test.model_copy(update={"metric": f"{test.metric}_holm", "value": float(p)})
+            p = round(holm(test.value, family), 12)
+            yield test.model_copy(update={"metric": f"{test.metric}_holm", "value": p})
 
 
 def _subgroups(scored: Scored[Any], job: Design) -> Iterator[SubgroupMetric]:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
+from histoprog.evaluation.permutation import holm
 from histoprog.evaluation.within_sites import may_be_the_sites
 from histoprog.formats.cohort import DEVELOPMENT
 from histoprog.formats.evaluation import NOT_ESTIMABLE, SIGNIFICANT, Comparison, Metric
@@ -98,16 +99,13 @@ def _untested(findings: Findings, endpoint: Drawable[Any], arm: str) -> Verdict:
 
 
 def _judge_gain(findings: Findings, gain: Comparison, endpoint: Drawable[Any]) -> Verdict:
-    from statsmodels.stats.multitest import multipletests
-
     gains = (
         findings.gain(gain.cohort, e.name, findings.adjusted_arm(e)) for e in findings.endpoints
     )
-    raw = {each.task: each.p for each in gains if each}
-    corrected = dict(zip(raw, multipletests(list(raw.values()), method="holm")[1], strict=True))
-    p = float(corrected[gain.task])
+    family = [each.p for each in gains if each]
+    p = holm(gain.p, family)
     adds = (gain.ci_low or 0) > 0 and p <= SIGNIFICANT
-    holm = f", or {p_value(p)} by Holm's correction across endpoints" if len(raw) > 1 else ""
+    across = f", or {p_value(p)} by Holm's correction across endpoints" if family[1:] else ""
     patients = {s.patient_id for s in findings.usable if s.cohort == gain.cohort}
     known = {
         name: [values[patient] for patient in patients & values.keys()]
@@ -123,7 +121,7 @@ def _judge_gain(findings: Findings, gain: Comparison, endpoint: Drawable[Any]) -
     evidence = (
         f"With the image, as in {gain.arm}, the {endpoint.measure} changes by "
         f"{gain.difference:+.3f} (95% CI {interval(gain.ci_low, gain.ci_high, 3)}; paired "
-        f"p = {p_value(gain.p)}{holm}; n = {gain.n:,})"
+        f"p = {p_value(gain.p)}{across}; n = {gain.n:,})"
     )
     if alone := findings.metric(gain.cohort, gain.task, gain.reference, gain.metric):
         evidence += f", from {alone.value:.2f} with the covariates alone"
@@ -154,11 +152,11 @@ def _judge(findings: Findings, endpoint: Drawable[Any], metric: Metric) -> Verdi
     article = ("an" if metric.task[0].casefold() in "aeiou" else "a") if signal else "no"
     headline = f"There is {article} {metric.task} signal {where(metric.cohort)}."
     corrected = findings.corrected_p(metric)
-    holm = f", or {p_value(corrected)} by Holm's correction across endpoints" if corrected else ""
+    across = f", or {p_value(corrected)} by Holm's correction across endpoints" if corrected else ""
     evidence = (
         f"From {arm.summary}, the {endpoint.measure} is {metric.value:.2f}, "
         f"where chance is 0.50 (95% CI {interval(metric.ci_low, metric.ci_high)}; "
-        f"permutation p = {p_value(p)}{holm}; "
+        f"permutation p = {p_value(p)}{across}; "
         f"{count(metric.n, 'slide' if endpoint.by_slide else 'patient')})."
     )
     plain = Verdict("signal" if signal else "none", headline, evidence)
@@ -193,9 +191,9 @@ def _within_sites(
     if p.note or not within:
         why = p.note.removeprefix(f"{NOT_ESTIMABLE}: ")
         return verdict.adding(f"The result cannot be checked within sites, since {why}.")
-    holm = " by Holm's correction" if p.metric.endswith("_holm") else ""
+    corrected = " by Holm's correction" if p.metric.endswith("_holm") else ""
     verdict = verdict.adding(
-        f"Within sites the {measure} is {with_interval(within)}, with p = {p_value(p)}{holm}."
+        f"Within sites the {measure} is {with_interval(within)}, with p = {p_value(p)}{corrected}."
     )
     if verdict.kind != "signal":
         return verdict
