@@ -15,7 +15,7 @@ import torch
 
 from histoprog.cli.encoders import train_encoder
 from histoprog.encoders.barlow_twins import Learner
-from histoprog.encoders.network import Encoder
+from histoprog.encoders.encoder import Encoder
 from histoprog.formats.embeddings import EncoderSettings
 from histoprog.formats.pretraining import LossCurve
 from histoprog.formats.settings import TileSettings

@@ -47,7 +47,7 @@ def main(folder):
         # TensorFlow and PyTorch are kept in separate processes, as they are in use.
         with multiprocessing.get_context("spawn").Pool(1) as pool:
             pool.apply(write_and_convert, (folder, Path(work)))
-        from histoprog.encoders.network import Encoder
+        from histoprog.encoders.encoder import Encoder
         from histoprog.formats.embeddings import EncoderSettings
 
         reference, errors = np.load(folder / "reference.npz"), {}

@@ -13,7 +13,7 @@ import torch
 from torchvision.transforms.functional import normalize
 from transformers import AutoImageProcessor, AutoModel
 
-from histoprog.encoders.network import Encoder
+from histoprog.encoders.encoder import Encoder
 from histoprog.encoders.weights import fetch_weights
 from histoprog.formats.embeddings import EncoderSettings
 from histoprog.simulate.tissue import render

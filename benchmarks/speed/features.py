@@ -19,7 +19,7 @@ from networks import centred_cosines
 from rivals import BFLOAT16, RIVALS, Extraction, run_rival
 from slide_stages import Batch, run_batch
 
-from histoprog.encoders.network import BATCH_TILES, Encoder
+from histoprog.encoders.encoder import BATCH_TILES, Encoder
 from histoprog.encoders.weights import fetch_weights
 from histoprog.formats.embeddings import EncoderSettings
 

@@ -24,7 +24,8 @@ from torch.utils.data import DataLoader, Dataset
 from torchvision import transforms
 
 from histoprog.encoders.embedding import Embedder
-from histoprog.encoders.network import BATCH_TILES, Encoder, autocast, prepare, untrained
+from histoprog.encoders.encoder import BATCH_TILES, Encoder, autocast
+from histoprog.encoders.network import prepare, untrained
 from histoprog.encoders.table import WEIGHTS
 from histoprog.formats.embeddings import Embeddings, EncoderSettings
 from histoprog.formats.masks import QcSettings, SlideStatus, Tiles, TilesHeader

@@ -11,7 +11,7 @@ import numpy as np
 from harness import HERE, peer, report_of
 from made_slides import MPP, make_slide
 
-from histoprog.encoders.network import choose_precision
+from histoprog.encoders.encoder import choose_precision
 from histoprog.formats.settings import TileSettings
 
 BFLOAT16 = choose_precision("auto", "cpu") == "bfloat16"

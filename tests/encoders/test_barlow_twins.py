@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from histoprog.encoders.barlow_twins import Learner, barlow_twins, recolour, reframe
-from histoprog.encoders.network import Encoder
+from histoprog.encoders.encoder import Encoder
 from histoprog.formats.cohort import Specimen
 from histoprog.formats.embeddings import EncoderSettings
 from histoprog.formats.pretraining import quotas

@@ -10,7 +10,7 @@ from transformers import AutoModel
 
 from cohorts import write_sheet
 from histoprog.devices import choose_device
-from histoprog.encoders.network import Encoder
+from histoprog.encoders.encoder import Encoder
 from histoprog.encoders.weights import fetch_weights
 from histoprog.errors import HistoprogError
 from histoprog.formats.cohort import key_of

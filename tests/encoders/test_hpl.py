@@ -3,8 +3,9 @@ import pytest
 import torch
 from safetensors.numpy import load_file
 
+from histoprog.encoders.encoder import Encoder
 from histoprog.encoders.hpl import applied, write_encoder
-from histoprog.encoders.network import Encoder, prepare
+from histoprog.encoders.network import prepare
 from histoprog.encoders.weights import WrongWeightsError, describe
 from histoprog.formats.embeddings import EncoderSettings
 

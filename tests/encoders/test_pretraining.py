@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 
 from cohorts import write_sheet
 from histoprog.cli.app import app
-from histoprog.encoders.network import Encoder
+from histoprog.encoders.encoder import Encoder
 from histoprog.encoders.weights import copy_weights
 from histoprog.formats.cohort import key_of
 from histoprog.formats.embeddings import EncoderSettings

@@ -16,7 +16,8 @@ from transformers import AutoConfig, AutoModel
 from typer.testing import CliRunner
 
 from histoprog.cli.encoders import encoders
-from histoprog.encoders.network import Backbone, Encoder, prepare, untrained
+from histoprog.encoders.encoder import Encoder
+from histoprog.encoders.network import Backbone, prepare, untrained
 from histoprog.encoders.table import ENCODERS, hub_name, recommended_scale
 from histoprog.encoders.weights import WrongWeightsError, copy_weights, fetch_weights
 from histoprog.formats.embeddings import EncoderSettings

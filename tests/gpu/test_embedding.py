@@ -15,7 +15,7 @@ from torchvision.transforms.functional import normalize, resize
 
 from histoprog.encoders import embedding
 from histoprog.encoders.embedding import Embedder, ProcessReaders
-from histoprog.encoders.network import Encoder, choose_precision
+from histoprog.encoders.encoder import Encoder, choose_precision
 from histoprog.encoders.table import ENCODERS, WEIGHTS, EncoderRow
 from histoprog.encoders.weights import read_config, write_config, write_row
 from histoprog.formats.embeddings import EncoderSettings
@@ -104,7 +104,7 @@ def test_queueing_a_batch_never_waits_for_the_gpu(tmp_path, name):
 @pytest.mark.gpu
 @pytest.mark.filterwarnings("ignore:::torch")
 def test_a_compiled_network_keeps_the_embeddings_of_timm(tmp_path, monkeypatch):
-    monkeypatch.setattr("histoprog.encoders.network._WORTH_COMPILING", 0)
+    monkeypatch.setattr("histoprog.encoders.encoder._WORTH_COMPILING", 0)
     by_timm = random_network(tmp_path, VIT)
     encoder = Encoder(EncoderSettings(encoder="local"), tmp_path, "cuda")
     graphs = torch._dynamo.utils.counters["stats"]

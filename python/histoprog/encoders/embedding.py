@@ -15,7 +15,7 @@ from threading import Thread, get_ident
 import numpy as np
 import torch
 
-from histoprog.encoders.network import BATCH_TILES, Encoder
+from histoprog.encoders.encoder import BATCH_TILES, Encoder
 from histoprog.encoders.stain import REFERENCES, Normaliser, slide_normaliser
 from histoprog.formats.arrays import Flags, Floats, Integers, Pixels
 from histoprog.formats.embeddings import Block, Embeddings, EmbeddingsHeader, Origin

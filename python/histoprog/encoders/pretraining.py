@@ -16,7 +16,8 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file, save_file
 
 from histoprog.encoders.barlow_twins import Learner, barlow_twins, random_view
-from histoprog.encoders.network import autocast, choose_precision, prepare
+from histoprog.encoders.encoder import autocast, choose_precision
+from histoprog.encoders.network import prepare
 from histoprog.errors import HistoprogError
 from histoprog.formats.arrays import Pixels
 from histoprog.formats.embeddings import Precision

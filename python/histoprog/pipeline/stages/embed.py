@@ -42,7 +42,7 @@ def run(
 ) -> None:
     from histoprog.devices import choose_device
     from histoprog.encoders.embedding import Embedder
-    from histoprog.encoders.network import Encoder
+    from histoprog.encoders.encoder import Encoder
 
     def embed_slide(source: Source) -> None:
         number, key = source.number, source.key
