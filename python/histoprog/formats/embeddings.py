@@ -3,9 +3,11 @@
 import hashlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Literal, Self
 
+import h5py
 import numpy as np
 from pydantic import Field, JsonValue
 
@@ -13,6 +15,7 @@ from histoprog.formats.arrays import Floats, Integers
 from histoprog.formats.cohort import Specimen
 from histoprog.formats.files import Document, Record, create_hdf5, open_hdf5
 from histoprog.formats.masks import QcSettings
+from histoprog.formats.rows import StoredRows, as_floats, row_offsets
 from histoprog.formats.settings import SampleSettings, TileSettings
 
 Precision = Literal["auto", "float32", "bfloat16", "float16"]
@@ -34,7 +37,8 @@ class EncoderSettings(Record):
 
 # One specimen's tile embeddings, in the layout that CLAM and TRIDENT read.
 
-BLOCK_ROWS = 8192
+BLOCK_ROWS = 2048
+"""Few enough that the allocator reuses a block's memory, where fresh pages would cost more."""
 Block = tuple[Floats, Integers | None]
 """Some tiles' features, with their coordinates where those are known."""
 
@@ -86,22 +90,37 @@ class EmbeddingsHeader(Document):
     """Of a core on its array. The file counts from the array's corner, and `coords()` from here."""
 
 
+class Link(Record):
+    """Where a file that holds no features has them. A task's inputs lie in numbered order."""
+
+    after: int
+    """How many places after this file's folder that input comes."""
+    name: str = ""
+    """Of the file, if that input is a folder."""
+    dtype: str
+
+
 @dataclass(frozen=True)
 class Embeddings:
-    """A handle on the file; the features stay on disk until they are asked for."""
+    """A handle on the file; the features stay on disk until they are asked for.
+
+    They come as float32, or `as_stored`, which leaves float16 as it is.
+    """
 
     path: Path
     header: EmbeddingsHeader
     tiles: int
     placed: bool
     """Whether the tiles' coordinates and their scale are known."""
+    link: Link | None = None
 
     @classmethod
     def read(cls, path: Path) -> Self:
         with open_hdf5(path) as file:
             header = EmbeddingsHeader.from_hdf5(file)
             placed = "coords" in file and bool(header.slide_mpp or header.side)
-            return cls(path, header, len(file["features"]), placed)
+            link = Link.model_validate_json(file.attrs["link"]) if "link" in file.attrs else None
+            return cls(path, header, len(file["offsets" if link else "features"]), placed, link)
 
     @classmethod
     def write(
@@ -111,43 +130,70 @@ class Embeddings:
         blocks: Iterable[Block],
         source_rows: Integers | None = None,
     ) -> Self:
-        """Give `source_rows` if these are only some rows of another file."""
+        """They are stored as float16 if the first block is, and otherwise as float32.
+
+        Give `source_rows` if these are only some rows of another file.
+        """
+        width, blocks, places = header.origin.width, iter(blocks), []
         with create_hdf5(path, header) as file:
-            if source_rows is not None:
-                file["source_rows"] = source_rows
-            width = header.origin.width
+            first = next(blocks, (np.empty((0, width)), None))
+            kind = as_floats(first[0]).dtype
             features = file.create_dataset(
-                "features", (0, width), np.float32, maxshape=(None, width), chunks=(32, width)
+                "features", (0, width), kind, maxshape=(None, width), chunks=(32, width)
             )
-            places = []
-            for block, coords in blocks:
+            for block, coords in chain([first], blocks):
                 start = len(features)
                 features.resize(start + len(block), axis=0)
-                features[start:] = block
+                features[start:] = np.asarray(block, kind)
                 if coords is not None:
                     places.append(coords)
             if header.origin.encoder:
                 features.attrs["encoder"] = header.origin.encoder
-            if places:
-                file["coords"] = np.concatenate(places).astype(np.int64) + header.corner
-                if header.side:
-                    file["coords"].attrs["patch_size_level0"] = header.side
-                if header.origin.tiling:
-                    file["coords"].attrs["patch_size"] = header.origin.tiling.tile_px
+            _write_places(file, header, np.concatenate(places) if places else None, source_rows)
         return cls.read(path)
 
-    def blocks(self) -> Iterator[Floats]:
-        with open_hdf5(self.path) as file:
-            for start in range(0, self.tiles, BLOCK_ROWS):
-                yield file["features"][start : start + BLOCK_ROWS]
+    @classmethod
+    def write_link(
+        cls,
+        path: Path,
+        header: EmbeddingsHeader,
+        rows: StoredRows,
+        at: tuple[int, str],
+        coords: Integers | None,
+        source_rows: Integers,
+    ) -> Self:
+        """Write all but the features. `at` holds the link's `after` and `name`."""
+        link = Link(after=at[0], name=at[1], dtype=rows.dtype.str)
+        with create_hdf5(path, header) as file:
+            file.attrs["link"], file["offsets"] = link.model_dump_json(), rows.offsets
+            if rows.checksums is not None:
+                file["checksums"] = rows.checksums
+            _write_places(file, header, coords, source_rows)
+        return cls.read(path)
 
-    def rows(self, chosen: Integers) -> Floats:
-        """Return the chosen rows, in the order asked for."""
-        found = np.empty((len(chosen), self.header.origin.width), np.float32)
-        for number, block in enumerate(self.blocks()):
-            inside = chosen // BLOCK_ROWS == number
-            found[inside] = block[chosen[inside] % BLOCK_ROWS]
-        return found
+    def stored(self) -> StoredRows:
+        width = self.header.origin.width
+        with open_hdf5(self.path) as file:
+            if not self.link:
+                offsets = row_offsets(file["features"]) if self.tiles else np.empty(0, int)
+                assert offsets is not None, "histoprog compresses no features"
+                return StoredRows(self.path, file["features"].dtype, width, offsets)
+            folder = self.path.parent
+            source = folder.with_name(str(int(folder.name) + self.link.after)) / self.link.name
+            checksums = file["checksums"][:] if "checksums" in file else None
+            dtype = np.dtype(self.link.dtype)
+            return StoredRows(source, dtype, width, file["offsets"][:], checksums)
+
+    def blocks(self, *, as_stored: bool = False) -> Iterator[Floats]:
+        parts = (slice(start, start + BLOCK_ROWS) for start in range(0, self.tiles, BLOCK_ROWS))
+        kind = None if as_stored else np.float32
+        with open_hdf5(self.path) as file:
+            read = self.stored().read if self.link else file["features"].__getitem__
+            yield from (np.asarray(read(part), kind) for part in parts)
+
+    def rows(self, chosen: Integers, *, as_stored: bool = False) -> Floats:
+        """Read only the chosen rows, and return them in the order asked for."""
+        return np.asarray(self.stored().read(chosen), None if as_stored else np.float32)
 
     def source_rows(self) -> Integers:
         """Each tile's row before any was dropped, by which a tile without coordinates is known."""
@@ -156,8 +202,7 @@ class Embeddings:
 
     def fingerprint(self) -> str:
         """Tells the same embeddings under another name, or in another kind of file."""
-        with open_hdf5(self.path) as file:
-            first = file["features"][:256].tobytes()
+        first = self.rows(np.arange(min(self.tiles, 256))).tobytes()
         return hashlib.sha256(b"%d " % self.tiles + first).hexdigest()
 
     def coords(self) -> Integers:
@@ -166,15 +211,40 @@ class Embeddings:
         return np.asarray(stored - self.header.corner)
 
 
-def embeddings_in(folder: Path, pattern: str = "*.h5") -> Iterator[tuple[str, Embeddings]]:
-    """Yield a batch's embeddings by specimen key, in a fixed order."""
-    return ((path.stem, Embeddings.read(path)) for path in sorted(folder.glob(pattern)))
+def _write_places(
+    file: h5py.File, header: EmbeddingsHeader, coords: Integers | None, rows: Integers | None
+) -> None:
+    if rows is not None:
+        file["source_rows"] = rows
+    if coords is not None:
+        file["coords"] = coords.astype(np.int64) + header.corner
+        if header.side:
+            file["coords"].attrs["patch_size_level0"] = header.side
+        if header.origin.tiling:
+            file["coords"].attrs["patch_size"] = header.origin.tiling.tile_px
+
+
+def embeddings_in(folder: Path) -> Iterator[tuple[str, Embeddings]]:
+    """Yield the embeddings of a folder, or of its numbered folders, by key and in a fixed order."""
+    return ((key, each) for key, path in _paths_in(folder) if _holds(each := Embeddings.read(path)))
 
 
 def embeddings_of(specimens: list[Specimen], batches: Path) -> dict[str, Embeddings]:
-    """Find those that these specimens have, in a folder of every batch's embeddings."""
+    """Find those that these specimens have."""
     keys = {specimen.key for specimen in specimens}
-    return {key: each for key, each in embeddings_in(batches, "*/*.h5") if key in keys}
+    found = {key: Embeddings.read(path) for key, path in _paths_in(batches) if key in keys}
+    return {key: each for key, each in found.items() if _holds(each)}
+
+
+def _paths_in(folder: Path) -> list[tuple[str, Path]]:
+    """A link comes before what it links to, and stands in for it."""
+    numbered = sorted(folder.glob("*/*.h5"), key=lambda path: -int(path.parent.name))
+    return sorted({path.stem: path for path in [*folder.glob("*.h5"), *numbered]}.items())
+
+
+def _holds(embeddings: Embeddings) -> bool:
+    """A link to no rows says that the specimen has lost all of its tiles."""
+    return bool(embeddings.tiles or not embeddings.link)
 
 
 # Pair two stages' tiles by where they lie, since either stage may have dropped or moved a row.
@@ -223,7 +293,7 @@ class Sample:
 
     def first(self, count: int) -> Floats:
         with open_hdf5(self.path) as file:
-            return np.asarray(file[self.key][:count])
+            return np.asarray(file[self.key][:count], np.float32)
 
 
 def write_samples(path: Path, header: SamplesHeader, rows: Iterable[tuple[str, Floats]]) -> None:
