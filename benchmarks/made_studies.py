@@ -159,7 +159,7 @@ class Study:
         }
         free = self.covariates.shape[1] * arm.covariates
         x = np.hstack([self.covariates[:, :free], describe[arm.described_by]()])
-        model = self.endpoint.fit(arm, x[training], self.truth[training], self.seed, free)
+        model = self.endpoint.fit(arm, x[training], self.truth[training], self.seed, free, 0)
         return model(x)[:, 0]
 
     def _hottest_nuclei(self, training):

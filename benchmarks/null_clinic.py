@@ -47,7 +47,7 @@ def cross_validated(endpoint, name, x, people, seed):
     settings = EvaluationSettings(seed=seed)
     for fold in np.unique(folds).tolist():
         out = folds == fold
-        linear = endpoint.fit(arm, x[~out], truth[~out], seed, int(arm.covariates))
+        linear = endpoint.fit(arm, x[~out], truth[~out], seed, int(arm.covariates), 0)
         outputs = endpoint.linear_outputs(linear(x[out]))
         model = EndpointModel(classes=truth.classes)
         bare = ({"score": score} for score in outputs[:, 0])

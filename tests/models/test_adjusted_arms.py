@@ -9,7 +9,8 @@ import histoprog
 from cohorts import feature_cohort, write_sheet
 from histoprog.cohort.follow_up import Survival
 from histoprog.models.arms import ARMS
-from histoprog.models.logistic import solve
+from histoprog.models.fitting import regress
+from histoprog.models.logistic import solver
 from outcomes import SURVIVAL
 from stages import Run, job, plan
 
@@ -25,16 +26,16 @@ def planted(patients=300):
 def test_the_lasso_neither_drops_a_covariate_nor_counts_it_against_its_cap():
     x, outcome = planted()
     few = Survival(outcome.time, outcome.time <= np.sort(outcome.time)[18])
-    (weights,) = SURVIVAL.fit(ARMS["nuclei-hot-clinical"], np.roll(x, 2, 1), few, 0, 3).weights
+    (weights,) = regress(SURVIVAL, ARMS["nuclei-hot-clinical"], np.roll(x, 2, 1), few, 0, 3).weights
     assert np.flatnonzero(weights).tolist() == [0, 1, 2, 3]
-    (weights,) = SURVIVAL.fit(ARMS["nuclei-hot-clinical"], x, outcome, 0, 1).weights
+    (weights,) = regress(SURVIVAL, ARMS["nuclei-hot-clinical"], x, outcome, 0, 1).weights
     assert weights[0] == pytest.approx(0.3, abs=0.1)
 
 
 def test_the_unit_of_a_covariate_changes_no_score():
     x, outcome = planted()
     in_days = x * ([3650] + [1] * 11)
-    scores = [SURVIVAL.fit(ARMS["mean-clinical"], v, outcome, 0, 1)(v) for v in (x, in_days)]
+    scores = [regress(SURVIVAL, ARMS["mean-clinical"], v, outcome, 0, 1)(v) for v in (x, in_days)]
     assert scores[0] == pytest.approx(scores[1], abs=1e-3)
 
 
@@ -44,7 +45,7 @@ def test_a_ridge_beside_a_covariate_is_scikit_learns():
     # A column that is a thousand times larger is as good as unpenalised.
     larger = np.array([1000] + [1] * 11)
     expected = LogisticRegression(C=1 / 200, solver="newton-cholesky").fit(x * larger, early)
-    found = solve(x, early, 0.1, sparse=False, free=1)
+    (found,) = solver(x, early[None], np.ones((1, len(x)), bool), 1, sparse=False)(0.1, 1e-4)
     assert found[:-1] == pytest.approx(expected.coef_[0] * larger, abs=2e-3)
 
 

@@ -12,6 +12,7 @@ from histoprog.evaluation.scored import Scored
 from histoprog.formats.predictions import Prediction
 from histoprog.models.arms import ARMS
 from histoprog.models.baseline import fit_baseline
+from histoprog.models.fitting import regress
 from outcomes import SUBTYPE, SURVIVAL, followed
 
 N, RNG = 400, np.random.default_rng(0)
@@ -36,13 +37,13 @@ def per_unit(linear):
 
 
 def test_cox_agrees_with_statsmodels_on_prior_data():
-    model = SURVIVAL.fit(ARMS["clinical"], X, OUTCOME, 0, free=3)
+    model = regress(SURVIVAL, ARMS["clinical"], X, OUTCOME, 0, free=3)
     assert per_unit(model) == pytest.approx(cox_with_prior_data().params, abs=2e-3)
 
 
 def test_logistic_agrees_with_statsmodels_on_prior_data():
     truth = Labels(np.where(DIED, "B", "A"), np.arange(N))
-    model = SUBTYPE.fit(ARMS["clinical"], X, truth, 0, free=3)
+    model = regress(SUBTYPE, ARMS["clinical"], X, truth, 0, free=3)
     design = np.column_stack([np.vstack([X, STEPS, STEPS]), np.arange(N + 6) < N])
     expected = sm.Logit(np.append(DIED, [1] * 3 + [0] * 3), design).fit(disp=False).params
     assert per_unit(model) == pytest.approx(expected[:3], abs=2e-3)
@@ -51,7 +52,7 @@ def test_logistic_agrees_with_statsmodels_on_prior_data():
 @pytest.mark.parametrize("image_columns", [0, 5])
 def test_an_old_patient_of_late_stage_is_at_high_risk_despite_that_level(image_columns):
     x = np.hstack([X, np.random.default_rng(1).normal(size=(N, image_columns))])
-    model = SURVIVAL.fit(ARMS["clusters-clinical"], x, OUTCOME, 0, free=3)
+    model = regress(SURVIVAL, ARMS["composition-clinical"], x, OUTCOME, 0, free=3)
     baseline = fit_baseline(model(x)[:, 0], OUTCOME, None)
     (score,) = model(np.array([[85, 1, 1] + [0] * image_columns]))
     assert -3 < per_unit(model)[2] < 0

@@ -12,6 +12,7 @@ from histoprog.cohort.labels import Labels
 from histoprog.models.arms import ARMS
 from histoprog.models.baseline import fit_baseline
 from histoprog.models.cox import PartialLikelihood, fit_cox, fit_lasso_cox
+from histoprog.models.fitting import regress
 from histoprog.models.logistic import fit_logistic
 from histoprog.models.tuning import TooLittleDataError, lasso
 from outcomes import SUBTYPE, endpoint_of
@@ -96,7 +97,7 @@ def test_a_patient_scores_the_same_alone_as_in_a_batch():
 
 
 def linear_part(arm, x, truth):
-    return endpoint_of(truth).fit(arm, x, truth, 0, 0)
+    return regress(endpoint_of(truth), arm, x, truth, 0)
 
 
 @pytest.mark.parametrize("make", [cohort, subtypes])

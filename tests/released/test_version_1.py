@@ -101,6 +101,7 @@ def test_every_released_arm_is_given_the_row_that_it_had():
     for name, row in json.loads((STORED / "arms.json").read_text()).items():
         found = FrozenArm.model_validate(stored | {"arm": name})
         assert asdict(found.row) == row | {
+            "with_mean": False,
             "pseudo_count": 0.05,
             "slide_encoder": "mean",
             "site": False,

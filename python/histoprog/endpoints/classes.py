@@ -59,9 +59,11 @@ class ClassEndpoint(Drawable[Labels]):
 
     # Fitted.
 
-    def fit(self, arm: Arm, x: Floats, truth: Labels, seed: int, free: int) -> Linear:
-        sparse, one_unit = arm.logistic == "lasso", arm.described_by == "embeddings"
-        return fit_logistic(x, truth, seed, sparse=sparse, free=free, one_unit=one_unit)
+    def fit(
+        self, arm: Arm, x: Floats, truth: Labels, seed: int, free: int, embedding: int
+    ) -> Linear:
+        sparse = arm.logistic == "lasso"
+        return fit_logistic(x, truth, seed, sparse=sparse, free=free, embedding=embedding)
 
     def linear_outputs(self, sums: Floats) -> Floats:
         """The sums are log odds of each class against the rest; of two, of the second alone."""

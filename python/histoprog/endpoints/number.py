@@ -141,11 +141,11 @@ class NumberEndpoint(Drawable[Numbers]):
 
     # Fitted.
 
-    def fit(self, arm: Arm, x: Floats, truth: Numbers, seed: int, free: int) -> Linear:
+    def fit(
+        self, arm: Arm, x: Floats, truth: Numbers, seed: int, free: int, embedding: int
+    ) -> Linear:
         truth.require_enough()
-        standard, centre, scale = standardise(
-            x, one_unit=arm.described_by == "embeddings", free=free
-        )
+        standard, centre, scale = standardise(x, embedding=embedding, free=free)
         design, y = np.column_stack([np.ones(len(x)), standard]), truth.value
         inner = [(ridge(design[~out], y[~out], free + 1), out) for out in truth.inner_folds(seed)]
 

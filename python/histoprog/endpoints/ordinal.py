@@ -98,8 +98,10 @@ class OrdinalEndpoint(NumberEndpoint):
 
     # Fitted.
 
-    def fit(self, arm: Arm, x: Floats, truth: Numbers, seed: int, free: int) -> Linear:
-        return fit_ordinal(x, truth, seed, free, one_unit=arm.described_by == "embeddings")
+    def fit(
+        self, arm: Arm, x: Floats, truth: Numbers, seed: int, free: int, embedding: int
+    ) -> Linear:
+        return fit_ordinal(x, truth, seed, free, embedding=embedding)
 
     def calibrate(
         self,
@@ -223,11 +225,11 @@ def quadratic_kappa(observed: Floats, predicted: Floats, weights: Floats) -> Flo
 
 
 def fit_ordinal(
-    x: Floats, truth: Numbers, seed: int, free: int = 0, *, one_unit: bool = False
+    x: Floats, truth: Numbers, seed: int, free: int = 0, *, embedding: int = 0
 ) -> Linear:
     """The log odds of a higher level, with a ridge on all but the first `free` columns."""
     truth.require_enough()
-    standard, centre, scale = standardise(x, one_unit=one_unit, free=free)
+    standard, centre, scale = standardise(x, embedding=embedding, free=free)
     present, level = np.unique(truth.value, return_inverse=True)
     penalised, steps = np.arange(x.shape[1]) >= free, steps_of(standard[:, :free])
     inner = truth.inner_folds(seed)

@@ -104,10 +104,12 @@ class SurvivalEndpoint(Drawable[Survival]):
 
     # Fitted.
 
-    def fit(self, arm: Arm, x: Floats, truth: Survival, seed: int, free: int) -> Linear:
+    def fit(
+        self, arm: Arm, x: Floats, truth: Survival, seed: int, free: int, embedding: int
+    ) -> Linear:
         if arm.cox == "lasso":
             return fit_lasso_cox(x, truth, seed, free)
-        return fit_cox(x, truth, seed, free, one_unit=arm.described_by == "embeddings")
+        return fit_cox(x, truth, seed, free, embedding=embedding)
 
     def bag_labels(self, truth: Survival) -> BagLabels:
         """Cut time at the quartiles of the events. A time on an edge is in the earlier bin."""

@@ -23,7 +23,7 @@ from histoprog.formats.arrays import Flags, Floats, Integers
 from histoprog.formats.evaluation import NOT_ESTIMABLE, Effect
 from histoprog.formats.settings import ModelSettings
 from histoprog.models.cox import PartialLikelihood, fit_cox
-from histoprog.models.logistic import fit_logistic, log_loss, solve
+from histoprog.models.logistic import fit_logistic, log_loss, solve_lasso
 from histoprog.models.proportional_odds import first_variance, fit_odds
 from histoprog.models.tuning import standardise
 from histoprog.seeding import generator
@@ -72,7 +72,7 @@ def odds_ratios(
 
         def penalised(rows: Integers, label: str = label) -> Floats:
             positive = truth.label[rows] == label
-            return solve(standard[rows], positive, penalty, sparse=True)[:-1]
+            return solve_lasso(standard[rows], positive, penalty)[:-1]
 
         test = partial(cluster_odds_ratio, positive=truth.label == label, patient=truth.patient)
         tests = [

@@ -22,7 +22,13 @@ from histoprog.formats.model import Arm
 from histoprog.formats.study import Analysis
 from histoprog.formats.summaries import TileSummary, View
 from histoprog.models.covariates import encode, learn_codings
-from histoprog.models.description import describe_units, modelled_clusters, pooled, usable_by
+from histoprog.models.description import (
+    describe,
+    describe_units,
+    modelled_clusters,
+    pooled,
+    usable_by,
+)
 from histoprog.models.fitting import regress
 from histoprog.models.tuning import TooLittleDataError
 from histoprog.seeding import generator
@@ -42,6 +48,8 @@ class CrossValidation(Generic[Known]):
     seed: int
     covariates: dict[str, Floats] = field(default_factory=dict)
     """The same, as each fold codes them. A row with NaN cannot be scored."""
+    clusters: dict[str, list[int]] = field(default_factory=dict)
+    """Those whose log-ratios are the last columns in each fold."""
 
     def run(self, truth: Known) -> dict[str, float]:
         """Return the held-out statistics, in each of which larger means more signal."""
@@ -53,7 +61,8 @@ class CrossValidation(Generic[Known]):
             known, free = ~np.isnan(x).any(axis=1), clinical.shape[1]
             fitted, taught = x[~own & known], truth[~own & known]
             with suppress(TooLittleDataError):
-                linear = regress(endpoint, self.arm, fitted, taught, self.seed, free)
+                clusters = len(self.clusters.get(fold, ()))
+                linear = regress(endpoint, self.arm, fitted, taught, self.seed, free, clusters)
                 outputs[fold] = endpoint.linear_outputs(linear(x[own & known]))
                 known_classes[fold], training[fold] = taught.classes, linear(fitted)
                 judged |= own & known
@@ -104,7 +113,9 @@ def refit(
                 job.covariates, patients[folds != fold].tolist(), endpoint, truth[folds != fold]
             )
             clinical[fold] = encode(codings, job.covariates, patients.tolist())
-        validations.append(CrossValidation(endpoint, arm, folds, x, settings.seed, clinical))
+        validations.append(
+            CrossValidation(endpoint, arm, folds, x, settings.seed, clinical, clusters)
+        )
         if arm.needs_atlas and not arm.covariates:
             summaries = {fold: pooled(view, units) for fold, view in own.items()}
             controls += _controls(job, name, arm, endpoint, folds, summaries, clusters, truth)
@@ -154,8 +165,11 @@ def _controls(
     for fold, own in summaries.items():
         counts = [rng.multivariate_hypergeometric(hard_counts(own[r].total), size) for r in kept]
         modelled = np.array(counts)[:, clusters[fold]]
-        thinned[fold] = centred_log_ratio(replace_zeros(modelled, job.settings.zeros))
-    equal = CrossValidation(endpoint, arm, folds[kept], thinned, seed)
+        # A mean embedding does not carry the size, and stays as it is.
+        thinned[fold] = describe(arm, [own[r] for r in kept], job.settings, clusters[fold])
+        ratios = centred_log_ratio(replace_zeros(modelled, job.settings.zeros))
+        thinned[fold][:, -len(clusters[fold]) :] = ratios
+    equal = CrossValidation(endpoint, arm, folds[kept], thinned, seed, clusters=clusters)
     trials = {
         "tile_count_alone": (alone.run(truth), len(tiles), None),
         "equal_tile_counts": (equal.run(truth[kept]), len(kept), size),

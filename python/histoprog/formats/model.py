@@ -1,6 +1,6 @@
 """The frozen model, with its rows and settings. It holds no patient's ID, outcome or path."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, Any, Literal
 
 import numpy as np
@@ -71,6 +71,14 @@ class Arm:
     """What makes one vector of all a slide's embeddings: its name, and any revision."""
     site: bool = False
     """Whether it is the baseline that knows only the hospital."""
+    with_mean: bool = False
+    """Whether the mean embedding of its tiles comes before the clusters' log-ratios."""
+
+    @property
+    def parts(self) -> list["Arm"]:
+        """Each is summarised by itself."""
+        own = replace(self, with_mean=False)
+        return [own, replace(own, described_by="embeddings")] if self.with_mean else [self]
 
     @property
     def grid(self) -> Grid | None:
@@ -92,6 +100,8 @@ class Arm:
 
     def view(self, atlas: str | None, network: str | None) -> str:
         """Name its summaries by all that made them, given the digests of its atlas and network."""
+        if self.with_mean:
+            return "+".join(part.view(atlas, network) for part in self.parts)
         learned = [atlas if self.needs_atlas else None, network if self.network else None]
         encoder = None if self.slide_encoder == "mean" else self.slide_encoder
         return "-".join(filter(None, [self.described_by, self.tiles, encoder, *learned]))
@@ -190,6 +200,8 @@ class FrozenArm(Document):
     """The digests of the model's atlas and region network, where the arm uses them."""
     clusters: list[int] = []
     """Those of the atlas whose log-ratios are the last of a model's inputs."""
+    usual_shares: list[float] = []
+    """Of each of them, averaged over the training slides, if the arm is `with_mean`."""
     settings: ModelSettings
     kinds: dict[str, str]
     """Of each endpoint that it was trained for, by name."""

@@ -37,9 +37,9 @@ class AtlasSettings(SampleSettings):
     atlas_dimensions: int = Field(
         128, ge=2, description="Wider embeddings are reduced to this many principal components"
     )
-    atlas_k: int = Field(250, ge=2, description="Neighbours of each tile in the graph")
+    atlas_k: int = Field(100, ge=2, description="Neighbours of each tile in the graph")
     resolution: float = Field(
-        3.0, gt=0, le=100, description="Leiden resolution; higher gives more clusters"
+        2.0, gt=0, le=100, description="Leiden resolution; higher gives more clusters"
     )
     neighbours: Literal["shortlists", "exact", "pynndescent"] = Field(
         "shortlists", description="Neighbour search; shortlists are exact up to 50,000 tiles"

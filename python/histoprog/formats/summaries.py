@@ -1,7 +1,7 @@
 """Summaries of each specimen's tiles: all that the linear arms need of a slide."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -25,12 +25,15 @@ class TileSummary:
     best_scores: Floats
     """Of the first few tiles of the ranking, padded with NaN."""
     best_rows: Floats
+    embeddings: "TileSummary | None" = None
+    """Of the same tiles, for an arm that sees their mean embedding beside their clusters."""
 
 
 def pool(summaries: Sequence[TileSummary]) -> TileSummary:
     """Treat the tiles of several slides as those of one."""
     scores = np.concatenate([summary.best_scores for summary in summaries])
     best = np.argsort(-scores, kind="stable")[: len(summaries[0].best_scores)]
+    embeddings = [summary.embeddings for summary in summaries if summary.embeddings]
     return TileSummary(
         origin=summaries[0].origin,
         tiles=sum(summary.tiles for summary in summaries),
@@ -38,12 +41,13 @@ def pool(summaries: Sequence[TileSummary]) -> TileSummary:
         total=np.sum([summary.total for summary in summaries], axis=0),
         best_scores=scores[best],
         best_rows=np.concatenate([summary.best_rows for summary in summaries])[best],
+        embeddings=pool(embeddings) if embeddings else None,
     )
 
 
 View = dict[str, TileSummary]
 """By specimen key. A specimen with no tile in the view is absent."""
-_ARRAYS = [field.name for field in fields(TileSummary) if field.name != "origin"]
+_ARRAYS = ["tiles", "passed", "total", "best_scores", "best_rows"]
 
 
 class _Header(Document):
@@ -79,6 +83,9 @@ class TileSummaries:
         return headers
 
     def __getitem__(self, name: str) -> View:
+        if "+" in name:
+            clusters, means = (self[part] for part in name.split("+"))
+            return {key: replace(own, embeddings=means[key]) for key, own in clusters.items()}
         view = {}
         for path, header in self._headers.items():
             if name in header.keys:

@@ -6,7 +6,12 @@ from histoprog.encoders.slide_level import slide_encoders
 from histoprog.formats.model import Arm
 
 PLAIN_ARMS = {
-    "clusters": Arm("the mix of tissue patterns", "all", "clusters", "ridge", "lasso"),
+    "clusters": Arm(
+        "the mix of tissue patterns", "all", "clusters", "ridge", "ridge", with_mean=True
+    ),
+    "composition": Arm(
+        "the shares of the tissue patterns alone", "all", "clusters", "ridge", "lasso"
+    ),
     **{
         identity.partition("@")[0]: Arm(
             row.summary, "all", "embeddings", "ridge", "ridge", slide_encoder=identity
@@ -63,6 +68,7 @@ PLAIN_ARMS = {
         "ridge",
         network="adversarial",
         rival="clusters",
+        with_mean=True,
     ),
 }
 ARMS = PLAIN_ARMS | {

@@ -94,12 +94,12 @@ def require_events(outcome: Survival) -> None:
 
 
 def fit_cox(
-    x: Floats, outcome: Survival, seed: int, free: int = 0, *, one_unit: bool = False
+    x: Floats, outcome: Survival, seed: int, free: int = 0, *, embedding: int = 0
 ) -> Linear:
     rough, fine = (partial(PartialLikelihood.maximise, within=gap) for gap in (1e-3, 1e-5))
     penalties = PENALTIES if free < x.shape[1] else (0,)
     return fit_penalised(
-        x, outcome, seed, lambda _: penalties, rough, fine, free, one_unit=one_unit
+        x, outcome, seed, lambda _: penalties, rough, fine, free, embedding=embedding
     )
 
 
@@ -112,10 +112,10 @@ def fit_penalised(
     solve: Solver,
     free: int = 0,
     *,
-    one_unit: bool = False,
+    embedding: int = 0,
 ) -> Linear:
     require_events(outcome)
-    standard, centre, scale = standardise(x, one_unit=one_unit, free=free)
+    standard, centre, scale = standardise(x, embedding=embedding, free=free)
     whole = PartialLikelihood(standard, outcome, free)
     inner = deal(outcome.event, INNER_FOLDS, generator(seed, "inner"))
     parts = [PartialLikelihood(standard[inner != k], outcome[inner != k], free) for k in set(inner)]

@@ -4,7 +4,7 @@ from collections.abc import Container, Iterable, Sequence
 
 import numpy as np
 
-from histoprog.atlas.composition import hard_counts, log_ratios, of_clusters
+from histoprog.atlas.composition import hard_counts, log_ratios, of_clusters, soft_counts
 from histoprog.cohort.endpoint import Unit
 from histoprog.formats.arrays import Floats
 from histoprog.formats.cohort import Specimen
@@ -35,6 +35,12 @@ def top_rows(summary: TileSummary) -> Floats:
     return summary.best_rows[: max(1, summary.tiles // 3)]
 
 
+def shares_of(summary: TileSummary, settings: ModelSettings) -> Floats:
+    """Of every cluster of the atlas."""
+    counts = soft_counts(summary.total) if settings.soft else hard_counts(summary.total)
+    return np.asarray(counts / max(counts.sum(), 1))
+
+
 def modelled_clusters(view: View, training: Iterable[Specimen], artefacts: list[int]) -> list[int]:
     """Those that hold a training tile, and are no artefact.
 
@@ -56,7 +62,14 @@ def describe_units(
 def describe(
     arm: Arm, summaries: list[TileSummary], settings: ModelSettings, clusters: Sequence[int] = ()
 ) -> Floats:
-    """An arm with an atlas gets a column for each of `clusters`."""
+    """An arm with an atlas gets a column for each of `clusters`, as its last."""
+    if arm.with_mean:
+        shares, mean = arm.parts
+        means = [summary.embeddings for summary in summaries if summary.embeddings]
+        alike = settings.model_copy(update={"select": "threshold"})
+        return np.hstack(
+            [describe(mean, means, alike), describe(shares, summaries, settings, clusters)]
+        )
     # Ten tiles make no composition, so clusters always go by the threshold.
     by_threshold = arm.tiles == "all" or arm.needs_atlas or settings.select == "threshold"
     chosen = [

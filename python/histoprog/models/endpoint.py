@@ -45,8 +45,10 @@ class Fittable(Endpoint[Known]):
     # The regression arms. `fit` and `bag_labels` may raise `TooLittleDataError`.
 
     @abstractmethod
-    def fit(self, arm: Arm, x: Floats, truth: Known, seed: int, free: int) -> Linear:
-        """The first `free` columns are covariates, which are not penalised."""
+    def fit(
+        self, arm: Arm, x: Floats, truth: Known, seed: int, free: int, embedding: int
+    ) -> Linear:
+        """The columns are as `standardise` takes them. The covariates are not penalised."""
 
     def linear_outputs(self, sums: Floats) -> Floats:
         return sums

@@ -18,6 +18,8 @@ from histoprog.models.description import (
     describe_units,
     modelled_clusters,
     pooled,
+    present,
+    shares_of,
     usable_by,
 )
 from histoprog.models.endpoint import Fittable
@@ -29,11 +31,19 @@ _FEWEST_TO_CHOOSE_FROM = 3
 
 
 def regress(
-    endpoint: Fittable[Known], arm: Arm, x: Floats, truth: Known, seed: int, free: int = 0
+    endpoint: Fittable[Known],
+    arm: Arm,
+    x: Floats,
+    truth: Known,
+    seed: int,
+    free: int = 0,
+    clusters: int = 0,
 ) -> Linear:
+    """The first `free` columns are covariates, and the last `clusters` are log-ratios."""
     if not x.shape[1]:
         raise TooLittleDataError("No covariate varies among the training patients.")
-    return endpoint.fit(arm, x, truth, seed, free)
+    embedded = arm.with_mean or arm.described_by == "embeddings"
+    return endpoint.fit(arm, x, truth, seed, free, (x.shape[1] - free - clusters) * embedded)
 
 
 def fit_linear(
@@ -43,6 +53,7 @@ def fit_linear(
     units: list[Unit],
     truth: Known,
     described: Floats,
+    clusters: int = 0,
 ) -> EndpointModel:
     """Regress on the arm's clinical columns, and then on what it makes of the image."""
     patients, settings = [unit.patient_id for unit in units], job.settings
@@ -50,7 +61,7 @@ def fit_linear(
     codings += [code_sites(job.sites, patients)] if arm.site else []
     clinical = clinical_columns(arm, codings, job, patients)
     x, free = np.hstack([clinical, described]), clinical.shape[1] * arm.covariates
-    linear = regress(endpoint, arm, x, truth, settings.seed, free)
+    linear = regress(endpoint, arm, x, truth, settings.seed, free, clusters)
     calibration = endpoint.calibrate(endpoint.linear_outputs(linear(x)), truth, settings)
     return EndpointModel(
         classes=truth.classes, covariates=codings, linear=linear, calibration=calibration
@@ -82,6 +93,8 @@ def fit_arm(
     if seen and seen.atlas:
         every_tile = summaries[EVERY_TILE.view(seen.atlas.digest, None)]
         clusters = modelled_clusters(every_tile, job.admitted, job.artefacts)
+    averaged = present(view, job.admitted) if arm.with_mean else []
+    shares = [shares_of(view[specimen.key], settings)[clusters] for specimen in averaged]
     suited = [endpoint for endpoint in endpoints if endpoint.suits(arm)]
     models, unfitted = {}, {}
     for endpoint in suited:
@@ -89,7 +102,9 @@ def fit_arm(
         try:
             _check(arm, view, units, regions)
             described = describe_units(arm, view, units, settings, clusters)
-            models[endpoint.name] = fit_linear(endpoint, arm, job, units, truth, described)
+            models[endpoint.name] = fit_linear(
+                endpoint, arm, job, units, truth, described, len(clusters)
+            )
         except TooLittleDataError as error:
             unfitted[endpoint.name] = str(error)
     return FrozenArm(
@@ -99,6 +114,7 @@ def fit_arm(
         atlas=seen.atlas.digest if seen and seen.atlas else None,
         network=seen.network if seen else None,
         clusters=clusters,
+        usual_shares=np.mean(shares, axis=0).tolist() if shares else [],
         settings=settings,
         kinds={endpoint.name: endpoint.kind for endpoint in suited},
         models=models,

@@ -45,8 +45,9 @@ def viewpoints(
 ) -> list[Viewpoint]:
     """Those of every fold. The report also sees each fold's regions through the final atlas."""
     found = (
-        viewpoint(arm, atlases.get(atlas), regions.get(fold))
+        viewpoint(part, atlases.get(atlas), regions.get(fold))
         for arm in arms
+        for part in arm.parts
         for fold in sorted({FINAL, *atlases, *regions})
         for atlas in (fold, FINAL)
     )

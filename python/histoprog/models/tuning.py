@@ -26,16 +26,16 @@ def floored(spread: Floats) -> Floats:
     return np.asarray(np.maximum(spread, _NARROWEST * spread.mean()))
 
 
-def standardise(
-    x: Floats, *, one_unit: bool = False, free: int = 0
-) -> tuple[Floats, Floats, Floats]:
+def standardise(x: Floats, *, free: int = 0, embedding: int = 0) -> tuple[Floats, Floats, Floats]:
     """Return the standard scores, centre and scale. A constant column is only centred.
 
-    The first `free` columns are covariates, each in a unit of its own.
+    The first `free` columns are covariates, and the next `embedding` are of one embedding. If more
+    follow, the embedding is scaled to have their total variance, so that its width buys no weight.
     """
     centre, spread = x.mean(axis=0), x.std(axis=0)
-    if one_unit:
-        spread[free:] = floored(spread[free:])
+    own, others = slice(free, free + embedding), x.shape[1] - free - embedding
+    if embedding:
+        spread[own] = floored(spread[own]) * np.sqrt(embedding / (others or embedding))
     scale = np.where(spread > 1e-9 * (np.abs(x).max() or 1), spread, 1)
     return (x - centre) / scale, centre, scale
 
@@ -97,6 +97,6 @@ def steps_of(x: Floats) -> Floats:
 
 def prior_loss(weights: Floats, steps: Floats) -> tuple[float, Floats]:
     """Return the negative logarithm and its gradient. It falls on the first `len(steps)`."""
-    log_ratios, gradient = weights[: len(steps)] * steps, np.zeros(len(weights))
-    gradient[: len(steps)] = (2 * expit(log_ratios) - 1) * steps
+    log_ratios, gradient = weights[..., : len(steps)] * steps, np.zeros(weights.shape)
+    gradient[..., : len(steps)] = (2 * expit(log_ratios) - 1) * steps
     return float(np.sum(2 * np.logaddexp(0, log_ratios) - log_ratios)), gradient

@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 from pydantic import JsonValue
 
-from histoprog.atlas.composition import hard_counts, soft_counts
 from histoprog.cohort.rows import FEATURE_SUFFIXES, is_missing
 from histoprog.cohort.table import column_name
 from histoprog.errors import HistoprogError
+from histoprog.formats.atlas import Atlas
 from histoprog.formats.masks import TileCounts
 from histoprog.formats.model import FrozenArm, ModelCard
 from histoprog.formats.predictions import (
@@ -27,7 +27,8 @@ from histoprog.formats.predictions import (
 )
 from histoprog.formats.qc_summary import QcSummary
 from histoprog.formats.summaries import TileSummaries
-from histoprog.models.description import describe, pooled, present
+from histoprog.models.contributions import contributions
+from histoprog.models.description import pooled, present
 from histoprog.pipeline.given import read_given
 from histoprog.pipeline.runner import Runner
 from histoprog.pipeline.study import Study, read_study
@@ -202,7 +203,7 @@ def explain(
         update={
             "warnings": [*warnings, *_left_out(study, qc_summary), *refused, *study.notes],
             "results": [
-                _result(study, endpoints[row.task], frozen[row.arm], row, summaries, far)
+                _result(study, model, endpoints[row.task], frozen[row.arm], row, summaries, far)
                 for row in rows
             ],
             "learned_from": card.columns,
@@ -219,6 +220,7 @@ def _left_out(study: Study, qc_summary: QcSummary) -> Iterator[str]:
 
 def _result(
     study: Study,
+    model: Path,
     endpoint: Drawable[Any],
     frozen: FrozenArm,
     row: Prediction,
@@ -226,7 +228,7 @@ def _result(
     far: list[str],
 ) -> Result:
     said = row.model_dump(include=set(Result.model_fields))
-    drivers = _drivers(study, endpoint, frozen, row, summaries) if frozen.row.needs_atlas else []
+    drivers = _drivers(study, model, endpoint, frozen, row, summaries) if frozen.atlas else []
     flagged = row.slide_id in far if row.slide_id else bool(far)
     result = Result(**said, drivers=drivers, flag=FAR if flagged else None)
     result = endpoint.explained(result, frozen.models[row.task], study.horizons)
@@ -235,37 +237,29 @@ def _result(
 
 def _drivers(
     study: Study,
+    model: Path,
     endpoint: Drawable[Any],
     frozen: FrozenArm,
     row: Prediction,
     summaries: TileSummaries,
 ) -> list[Driver]:
-    """A linear score is a sum over clusters, each against the average training patient."""
-    arm = frozen.row
-    view = summaries[arm.view(frozen.atlas, frozen.network)]
+    view = summaries[frozen.row.view(frozen.atlas, frozen.network)]
     units = [
         u for u in endpoint.units(present(view, study.specimens)) if u.slide_id == row.slide_id
     ]
     (summary,) = pooled(view, units)
-    (x,) = describe(arm, [summary], frozen.settings, frozen.clusters)
-    model = frozen.models[row.task]
-    linear = model.linear
-    assert linear
-    weights = endpoint.weights(linear, np.array(row.outputs(model.classes)))
-    standard = (x - linear.centre[-len(x) :]) / linear.scale[-len(x) :]
-    effects = standard * weights[-len(x) :]
-    counts = soft_counts(summary.total) if frozen.settings.soft else hard_counts(summary.total)
-    strongest = np.argsort(-np.abs(effects), kind="stable")[:_DRIVERS]
+    outputs = np.array(row.outputs(frozen.models[row.task].classes))
+    split = contributions(frozen, Atlas.read(model / "atlas.h5"), endpoint, summary, outputs)
     return [
         Driver(
-            cluster=cluster,
-            name=study.reviews.clusters.names.get(cluster),
-            share=counts[cluster] / max(counts.sum(), 1),
-            above_usual=standard[column] > 0,
-            effect=effects[column],
+            cluster=frozen.clusters[column],
+            name=study.reviews.clusters.names.get(frozen.clusters[column]),
+            share=split.shares[column],
+            above_usual=split.above_usual[column],
+            effect=split.effects[column],
         )
-        for column, cluster in zip(strongest, np.take(frozen.clusters, strongest), strict=True)
-        if effects[column]
+        for column in np.argsort(-np.abs(split.effects), kind="stable")[:_DRIVERS]
+        if split.effects[column]
     ]
 
 
