@@ -44,7 +44,7 @@ demo: demo/phenotypes/samplesheet.csv demo/regions/samplesheet.csv
 
 demo/phenotypes/samplesheet.csv: | setup
 	rm -rf $(@D)
-	"$(BIN)/histoprog" simulate $(@D) --patients 50
+	"$(BIN)/histoprog" simulate $(@D) --patients 50 --damaged 4
 
 demo/regions/samplesheet.csv: | setup
 	rm -rf $(@D)

@@ -16,6 +16,7 @@ process MAP_CLUSTERS {
     """
     histoprog map-clusters -
     add-results cluster_maps atlas/maps
+    add-results overviews zoom
     add-results anndata atlas/tiles
     """
 

@@ -103,11 +103,13 @@ def test_a_repeated_position_pairs_only_with_the_same_list(tmp_path):
 def test_a_gallerys_picture_is_of_the_tile_that_was_clustered(tmp_path, rows):
     """Tile n lies on centroid n."""
     atlas = SimpleNamespace(centre=0, axes=np.eye(4), centroids=np.eye(4))
-    header, blocks = EmbeddingsHeader(origin=Origin(width=4)), [(np.eye(4)[rows], None)]
+    corners = np.array([[10 * row, 0] for row in rows])
+    header, blocks = EmbeddingsHeader(origin=Origin(width=4), side=10), [(np.eye(4)[rows], corners)]
     tiles = Embeddings.write(tmp_path / "a.h5", header, blocks, np.array(rows))
     crops = [Crop(Caption(key="a", row=row), bytes([row])) for row in ALL]
-    found = {crop.jpeg[0]: crop.caption.cluster for crop in classify_crops(atlas, tiles, crops)}
-    assert found == {row: row for row in rows}
+    classified = classify_crops(atlas, tiles, crops, (40, 10))
+    found = {crop.jpeg[0]: (crop.caption.cluster, crop.caption.place) for crop in classified}
+    assert found == {row: (row, (10 * row, 0, 10)) for row in rows}
 
 
 def test_attention_on_a_bare_array_names_its_rows_past_padding_and_screening(tmp_path):

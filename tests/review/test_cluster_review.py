@@ -167,6 +167,10 @@ def test_anndata_holds_the_compositions_and_every_tile(after, sheet):
         ({"artefact": "maybe"}, 'row 2: "artefact" is "maybe"'),
         ({"artefact": "Yes"}, "every cluster"),
         ({"cluster": 3}, "two rows"),
+        ({"merge_into": "stroma"}, '"merge_into" is "stroma"'),
+        ({"merge_into": lambda rows: (rows.cluster + 1) % 2}, "0, 1 go round in a circle"),
+        ({"merge_into": 0}, "only one of them is an artefact"),
+        ({"merge_into": 99, "artefact": "no"}, "has cluster 99"),
         ({"cluster": lambda rows: rows.cluster + 1}, "but the last is"),
     ],
 )
@@ -174,6 +178,25 @@ def test_a_review_that_does_not_fit_its_atlas_is_refused(sheet, before, review, 
     table = str(write_sheet(sheet.parent / "wrong.csv", review.assign(**change)))
     given = str(before.folder / "final/model")
     assert words in plan(sheet, atlas=given, cluster_review=table).problems[0]
+
+
+def test_merged_clusters_are_described_as_one_and_no_score_changes(sheet, before, review):
+    chain = review.assign(artefact=False, merge_into=review.cluster.map({3: "2", 2: "1"}))
+    table = str(write_sheet(sheet.parent / "merges.csv", chain))
+    merged = Run(sheet.parent / "merged", sheet, **SMALL, cluster_review=table).reuse(before)
+    plain, reviewed = plan(sheet, **SMALL), plan(sheet, **SMALL, cluster_review=table)
+    for stage in ("summarise-tiles", "train-mil", "evaluate"):
+        assert plain.tasks[stage] == reviewed.tasks[stage]
+    assert jobs(plain, "regression")["fold1"] == jobs(reviewed, "regression")["fold1"]
+    for source in ("atlas/atlas.h5", "summarise-tiles/summary.h5"):
+        merged.runner.made[source] = before.runner.made[source]
+    merged.run("describe-clusters", without=["atlas", "summarise-tiles"])
+    apart = before.run("describe-clusters").table("compositions").filter(like="cluster_")
+    together = merged.table("compositions").filter(like="cluster_")
+    assert together.cluster_1.equals(apart.cluster_1 + apart.cluster_2 + apart.cluster_3)
+    assert together.sum(axis=1).equals(apart.sum(axis=1))
+    assert {*review.cluster} - {*merged.table("effects").cluster} == {2, 3}
+    assert merged.table("clusters").merged_into.dropna().to_dict() == {2: 1, 3: 1}
 
 
 def test_a_small_tile_is_dropped_if_its_middle_lies_in_an_artefact_tile(tmp_path):

@@ -13,6 +13,8 @@ from histoprog.errors import HistoprogError
 from histoprog.pipeline.given import read_given
 from histoprog.pipeline.patient import predict_patient
 
+_NOT_COLUMNS = {"survival", "incidence", "probabilities", "drivers", "breakdown"}
+
 
 @dataclass(frozen=True)
 class Model:
@@ -77,7 +79,7 @@ class Model:
         for warning in report.warnings:
             warnings.warn(warning, stacklevel=2)
         return pd.DataFrame(
-            result.model_dump(exclude={"survival", "incidence", "probabilities", "drivers"})
+            result.model_dump(exclude=_NOT_COLUMNS)
             | {f"survival@{time}": chance for time, chance in result.survival.items()}
             | {f"incidence@{time}": chance for time, chance in result.incidence.items()}
             | {f"p_{label}": chance for label, chance in result.probabilities.items()}

@@ -117,6 +117,14 @@ def communities(
     return np.argsort(by_size)[found], graph.edges.modularity(found, graph.weights.data, resolution)
 
 
+def best_overlaps(labels: Integers, others: Integers) -> list[float]:
+    """Each community's Jaccard index with the most alike of another partition."""
+    both = np.zeros((labels.max() + 1, others.max() + 1))
+    np.add.at(both, (labels, others), 1)
+    either = both.sum(axis=1, keepdims=True) + both.sum(axis=0) - both
+    return list((both / either).max(axis=1).tolist())
+
+
 # From tiles to frozen centroids.
 
 _TILES_PER_NEIGHBOUR = 50
@@ -148,7 +156,7 @@ def discover(
     axes = _principal_axes(tiles, centre, settings.atlas_dimensions, shrunk)
     points = np.concatenate([block @ axes for block in _centred(tiles, centre)])
     k = min(settings.atlas_k, max(len(points) // _TILES_PER_NEIGHBOUR, _FEWEST_NEIGHBOURS))
-    stability = None
+    stability, stabilities = None, []
     if len(points) > k:
         apart = kin(provenance) if provenance else None
         graph = network_of(fuzzy_graph(*search(points, k, settings.seed, threads, apart)))
@@ -156,6 +164,7 @@ def discover(
         if fold == FINAL:
             again = _METHODS[settings.leiden](graph, settings.resolution, settings.seed + 1)
             stability = igraph.compare_communities(labels.tolist(), again, "adjusted_rand")
+            stabilities = best_overlaps(labels, np.array(again))
     else:
         k, labels, modularity = 0, np.zeros(len(points), int), 0.0
     centroids = np.array(
@@ -179,6 +188,7 @@ def discover(
         sites=provenance.sites if provenance else 0,
         labelled=provenance is not None and len(np.unique(provenance.label)) > 1,
         stability=stability,
+        stabilities=stabilities,
         fingerprints=sorted(fingerprints),
     )
     return Atlas(header, centre, axes, centroids)

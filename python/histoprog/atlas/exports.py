@@ -33,7 +33,7 @@ def write_compositions(
 def write_tiles(
     path: Path, specimen: Specimen, tiles: Embeddings, atlas: Atlas, review: ClusterReview
 ) -> None:
-    clusters = clusters_of(atlas, tiles)
+    clusters = review.merged(clusters_of(atlas, tiles))
     titles = [review.title(cluster) for cluster in range(len(atlas.centroids))]
     described = pd.DataFrame(
         specimen.model_dump(include={"slide_id", "patient_id", "cohort"})

@@ -15,27 +15,41 @@ from histoprog.formats.embeddings import Embeddings
 from histoprog.formats.pictures import Caption, Crop
 from histoprog.seeding import generator
 
-# The typical pictured tiles of each cluster, and random ones.
+# The typical pictured tiles of each cluster, borderline ones and random ones.
 
 _TILES_SHOWN = 8
 
 
-def classify_crops(atlas: Atlas, embeddings: Embeddings, crops: list[Crop]) -> Iterator[Crop]:
+def classify_crops(
+    atlas: Atlas, embeddings: Embeddings, crops: list[Crop], plane: tuple[int, int]
+) -> Iterator[Crop]:
     """Leave out the pictures of tiles that have been dropped since."""
     rows = {source: row for row, source in enumerate(embeddings.source_rows().tolist())}
     crops = [crop for crop in crops if crop.caption.row in rows]
     points = project(atlas, embeddings.rows(np.array([rows[c.caption.row] for c in crops], int)))
-    clusters = nearest(atlas.centroids, points)
-    distances = np.linalg.norm(points - atlas.centroids[clusters], axis=1)
-    side_um = (embeddings.header.side or 0) * (embeddings.header.slide_mpp or 0)
-    for crop, cluster, distance in zip(crops, clusters.tolist(), distances.tolist(), strict=True):
-        known = {"cluster": cluster, "distance": distance, "side_um": side_um}
-        caption = crop.caption.model_copy(update=known)
-        yield replace(crop, caption=caption)
+    clusters, corners = nearest(atlas.centroids, points).tolist(), embeddings.coords()
+    side, mpp = embeddings.header.side or 0, embeddings.header.slide_mpp or 0
+    for crop, point, cluster in zip(crops, points, clusters, strict=True):
+        distances = np.linalg.norm(point - atlas.centroids, axis=1)
+        distance, distances[cluster] = float(distances[cluster]), np.inf
+        known = {
+            "cluster": cluster,
+            "distance": distance,
+            "neighbour": int(distances.argmin()),
+            "doubt": distance / max(float(distances.min()), 1e-30),
+            "side_um": side * mpp,
+            "place": (*corners[rows[crop.caption.row]].tolist(), side),
+            "plane": plane,
+        }
+        yield replace(crop, caption=crop.caption.model_copy(update=known))
 
 
 def typical(crops: list[Crop], patients: Mapping[str, str]) -> dict[int, list[Crop]]:
     return _first(crops, patients, lambda caption: caption.distance or 0)
+
+
+def borderline(crops: list[Crop], patients: Mapping[str, str]) -> dict[int, list[Crop]]:
+    return _first(crops, patients, lambda caption: -caption.doubt)
 
 
 def at_random(crops: list[Crop], patients: Mapping[str, str]) -> dict[int, list[Crop]]:
@@ -43,8 +57,9 @@ def at_random(crops: list[Crop], patients: Mapping[str, str]) -> dict[int, list[
 
 
 def shortlist(crops: list[Crop], patients: Mapping[str, str]) -> list[Crop]:
-    """Those of one batch that either choice could take from the whole cohort."""
-    rows = (row for choose in (typical, at_random) for row in choose(crops, patients).values())
+    """Those of one batch that any choice could take from the whole cohort."""
+    choices = typical, borderline, at_random
+    rows = (row for choose in choices for row in choose(crops, patients).values())
     return list(dict.fromkeys(crop for row in rows for crop in row))
 
 

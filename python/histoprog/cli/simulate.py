@@ -15,6 +15,9 @@ def simulate(
     patients: Annotated[int, typer.Option(min=1, help="Development patients")] = 60,
     external: Annotated[int, typer.Option(min=0, help="Patients of an external cohort")] = 0,
     effect: Annotated[float, typer.Option(min=0, help="How far tissue drives outcomes")] = 1.0,
+    damaged: Annotated[
+        int, typer.Option(min=0, help="Patients whose slides have pen, a fold or blur")
+    ] = 0,
     size_mm: Annotated[float, typer.Option(min=0.5, max=20, help="Width of a slide")] = 3.2,
     mpp: Annotated[float, typer.Option(min=0.25, max=2, help="Scale, in µm/px")] = 1.0,
     seed: Annotated[int, typer.Option(min=0, help="Seed of every random choice")] = 0,
@@ -31,6 +34,7 @@ def simulate(
         size_mm=size_mm,
         effect=effect,
         external=external,
+        damaged=damaged,
         track=lambda everyone: progress(everyone, "Simulating"),
     )
     typer.echo(sheet)

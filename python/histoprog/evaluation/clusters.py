@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +25,7 @@ from histoprog.formats.evaluation import Effect, Effects
 from histoprog.formats.files import write_records, write_table
 from histoprog.formats.settings import ModelSettings
 from histoprog.formats.study import Analysis
-from histoprog.formats.summaries import TileSummaries
+from histoprog.formats.summaries import TileSummaries, View
 from histoprog.models.covariates import encode, learn_codings
 from histoprog.models.description import EVERY_TILE, describe, modelled_clusters, pooled, present
 from histoprog.models.tuning import TooLittleDataError, standardise
@@ -39,7 +40,7 @@ def summarise_clusters(
     job: Analysis, review: ClusterReview, atlas: Atlas, summaries: TileSummaries, out: Path
 ) -> ClusterSummary:
     """Write the tables of compositions, clusters and sites into `out`."""
-    view, settings = summaries[EVERY_TILE.view(atlas.digest, None)], job.settings
+    view, settings = _reviewed(summaries, atlas, review), job.settings
     units = units_of(present(view, job.specimens))
     out.mkdir(parents=True, exist_ok=True)
     if not units:
@@ -48,7 +49,7 @@ def summarise_clusters(
     totals = np.array([summary.total for summary in pooled(view, units)])
     counts = hard_counts(totals)
     columns = ["patient_id", "cohort", "tiles", *(f"cluster_{c}" for c in range(counts.shape[1]))]
-    real = [cluster for cluster in range(counts.shape[1]) if cluster not in review.artefacts]
+    real = [c for c in range(counts.shape[1]) if c not in (*review.artefacts, *review.merges)]
     clr = np.full(counts.shape, np.nan)
     clr[:, real] = log_ratios(of_clusters(totals, real), settings.zeros, soft=False)
     tables: dict[str, Any] = {
@@ -81,7 +82,19 @@ def summarise_clusters(
     mixes = site_mixes(totals[counted], real, sites, settings) if several else []
     if mixes:
         write_sites(out / "sites.csv", mixes)
-    return ClusterSummary(clusters=sizes, sites=mixes)
+    by_patient = dict(zip(patients.index, counts.tolist(), strict=True))
+    return ClusterSummary(clusters=sizes, sites=mixes, counts=by_patient)
+
+
+def _reviewed(summaries: TileSummaries, atlas: Atlas, review: ClusterReview) -> View:
+    """With the hard and the soft tiles of each merged cluster given to the one that took it."""
+    view, clusters = summaries[EVERY_TILE.view(atlas.digest, None)], len(atlas.centroids)
+    into = review.merged(np.arange(clusters))
+    columns = np.append(into, clusters + into)
+    return {
+        key: replace(own, total=np.bincount(columns, own.total, len(columns)).astype(float))
+        for key, own in view.items()
+    }
 
 
 def _size(cluster: int, tiles: Integers, sites: list[str], review: ClusterReview) -> ClusterSize:
@@ -96,6 +109,7 @@ def _size(cluster: int, tiles: Integers, sites: list[str], review: ClusterReview
         largest_site_share=max(by_site.values()) / total if sites else None,
         name=review.names.get(cluster, ""),
         artefact=cluster in review.artefacts,
+        merged_into=review.merges.get(cluster),
     )
 
 
@@ -107,7 +121,7 @@ def cluster_effects(
     atlas: Atlas,
 ) -> Effects:
     rows: list[Effect] = []
-    view = summaries[EVERY_TILE.view(atlas.digest, None)]
+    view = _reviewed(summaries, atlas, review)
     clusters = modelled_clusters(view, job.specimens, review.artefacts)
     for endpoint in endpoints:
         units, truth = endpoint.known(endpoint.units(present(view, job.specimens)))

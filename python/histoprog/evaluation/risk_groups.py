@@ -81,6 +81,7 @@ def _high(scored: Scored[Survival]) -> Flags:
 def risk_group_metrics(scored: Scored[Survival]) -> Iterator[Metric]:
     high, outcome = _high(scored), scored.truth
     if high.all() or not high.any():
+        yield scored.not_estimable("hazard_ratio", "everyone is in one risk group")
         return
     # Folds share training patients, so in cross-validation only refits can give this p.
     if scored.cohort != DEVELOPMENT:
@@ -88,6 +89,13 @@ def risk_group_metrics(scored: Scored[Survival]) -> Iterator[Metric]:
     if wald := hazard_ratio(high * 1.0, outcome):
         wald = widened(wald, scored.widening)
         yield scored.metric("hazard_ratio", wald.ratio, interval=(wald.ci_low, wald.ci_high))
+        return
+    groups = {"the low-risk group": ~high, "the high-risk group": high}
+    spared = (
+        f"{name} has no event" for name, own in groups.items() if not outcome.event[own].any()
+    )
+    why = next(spared, "one group has no event while any of the other is at risk")
+    yield scored.not_estimable("hazard_ratio", why)
 
 
 def kaplan_meier(scored: Scored[Survival], subgroup: str = "") -> Iterator[KaplanMeier]:

@@ -43,6 +43,10 @@ def evaluate(
     found = Evaluation(
         metrics=[metric for scored in groups for metric in _metrics(scored, refits, job)],
         refits=sorted(refits, key=lambda r: (tasks.index(r.task), job.arms.index(r.arm))),
+        scores=_primary_scores(job, endpoints, folds),
+        calibrations={
+            a: own for f in folds if f.fold == FINAL for a, own in f.calibrations.items()
+        },
         unscored=sorted(
             dict.fromkeys(row for fold in folds for row in fold.unscored),
             key=lambda u: (u.cohort, u.task, job.arms.index(u.arm), u.patient_id, u.slide_id or ""),
@@ -74,6 +78,18 @@ def evaluate(
         for row in averaged(endpoint.examine(each, job, folds) for each in _by_repeat(arms)):
             found.add(endpoint.name, row)
     return found, rows
+
+
+def _primary_scores(
+    job: Design, endpoints: Sequence[Scorable[Any]], folds: list[Predictions]
+) -> list[Prediction]:
+    primary = {each.name: each.primary(job.arms, job.arm_rows) for each in endpoints}
+    rows = (row for fold in folds if repeat_of(fold.fold) == 1 for row in fold.rows)
+    kept = (r for r in rows if r.split == "held_out" or r.fold == FINAL)
+    return sorted(
+        (row for row in kept if row.arm == primary.get(row.task)),
+        key=lambda row: (row.patient_id, row.task, row.slide_id or "", row.fold),
+    )
 
 
 def _by_repeat(arms: dict[str, Scored[Any]]) -> list[dict[str, Scored[Any]]]:

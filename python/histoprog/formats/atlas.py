@@ -41,6 +41,8 @@ class AtlasHeader(Document):
     """Whether the training patients' classes told which differences between sites to keep."""
     stability: float | None = None
     """The adjusted Rand index between these clusters and those that another seed gives."""
+    stabilities: list[float] = []
+    """Each cluster's Jaccard index with the most alike of those."""
     fingerprints: list[str]
     """Of the embeddings that it was made from."""
 
@@ -80,7 +82,8 @@ class Atlas:
                 "numbers mean other clusters. Other slides or settings give another atlas: review "
                 "this one after --until atlas, or pass the reviewed one as --atlas."
             ]
-        if beyond := [c for c in [*review.names, *review.artefacts] if c >= clusters]:
+        named = [*review.names, *review.artefacts, *review.merges, *review.merges.values()]
+        if beyond := [cluster for cluster in named if cluster >= clusters]:
             return [f"--cluster_review has cluster {beyond[0]}, but the last is {clusters - 1}."]
         if len(review.artefacts) == clusters:
             return ["--cluster_review flags every cluster as an artefact, which leaves no tile."]
@@ -123,6 +126,7 @@ class ClusterSize(Record):
     """Whether a site gives more of its tiles than chance would, under false-discovery control."""
     name: str = ""
     artefact: bool = False
+    merged_into: int | None = None
 
 
 class SiteMix(Record):
@@ -139,6 +143,8 @@ class ClusterSummary(Document):
 
     clusters: list[ClusterSize]
     sites: list[SiteMix] = []
+    counts: dict[str, list[int]] = {}
+    """Of each cluster's tiles, for every patient of any cohort."""
 
     @property
     def site_auc(self) -> float | None:

@@ -5,6 +5,9 @@ import re
 from typing import Any, Literal, Self
 from urllib.parse import quote
 
+import numpy as np
+
+from histoprog.formats.arrays import Integers
 from histoprog.formats.files import Record
 
 DEVELOPMENT = "development"
@@ -94,11 +97,23 @@ class Outcomes(Record):
 Decision = Literal["keep", "exclude"]
 
 
+class Remark(Record):
+    """What a reviewer recorded of a slide, besides any decision."""
+
+    reason: str = ""
+    seen: bool = False
+
+
 class ClusterReview(Record):
     atlas: str | None = None
     """The name of the atlas that was reviewed; None without a review."""
     names: dict[int, str] = {}
     artefacts: list[int] = []
+    merges: dict[int, int] = {}
+    """Each cluster that is described as a part of another, with that other. No score changes."""
+
+    def merged(self, clusters: Integers) -> Integers:
+        return np.array([self.merges.get(each, each) for each in clusters.tolist()], int)
 
     def title(self, cluster: int) -> str:
         return f"Cluster {cluster}" + (f": {self.names[cluster]}" if cluster in self.names else "")

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any, Literal, Self, TypeVar
 
 from histoprog.formats.files import Document, Record
-from histoprog.formats.predictions import Split, Unscored
+from histoprog.formats.predictions import Prediction, Split, Unscored
 
 SIGNIFICANT = 0.05
 NOT_ESTIMABLE = "not estimable"
@@ -150,6 +150,10 @@ class Evaluation(Document):
     refits: list[Refits] = []
     tables: dict[str, dict[str, list[dict[str, Any]]]] = {}
     """What each endpoint adds of its own, such as curves: by task, and then by type of row."""
+    scores: list[Prediction] = []
+    """The primary arm's, from the first fold that held each patient out and the final model."""
+    calibrations: dict[str, dict[str, dict[str, Any]]] = {}
+    """Those of the final model, by arm and then by task."""
     unscored: list[Unscored] = []
     far: list[str] = []
     time_unit: str | None = None

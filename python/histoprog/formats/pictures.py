@@ -44,6 +44,12 @@ class Caption(Record):
     cluster: int | None = None
     distance: float | None = None
     """To the cluster's centroid."""
+    neighbour: int | None = None
+    doubt: float = 0
+    """The next nearest cluster, and the ratio of the two distances: 1 on their border."""
+    place: tuple[int, int, int] | None = None
+    plane: tuple[int, int] | None = None
+    """The tile's corner and side, and its slide's width and height, in level-0 pixels."""
     side_um: float | None = None
     relevance: float | None = None
     kind: str | None = None

@@ -17,6 +17,24 @@ FAR = "far from the atlas"
 """The flag of a score that rests on such a slide."""
 
 
+class Breakdown(Record):
+    """A linear score as a sum: `usual`, the `effects`, `appearance` and `covariates`.
+
+    For a class, the score is the log odds of the likeliest one.
+    """
+
+    total: float
+    usual: float
+    """The score of the average training patient, which the other terms are set against."""
+    clusters: list[int]
+    shares: list[float]
+    above_usual: list[bool]
+    effects: list[float]
+    appearance: float
+    """What the tiles add by differing from the typical look of their patterns."""
+    covariates: float
+
+
 class Prediction(Record):
     cohort: str
     split: Split
@@ -28,6 +46,8 @@ class Prediction(Record):
     score: float | None = None
     risk_group: Literal["low", "high"] | None = None
     probabilities: dict[str, float] = {}
+    breakdown: Breakdown | None = None
+    """Only from the final model, whose clusters are those that people are shown."""
 
     def outputs(self, classes: list[str]) -> list[float | None]:
         return [self.probabilities[name] for name in classes] or [self.score]
@@ -117,6 +137,8 @@ class Result(Record):
     """In place of that, where events compete."""
     probabilities: dict[str, float] = {}
     drivers: list[Driver] = []
+    """The largest few terms of the breakdown."""
+    breakdown: Breakdown | None = None
     flag: str | None = None
     in_words: str = Field("", exclude=True)
 

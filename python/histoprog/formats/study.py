@@ -10,6 +10,7 @@ from histoprog.formats.cohort import (
     Decision,
     Dropped,
     Outcomes,
+    Remark,
     Specimen,
     trains,
 )
@@ -83,6 +84,7 @@ class Design(Analysis):
 class Reported(Design):
     """All that the report says besides what the stages found."""
 
+    title: str
     parameters: dict[str, JsonValue]
     notes: list[str]
     dropped: Dropped = Dropped()
@@ -91,6 +93,7 @@ class Reported(Design):
     arrays: dict[str, str]
     """The `slide_id` of each whole array, by key."""
     decisions: dict[str, Decision]
+    remarks: dict[str, Remark]
     review: ClusterReview
     shown: list[str]
     """Keys for the viewer, of which it takes the first `most_shown` that can be used."""

@@ -12,7 +12,7 @@ from histoprog.cohort.reviews import (
     CLUSTER_ANCHORS,
     QC_ANCHORS,
     read_cluster_review,
-    read_decisions,
+    read_slide_review,
 )
 from histoprog.cohort.rows import SheetRow
 from histoprog.cohort.selection import parse_conditions
@@ -26,6 +26,7 @@ from histoprog.formats.cohort import (
     ClusterReview,
     Decision,
     Outcomes,
+    Remark,
     key_of,
 )
 from histoprog.formats.model import Kind
@@ -211,7 +212,8 @@ def warnings(given: Given, rows: list[SheetRow], endpoints: list[Drawable[Any]])
 @dataclass
 class Reviews:
     decisions: dict[str, Decision] = field(default_factory=dict)
-    """By specimen key."""
+    remarks: dict[str, Remark] = field(default_factory=dict)
+    """Both by specimen key."""
     clusters: ClusterReview = field(default_factory=ClusterReview)
     problems: list[str] = field(default_factory=list)
 
@@ -233,8 +235,9 @@ def read_reviews(given: Given, folder: Path | None, slides: set[str]) -> Reviews
         return None
 
     if decided := table("qc_review", QC_ANCHORS):
-        decisions = read_decisions(decided, slides, found.problems)
+        decisions, remarks = read_slide_review(decided, slides, found.problems)
         found.decisions = {key_of(slide): decisions[slide] for slide in sorted(decisions)}
+        found.remarks = {key_of(slide): remarks[slide] for slide in sorted(remarks)}
     if named := table("cluster_review", CLUSTER_ANCHORS):
         found.clusters = read_cluster_review(named, found.problems)
         if given.card:

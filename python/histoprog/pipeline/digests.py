@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 PACKAGE = Path(__file__).parents[1]
-_TEMPLATES = ("*.html", "*.css")
+_TEMPLATES = ("*.html", "*.css", "*.js")
 _PYTHON = f"python {sys.version_info.major}.{sys.version_info.minor}"
 _SHAPE_NO_RESULT = {"rich", "typer"}
 _LOADED_UNDECLARED = {"openslide-python": {"openslide-bin"}, "tifffile": {"imagecodecs"}}

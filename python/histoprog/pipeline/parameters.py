@@ -83,7 +83,10 @@ class ReviewSettings(Record):
         "", description="Classes of annotation to keep, or with a minus to cut out; all by default"
     )
     qc_review: str | None = Field(None, description="Table of slides to keep or exclude")
-    cluster_review: str | None = Field(None, description="Table of cluster names and artefacts")
+    cluster_review: str | None = Field(
+        None, description="Table of cluster names, artefacts and merges"
+    )
+    title: str = Field("", description="The study's name in the report; else the samplesheet's")
     show_count: int = Field(20, ge=0, le=200, description="Slides in the report's viewer")
     show_slides: str = Field("", description="IDs of the slides to put there instead")
     zoom_mpp: float = Field(2, ge=0.2, le=8, description="Finest scale of the viewer, in µm/px")

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -258,13 +259,22 @@ class Study:
 
     @cached_property
     def shown(self) -> list[str]:
-        """The viewer's slides: unless named, the first batches', which a new slide leaves alone."""
+        """The viewer's slides. Unless named, the cohorts that the verdict judges take turns.
+
+        Each gives those of its first batches, which a new slide leaves alone.
+        """
         if named := self.parameters.show_slides:
             return list(map(key_of, named.split(",")))
-        keys, most = list[str](), self.parameters.show_count
-        for batch in self.batches:
-            keys += list(batch.rows)[:most] if batch.has_slides and len(keys) < most else []
-        return keys
+        chosen: dict[str, list[str]] = {}
+        most, batches = self.parameters.show_count, [b for b in self.batches if b.has_slides]
+        for batch in batches:
+            for cohort in {specimen.cohort for specimen in batch.specimens}:
+                if len(keys := chosen.setdefault(cohort, [])) < most:
+                    keys += [s.key for s in batch.specimens if s.cohort == cohort][:most]
+        judged = [c for c in sorted(chosen) if c != DEVELOPMENT or self.parameters.folds] or chosen
+        turns = zip_longest(*(chosen[cohort] for cohort in judged))
+        # Some are spare, since QC has yet to say which can be used.
+        return [key for turn in turns for key in turn if key][: 2 * most]
 
 
 def read_study(

@@ -73,6 +73,13 @@ def write_cluster_maps(
     )
 
 
+def write_overview(path: Path, overview: Pixels) -> None:
+    """The same slide untinted, for the pages to show where a tile lies."""
+    picture = Image.fromarray(overview)
+    picture.thumbnail((_LONG_SIDE_PX, _LONG_SIDE_PX))
+    write_picture(path, np.array(picture), quality=80)
+
+
 # A slide with each tile in the colour of its attention, once for each arm and task.
 
 _PANEL_PX = 600

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from itertools import cycle
 from pathlib import Path
 from typing import Literal, Self
 
@@ -12,6 +13,7 @@ from histoprog.formats.arrays import Flags, Floats, Integers, Pixels
 from histoprog.formats.files import Document, Record, write_table
 from histoprog.formats.pictures import write_picture
 from histoprog.simulate.canvas import Staining, slide_file, smooth_noise, write_pyramid
+from histoprog.simulate.flaws import FLAWS, Flaw
 from histoprog.simulate.tissue import PATTERNS, cut
 
 # What is planted in a simulated cohort, and the outcomes that follow from it.
@@ -163,19 +165,23 @@ def simulate_cohort(
     effect: float = 1.0,
     external: int = 0,
     track: Callable[[Sequence[Patient]], Iterable[Patient]] = iter,
+    damaged: int = 0,
 ) -> Path:
     """Write slides/, truth/ and samplesheet.csv under `out`, and return the samplesheet.
 
     `effect` scales how strongly tissue drives outcomes: at 0 they are unrelated. `external`
     further patients form an external cohort. `track` may wrap the work in a progress bar.
+    The slides of the last `damaged` patients have one flaw each, for quality control to find.
     """
     cohorts = ["development"] * patients + ["external"] * external
     everyone = [
         draw_patient(number, cohort, seed, size_mm, effect)
         for number, cohort in enumerate(cohorts, start=1)
     ]
+    last = (patient.patient_id for patient in everyone[::-1][:damaged])
+    flaws = dict(zip(last, cycle(FLAWS)))
     for patient in track(everyone):
-        _write_slides(out, patient, mpp)
+        _write_slides(out, patient, mpp, flaws.get(patient.patient_id))
     Truth(
         seed=seed,
         effect=effect,
@@ -213,8 +219,9 @@ def draw_patient(number: int, cohort: str, seed: int, size_mm: float, effect: fl
     )
 
 
-def _write_slides(out: Path, patient: Patient, mpp: float) -> None:
+def _write_slides(out: Path, patient: Patient, mpp: float, flaw: Flaw | None) -> None:
     rng = np.random.default_rng(patient.texture_seed)
     for slide_id, section in patient.sections.items():
-        write_pyramid(out / slide_file(slide_id), section.render(mpp, patient.staining, rng), mpp)
+        pixels = section.render(mpp, patient.staining, rng)
+        write_pyramid(out / slide_file(slide_id), flaw(pixels, mpp) if flaw else pixels, mpp)
         write_picture(out / "truth" / f"{slide_id}.png", section.layout)

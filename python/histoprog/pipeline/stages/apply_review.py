@@ -30,8 +30,8 @@ class ApplyReviewJob(Job):
 def plan(study: "Study") -> Tasks:
     review = study.reviews.clusters
     if study.has_atlas and review.artefacts:
-        # The names stay out of the jobs that copy tiles.
-        flagged = review.model_copy(update={"names": {}})
+        # Names and merges stay out of the jobs that copy tiles.
+        flagged = review.model_copy(update={"names": {}, "merges": {}})
         for batch in study.batches:
             yield (
                 batch.id,

@@ -10,7 +10,13 @@ from histoprog.formats.cohort import DEVELOPMENT, ClusterReview, Specimen, unfol
 from histoprog.formats.embeddings import embeddings_in
 from histoprog.formats.files import make_folders
 from histoprog.formats.masks import Mask
-from histoprog.formats.pictures import read_crops, read_picture, write_assignments, write_crops
+from histoprog.formats.pictures import (
+    Crop,
+    read_crops,
+    read_picture,
+    write_assignments,
+    write_crops,
+)
 from histoprog.pipeline.stage import Features, FinalAtlas, From, Job, Masks, Stage, Tasks
 from histoprog.progress import progress
 
@@ -55,25 +61,23 @@ def run(
 ) -> None:
     from histoprog.atlas.composition import clusters_of
     from histoprog.atlas.gallery import classify_crops, shortlist
-    from histoprog.report.tile_maps import write_cluster_maps
+    from histoprog.report.tile_maps import write_cluster_maps, write_overview
 
     final, batch = Atlas.read(atlas), dict(embeddings_in(features))
     specimens = [specimen for specimen in job.specimens if specimen.key in batch]
     drawn = [specimen.key for specimen in specimens if job.drawn]
-    make_folders(out, "cluster_maps", "anndata")
-    placed = {}
+    make_folders(out, "cluster_maps", "overviews", "anndata")
+    placed, candidates = {}, list[Crop]()
     for key in progress(drawn, "Mapping"):
         overview, slide = read_picture(masks / f"{key}.jpg"), Mask.read(masks / f"{key}.h5").header
-        tiles, clusters = batch[key], clusters_of(final, batch[key])
+        tiles, clusters = batch[key], job.review.merged(clusters_of(final, batch[key]))
         write_cluster_maps(out / "cluster_maps" / key, overview, slide, tiles, clusters, job.review)
+        write_overview(out / "overviews" / f"{key}.jpg", overview)
         placed[key] = tiles.header.side or 0, np.column_stack([tiles.coords(), clusters])
+        if key in job.pictured:
+            plane = slide.slide_width, slide.slide_height
+            candidates += classify_crops(final, tiles, read_crops(crops / f"{key}.h5"), plane)
     write_assignments(out / "assignments.h5", placed)
-    candidates = [
-        crop
-        for key in drawn
-        if key in job.pictured
-        for crop in classify_crops(final, batch[key], read_crops(crops / f"{key}.h5"))
-    ]
     write_crops(out / "gallery.h5", shortlist(candidates, job.pictured))
     if job.exported:
         from histoprog.atlas.exports import write_tiles
@@ -82,4 +86,6 @@ def run(
             write_tiles(out / f"anndata/{each.key}.h5ad", each, batch[each.key], final, job.review)
 
 
-STAGE = Stage(plan, run, outputs=("cluster_maps", "gallery.h5", "assignments.h5", "anndata"))
+STAGE = Stage(
+    plan, run, outputs=("cluster_maps", "overviews", "gallery.h5", "assignments.h5", "anndata")
+)

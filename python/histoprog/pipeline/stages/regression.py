@@ -91,6 +91,7 @@ def run(
     out: Path,
 ) -> None:
     from histoprog.endpoints import endpoints_named
+    from histoprog.models.contributions import broken_down
     from histoprog.models.scoring import collect, far_specimens, score_arm
 
     described, model = TileSummaries(summaries), out / "model" if job.training else frozen
@@ -100,8 +101,15 @@ def run(
         job.card.write(model / "model.json")
     # The arms are read back, so that a study scores with exactly what it stores.
     arms = [FrozenArm.read(model / "arms" / f"{name}.json") for name in job.arms]
-    scored = (score_arm(arm, endpoints_named(arm.kinds), job.scoring, described) for arm in arms)
-    atlas = model / "atlas.h5"
+    atlas, scored = model / "atlas.h5", []
+    # A study's report explains only its first arm, and `predict` explains them all.
+    explained = arms[: 1 if job.training else None] if job.scoring.fold == FINAL else []
+    for arm in arms:
+        given = endpoints_named(arm.kinds), job.scoring, described
+        entries = score_arm(arm, *given)
+        if arm.atlas and arm in explained:
+            entries = broken_down(entries, arm, Atlas.read(atlas), *given)
+        scored.append(entries)
     far = far_specimens(described, Atlas.read(atlas).digest) if atlas.exists() else ()
     collect(job.scoring, arms, chain(*scored), far).write(out / "predictions.json")
 

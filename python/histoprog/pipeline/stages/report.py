@@ -1,6 +1,6 @@
 """Write the report, its figures and the pages for review, from whichever parts the study has."""
 
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import TYPE_CHECKING, Annotated
 
 from histoprog.formats.cohort import FINAL, Outcomes, key_of
@@ -11,6 +11,7 @@ from histoprog.progress import working
 if TYPE_CHECKING:
     from histoprog.pipeline.study import Study
 
+_SAYS_NOTHING = ("samplesheet", "sheet", "input", "slides", "data")
 _PARTS = Parts(
     From("atlas/atlas.h5", of=FINAL),
     FromEvery(
@@ -41,12 +42,14 @@ def plan(study: "Study") -> Tasks:
     )
     job = ReportJob(
         **study.design | blind,
+        title=parameters.title or _named_after(parameters.input or ""),
         parameters=parameters.reported,
         notes=study.notes,
         dropped=study.dropped,
         lists=study.lists,
         arrays={key_of(r.array): r.array for r in study.rows.values() if isinstance(r, CoreRow)},
         decisions=study.reviews.decisions,
+        remarks=study.reviews.remarks,
         review=study.reviews.clusters,
         shown=study.shown,
         most_shown=len(study.specimens) if parameters.show_slides else parameters.show_count,
@@ -56,6 +59,13 @@ def plan(study: "Study") -> Tasks:
         given="model" if card else "atlas" if study.given.has_atlas else None,
     )
     yield STUDY, job
+
+
+def _named_after(sheet: str) -> str:
+    """The samplesheet's name, or its folder's if that says more."""
+    path = PurePath(sheet)
+    names = (name for name in (path.stem, path.parent.name) if name.strip("."))
+    return next((n for n in names if n.casefold() not in _SAYS_NOTHING), "Prognosis study")
 
 
 def run(job: ReportJob, parts: Annotated[Path, _PARTS], out: Path) -> None:
