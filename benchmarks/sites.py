@@ -1,4 +1,4 @@
-"""What `--harmonise` does to clusters and to the C-index, on cohorts of features with sites."""
+"""The accuracy of the clusters, and how much they follow sites, on cohorts of features."""
 
 from functools import partial
 from itertools import product
@@ -13,7 +13,9 @@ from histoprog.formats.atlas import Atlas
 from histoprog.pipeline.runner import Runner
 from histoprog.pipeline.study import read_study
 
-QUICK = {"permutations": 19, "bootstraps": 100, "umap_tiles": 0, "arms": "clusters,mean"}
+ARMS = ["clusters", "composition", "mean"]
+QUICK = {"permutations": 19, "bootstraps": 100, "umap_tiles": 0, "arms": ",".join(ARMS)}
+HPL = {"harmonise": "none", "atlas_k": 250, "resolution": 3}
 
 
 def measure(sheet: Path, work: Path, **parameters) -> dict[str, float]:
@@ -24,7 +26,7 @@ def measure(sheet: Path, work: Path, **parameters) -> dict[str, float]:
     value = metrics[metrics.split == "held_out"].set_index(["arm", "metric"]).value.to_dict()
     found = {
         f"{arm} {name}": value.get((arm, name))
-        for arm, name in product(["clusters", "mean"], ["c_index", "c_index_within_site", "auc"])
+        for arm, name in product(ARMS, ["c_index", "c_index_within_site", "auc"])
     }
     if parameters["fold_by"] == "patient":
         clusters = pd.read_csv(runner.outputs("describe-clusters/tables")[0] / "clusters.csv")
@@ -38,18 +40,19 @@ def main(
     sheets: list[Path],
     out: Annotated[Path, typer.Option(help="A CSV that gets a row for each study")],
     seeds: int = 3,
+    plain: Annotated[bool, typer.Option(help="Make the atlas as HPL does")] = False,
 ) -> None:
     rows = []
-    cases = product(range(seeds), sheets, ["patient", "site"], ["none", "site"])
-    for seed, sheet, fold_by, harmonise in cases:
-        case = {"seed": seed, "fold_by": fold_by, "harmonise": harmonise}
+    cases = product(range(seeds), sheets, ["patient", "site"])
+    for seed, sheet, fold_by in cases:
+        case = {"seed": seed, "fold_by": fold_by} | (HPL if plain else {})
         with TemporaryDirectory() as work:
             rows.append({"sheet": sheet.name} | case | measure(sheet, Path(work), **case))
         pd.DataFrame(rows).to_csv(out, index=False)
     means = (
-        pd.read_csv(out).drop(columns=["sheet", "seed"]).groupby(["fold_by", "harmonise"]).mean()
+        pd.read_csv(out).drop(columns=["sheet", "seed"]).groupby("fold_by").mean(numeric_only=True)
     )
-    print(means.round(3).to_string())
+    print(means.T.round(3).to_string())
 
 
 if __name__ == "__main__":

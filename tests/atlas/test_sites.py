@@ -100,11 +100,7 @@ def test_a_site_column_harmonises_a_study_unless_told_not_to(sheet):
 
 
 def test_an_atlas_knows_the_site_and_label_of_no_held_out_patient(sheet):
-    for fold, job in jobs(plan(sheet, endpoints="kind_of", harmonise="site"), "atlas").items():
+    for fold, job in jobs(plan(sheet, endpoints="kind_of"), "atlas").items():
         assert {label for _, label in job["provenance"].values()} == {"A", "B"}
         assert set(job["provenance"]) == {each["patient_id"] for each in job["specimens"]}
         assert len(job["provenance"]) == (60 if fold == "final" else 48)
-
-
-def test_a_study_of_classes_is_not_harmonised_unless_asked(sheet):
-    assert jobs(plan(sheet, endpoints="kind_of"), "atlas")["final"]["provenance"] == {}

@@ -46,8 +46,8 @@ class AtlasSettings(SampleSettings):
     )
     harmonise: Literal["site", "none"] | None = Field(
         None,
-        description="Keep the clusters from following the hospitals; by default site, unless the "
-        "study has classes",
+        description="Keep the clusters from following the hospitals; by default site, if the study "
+        "has several",
     )
     leiden: Literal["igraph", "leidenalg"] = Field("igraph", description="Leiden implementation")
 

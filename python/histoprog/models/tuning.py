@@ -30,12 +30,12 @@ def standardise(x: Floats, *, free: int = 0, embedding: int = 0) -> tuple[Floats
     """Return the standard scores, centre and scale. A constant column is only centred.
 
     The first `free` columns are covariates, and the next `embedding` are of one embedding. If more
-    follow, the embedding is scaled to have their total variance, so that its width buys no weight.
+    follow, the embedding gets twice their total variance, however wide it is.
     """
     centre, spread = x.mean(axis=0), x.std(axis=0)
     own, others = slice(free, free + embedding), x.shape[1] - free - embedding
     if embedding:
-        spread[own] = floored(spread[own]) * np.sqrt(embedding / (others or embedding))
+        spread[own] = floored(spread[own]) * np.sqrt(embedding / (2 * others or embedding))
     scale = np.where(spread > 1e-9 * (np.abs(x).max() or 1), spread, 1)
     return (x - centre) / scale, centre, scale
 

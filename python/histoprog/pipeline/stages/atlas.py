@@ -28,8 +28,7 @@ class AtlasJob(Job, Cohort):
 
 def plan(study: "Study") -> Tasks:
     settings, classes = study.parameters.only(AtlasSettings), _classes(study)
-    # Classes often go with sites, and some of what tells them apart is then lost with the stain.
-    harmonised = settings.harmonise == "site" or not (settings.harmonise or classes)
+    harmonised = settings.harmonise != "none"
     # As in modules/atlas.nf: only the exact search is long enough to be worth a GPU.
     device = study.parameters.device if settings.neighbours == "exact" else "cpu"
     in_every_fold = any(arm.needs_atlas for arm in study.given.arms.values())
