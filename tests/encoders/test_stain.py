@@ -85,3 +85,13 @@ def test_a_slide_is_normalised_alike_in_any_batch_and_its_origin_says_how(tmp_pa
     assert steps.items() <= alone.header.origin.parameters.items()
     assert alone.header.origin.stain_reference[0][0] == 0.5626
     assert dict.fromkeys(steps, "none").items() <= plain.header.origin.parameters.items()
+
+
+def test_hpls_normalisation_gives_each_tile_the_authors_colours(amounts):
+    for staining in (Staining(), FADED):
+        tile = normalised("reinhard-tile", staining.colour(amounts))
+        lab = cv2.cvtColor(tile.astype(np.float32) / 255, cv2.COLOR_RGB2Lab).reshape(-1, 3)
+        found = [*lab.mean(axis=0, dtype=float), *lab.std(axis=0, dtype=float)]
+        assert found == pytest.approx([57, 22, -8, 20, 10, 5], abs=1)
+    blank = normalised("reinhard-tile", np.full((8, 8, 3), 255, np.uint8))
+    assert (blank == blank[0, 0]).all()

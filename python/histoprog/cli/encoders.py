@@ -81,7 +81,7 @@ def train_encoder(
     tile_mpp: Annotated[float | None, typer.Option(help="Scale of a tile, in µm/px")] = None,
     tile_px: Annotated[int | None, typer.Option(help="Side of a tile, in pixels")] = None,
     mpp: Annotated[float | None, typer.Option(min=0.05, help="Overrides the slides' µm/px")] = None,
-    stain: Literal["none", "reinhard", "macenko"] = "none",
+    stain: Literal["none", "reinhard", "macenko", "reinhard-tile"] = "none",
     precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto",
     device: Literal["auto", "cpu", "cuda"] = "auto",
     seed: int = 0,

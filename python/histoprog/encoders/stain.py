@@ -1,7 +1,7 @@
 """Stain normalisation: one map of colours for each slide, towards a fixed reference.
 
 A map for each tile would erase the differences in colour between tissues, and would turn the noise
-of a nearly blank tile into stain.
+of a nearly blank tile into stain. It is offered only because HPL's weights were trained on it.
 """
 
 from collections.abc import Callable
@@ -21,6 +21,8 @@ Normaliser = Callable[[Pixels], Pixels]
 REFERENCES = {
     # The mean of tissue in CIELAB, then its deviation.
     "reinhard": ((65.0, 25.0, -15.0), (14.0, 8.0, 7.0)),
+    # The same for a whole tile. DeepPATH's, with which HPL's authors cut their tiles.
+    "reinhard-tile": ((57.0, 22.0, -8.0), (20.0, 10.0, 5.0)),
     # Haematoxylin, then eosin: the density in red, green and blue, and the 99th centile's amount.
     "macenko": ((0.5626, 0.7201, 0.4062, 1.9705), (0.2159, 0.8012, 0.5581, 1.0308)),
 }
@@ -44,6 +46,8 @@ def slide_normaliser(stain: Stain, slide: Slide, tiles: Tiles) -> Normaliser:
 
 def fit_normaliser(stain: Stain, pixels: Pixels) -> Normaliser:
     """Where the pixels show too little stain to measure, colours are left as they are."""
+    if stain == "reinhard-tile":
+        return _reinhard_by_itself
     tissue = pixels[_DENSITY[pixels].mean(axis=-1) > _STAINED]
     if len(tissue) < _FEWEST_PIXELS:
         return np.asarray
@@ -55,6 +59,14 @@ def _reinhard(tissue: Pixels) -> Normaliser:
     gain = _gain(deviation, own.std(axis=0))
     affine = np.column_stack([np.diag(gain), mean - gain * own.mean(axis=0)])
     return partial(_map_lab, affine)
+
+
+def _reinhard_by_itself(tile: Pixels) -> Pixels:
+    (mean, deviation), own = np.array(REFERENCES["reinhard-tile"]), _lab(tile)
+    own_mean, own_deviation = (each.ravel() for each in cv2.meanStdDev(own))
+    moved = (own - own_mean) * deviation / own_deviation.clip(1e-3) + mean
+    moved = moved.clip((0, -128, -128), (100, 127, 127)).astype(np.float32)
+    return _levels(255 * cv2.cvtColor(moved, cv2.COLOR_Lab2RGB))
 
 
 def _map_lab(affine: Floats, tile: Pixels) -> Pixels:

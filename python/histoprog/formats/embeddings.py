@@ -19,7 +19,7 @@ from histoprog.formats.rows import StoredRows, as_floats, row_offsets
 from histoprog.formats.settings import SampleSettings, TileSettings
 
 Precision = Literal["auto", "float32", "bfloat16", "float16"]
-Stain = Literal["none", "reinhard", "macenko"]
+Stain = Literal["none", "reinhard", "macenko", "reinhard-tile"]
 
 
 class EncoderSettings(Record):
