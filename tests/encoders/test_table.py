@@ -4,6 +4,7 @@ import subprocess
 import sys
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,6 +12,9 @@ import timm
 import torch
 import typer
 from safetensors.torch import load_file, save_file
+from torch.nn import ModuleList, Sequential
+from torch.nn.functional import layer_norm
+from torch.utils.flop_counter import FlopCounterMode
 from torchvision.transforms.functional import normalize
 from transformers import AutoConfig, AutoModel
 from typer.testing import CliRunner
@@ -24,10 +28,12 @@ from histoprog.formats.embeddings import EncoderSettings
 
 TILES = np.random.default_rng(0).integers(256, size=(2, 32, 32, 3), dtype=np.uint8)
 PIXELS = torch.from_numpy(TILES).permute(0, 3, 1, 2) / 255
-# The width, and the millions of parameters that the makers state, less any classifier.
+# The width, and the millions of parameters in the makers' networks, less any classifier or
+# tower for text.
 PUBLISHED = {
     "dinov2-small": (384, 22),
     "resnet18": (512, 11.2),
+    "resnet18-texture": (128, 0.7),
     "resnet50-clam": (1024, 8.5),
     "hpl": (128, 22),
     "phikon": (768, 86),
@@ -38,7 +44,24 @@ PUBLISHED = {
     "virchow": (2560, 632),
     "virchow2": (2560, 632),
     "h-optimus-0": (1536, 1135),
+    "h-optimus-1": (1536, 1135),
+    "h0-mini": (768, 86),
     "gigapath": (1536, 1135),
+    "conch": (512, 88),
+    "conch-v1.5": (768, 307),
+    "musk": (1024, 304),
+    "hibou-b": (768, 86),
+    "hibou-l": (1024, 304),
+    "openmidnight": (1536, 1135),
+    "gpfm": (1024, 303),
+    "kaiko-s16": (384, 22),
+    "kaiko-s8": (384, 22),
+    "kaiko-b16": (768, 86),
+    "kaiko-b8": (768, 86),
+    "kaiko-l14": (1024, 304),
+    "lunit-s16": (384, 22),
+    "lunit-s8": (384, 22),
+    "ctranspath": (768, 27.5),
 }
 # These stand in for the hub's config.json: ViT-S/14, ViT-B/16, ViT-L/16 and ViT-g/14.
 SIZES = ("model_type", "hidden_size", "num_hidden_layers", "num_attention_heads", "patch_size")
@@ -47,6 +70,8 @@ CONFIGS = {
     "phikon": ("vit", 768, 12, 12, 16),
     "phikon-v2": ("dinov2", 1024, 24, 16, 16),
     "midnight": ("dinov2", 1536, 40, 24, 14),
+    "hibou-b": ("dinov2_with_registers", 768, 12, 12, 14),
+    "hibou-l": ("dinov2_with_registers", 1024, 24, 16, 14),
 }
 
 
@@ -55,18 +80,84 @@ def test_each_row_builds_a_network_of_the_published_size(name):
     row, (width, millions) = ENCODERS[name], PUBLISHED[name]
     with torch.device("meta"), torch.no_grad():
         if row.library == "transformers":
-            told = dict(zip(SIZES, CONFIGS[name], strict=True), use_swiglu_ffn=name == "midnight")
+            gated_mlp = name.startswith(("midnight", "hibou"))
+            told = dict(zip(SIZES, CONFIGS[name], strict=True), use_swiglu_ffn=gated_mlp)
             network = AutoModel.from_config(AutoConfig.for_model(**told))
         else:
             network = untrained(row)
         backbone = Backbone(row, network).eval()
         count = sum(each.numel() for each in backbone.parameters())
-        # Further blocks change no shape, and the meta device is slow.
-        if hasattr(network, "blocks"):
-            network.blocks = network.blocks[:1]
-        output = backbone(prepare(torch.empty(2, 3, row.tile_px, row.tile_px), row))
+        # Further blocks change no shape and cost the same, and the meta device is slow.
+        stacks = (each for each in network.modules() if isinstance(each, Sequential | ModuleList))
+        blocks = next((each for each in stacks if len(each) >= 12), [])
+        depth, first = len(blocks), {each: n for n, each in backbone.named_modules()}
+        first = blocks and f"Backbone.{first[blocks[0]]}"
+        del blocks[1:]
+        with FlopCounterMode(display=False) as counter:
+            output = backbone(prepare(torch.empty(2, 3, row.tile_px, row.tile_px), row))
     assert output.shape == (2, width) == (2, row.width)
     assert count / 1e6 == pytest.approx(millions, abs=1)
+    others = (depth - 1) * sum(counter.get_flop_counts()[first].values()) if depth else 0
+    assert (counter.get_total_flops() + others) / 4e9 == pytest.approx(row.gmacs, rel=0.05)
+
+
+def with_one_block(monkeypatch, name, **arguments):
+    row = ENCODERS[name]
+    row = row.model_copy(update={"arguments": row.arguments | {"depth": 1} | arguments})
+    monkeypatch.setitem(ENCODERS, name, row)
+    return row
+
+
+def test_conch_pools_its_tokens_as_its_paper_says(tmp_path, monkeypatch):
+    """The checkpoint has the makers' names and their 14 × 14 positions, and no config.json."""
+    row = with_one_block(monkeypatch, "conch-v1.5", embed_dim=16, num_heads=2)
+    trunk, pool = untrained(row).trunk.eval().requires_grad_(False), "attn_pool_contrast."
+    trunk.pos_embed.copy_(torch.randn(16))
+    query, to_q, to_kv, to_out = (
+        torch.randn(shape) / 4 for shape in [(1, 768), (768, 768), (1536, 16), (768, 768)]
+    )
+    state = {f"trunk.{name}": each for name, each in trunk.state_dict().items()}
+    state |= {"trunk.pos_embed": trunk.pos_embed[:, :197], f"{pool}query": query}
+    state |= {f"{pool}to_{n}.weight": w for n, w in [("q", to_q), ("kv", to_kv), ("out", to_out)]}
+    for norm, width in [(f"{pool}ln_q", 768), (f"{pool}ln_k", 16), ("ln_contrast", 768)]:
+        state |= {f"{norm}.weight": torch.ones(width), f"{norm}.bias": torch.zeros(width)}
+    torch.save(state | {"text.tower": torch.ones(1)}, tmp_path / "pytorch_model_vision.bin")
+    copy_weights("conch-v1.5", tmp_path, tmp_path / "out")
+
+    tokens = layer_norm(trunk.forward_features(prepare(255 * PIXELS, row)), [16])
+    keys, values = (tokens @ to_kv.T).unflatten(2, (2, 8, 96)).unbind(2)
+    asked = (layer_norm(query, [768]) @ to_q.T).view(8, 96)
+    shares = ((keys * asked).sum(3, keepdim=True) / 96**0.5).softmax(1)
+    expected = layer_norm((shares * values).sum(1).flatten(1) @ to_out.T, [768])
+    np.testing.assert_allclose(embed(tmp_path / "out", "conch-v1.5"), expected, atol=1e-3)
+
+    del state[f"{pool}to_q.weight"]
+    torch.save(state, tmp_path / "pytorch_model_vision.bin")
+    copy_weights("conch-v1.5", tmp_path, tmp_path / "out")
+    with pytest.raises(WrongWeightsError, match=r"lacks .*to_q"):
+        embed(tmp_path / "out", "conch-v1.5")
+
+
+def test_hibou_keeps_its_registers_without_its_own_code(tmp_path):
+    told = dict(zip(SIZES, ("dinov2_with_registers", 768, 1, 12, 14), strict=True), mlp_ratio=1)
+    network = AutoModel.from_config(AutoConfig.for_model(**told)).eval().requires_grad_(False)
+    network.embeddings.register_tokens.normal_()
+    network.save_pretrained(tmp_path)
+    edit_config(tmp_path, model_type="dinov2", auto_map={"AutoModel": "modeling_dinov2.Own"})
+    copy_weights("hibou-b", tmp_path, tmp_path / "out")
+    expected = network(prepare(255 * PIXELS, ENCODERS["hibou-b"])).pooler_output
+    np.testing.assert_allclose(embed(tmp_path / "out", "hibou-b"), expected, atol=1e-4)
+    edit_config(tmp_path, preprocessor={"size": 224, "image_mean": [0] * 3, "image_std": [1] * 3})
+    with pytest.raises(WrongWeightsError, match=r"would ignore .*register"):
+        embed(tmp_path)
+
+
+def test_one_encoders_folder_does_not_pass_for_another_of_its_architecture(tmp_path):
+    (tmp_path / "config.json").write_text('{"architecture": "vit_small_patch8_224"}')
+    save_file({"any": torch.ones(1)}, tmp_path / "model.safetensors")
+    copy_weights("kaiko-s8", tmp_path, tmp_path / "kaiko")
+    with pytest.raises(WrongWeightsError, match="not those of lunit-s8"):
+        copy_weights("lunit-s8", tmp_path / "kaiko", tmp_path / "out")
 
 
 def test_virchow2_joins_the_class_token_to_the_mean_of_patches_without_registers():
@@ -186,10 +277,37 @@ def test_pickled_weights_are_taken_only_as_plain_tensors(tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
-class GatedHub(BaseHTTPRequestHandler):
+@pytest.mark.skipif(sys.platform != "linux", reason="It reads /proc")
+def test_a_large_pickle_is_converted_without_being_held_in_memory(tmp_path, monkeypatch):
+    """A frozen model knows its encoder by the hash of the file, so that must stay as it was."""
+    state = {f"block{n}": torch.full((2**22,), float(n)) for n in range(4)}
+    state |= {"tied": state["block0"], "turned": torch.rand(2, 3).T}
+    torch.save(state, tmp_path / "pytorch_model.bin")
+    (tmp_path / "config.json").write_text('{"architecture": "vit_large_patch16_224"}')
+    plain = {name: each.contiguous().clone() for name, each in state.items()}
+    save_file(plain, tmp_path / "expected", {"format": "pt"})
+    mapped = []
+
+    def noting_where_they_lie(tensors, *more):
+        maps = Path("/proc/self/maps").read_text().splitlines()
+        (line,) = (line for line in maps if line.endswith(str(tmp_path / "pytorch_model.bin")))
+        start, end = (int(each, 16) for each in line.split()[0].split("-"))
+        mapped.extend(name for name, each in tensors.items() if start <= each.data_ptr() < end)
+        save_file(tensors, *more)
+
+    monkeypatch.setattr("safetensors.torch.save_file", noting_where_they_lie)
+    copy_weights("uni", tmp_path, tmp_path / "out")
+    assert mapped == ["block0", "block1", "block2", "block3"]
+    assert (tmp_path / "out/model.safetensors").read_bytes() == (tmp_path / "expected").read_bytes()
+
+
+class RefusingHub(BaseHTTPRequestHandler):
+    """Only UNI's refusal gives its reason. A token that may not read gated models is given none."""
+
     def do_HEAD(self):
         self.send_response(403)
-        self.send_header("X-Error-Code", "GatedRepo")
+        if "/UNI/" in self.path:
+            self.send_header("X-Error-Code", "GatedRepo")
         self.send_header("X-Error-Message", f"Refused {self.headers['Authorization']}")
         self.end_headers()
 
@@ -197,25 +315,24 @@ class GatedHub(BaseHTTPRequestHandler):
         self.do_HEAD()
 
 
-def test_a_gated_model_gets_one_message_without_the_token(tmp_path):
-    with HTTPServer(("127.0.0.1", 0), GatedHub) as hub:
-        threading.Thread(target=hub.serve_forever, daemon=True).start()
+@pytest.mark.parametrize(
+    ("encoder", "words"),
+    [
+        ("uni", "is gated, so accept its terms at https://huggingface.co/MahmoodLab/UNI."),
+        ("conch", "is gated, so accept its terms at https://huggingface.co/MahmoodLab/CONCH."),
+        ("timm:some/other", "(HTTP 403). If it is gated, accept its terms"),
+    ],
+)
+def test_a_refused_model_gets_one_message_without_the_token(tmp_path, encoder, words):
+    with HTTPServer(("127.0.0.1", 0), RefusingHub) as hub:
+        threading.Thread(target=hub.serve_forever, args=[0.01], daemon=True).start()
         told = {"HF_ENDPOINT": f"http://127.0.0.1:{hub.server_port}", "no_proxy": "127.0.0.1"}
         told |= {"HF_TOKEN": "hf_madeup", "HF_HUB_CACHE": str(tmp_path), "HF_HUB_OFFLINE": "0"}
-        command = [
-            sys.executable,
-            "-m",
-            "histoprog",
-            "fetch-weights",
-            "-",
-            "--out",
-            tmp_path / "out",
-        ]
-        done = subprocess.run(
-            command, input=b'{"encoder": "uni"}', env=os.environ | told, capture_output=True
-        )
+        command = [sys.executable, "-m", "histoprog", "fetch-encoder", encoder, "--out", tmp_path]
+        done = subprocess.run(command, env=os.environ | told, capture_output=True, text=True)
         hub.shutdown()
-    (line,) = (done.stdout + done.stderr).decode().splitlines()
+    (line,) = (done.stdout + done.stderr).splitlines()
     assert done.returncode == 1
-    assert "Ask for access at https://huggingface.co/MahmoodLab/UNI" in line
+    assert words in line
+    assert "set HF_TOKEN" in line
     assert "madeup" not in line

@@ -1,5 +1,6 @@
 """Build an encoder's network, give it its weights, and pool its output."""
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -23,19 +24,19 @@ class Backbone(nn.Module):
         super().__init__()
         self.library = row.library
         self.pooling: Pooling = row.pooling
-        if row.library == "timm":
+        if row.library == "timm" and row.pooling != "attention":
             network.reset_classifier(0)
         if row.library == "transformers":
             network = getattr(network, "vision_model", network)
             names = {name.rpartition(".")[2] for name, _ in network.named_parameters()}
             if row.pooling == "own" and "cls_token" in names:
                 self.pooling = "cls"
-        if row.cut:
-            setattr(network, row.cut, nn.Identity())
+        for stage in row.cut.split(",") if row.cut else ():
+            setattr(network, stage, nn.Identity())
         self.network: Any = network
 
     def forward(self, pixels: Tensor) -> Any:
-        whole = self.pooling in ("average", "own")
+        whole = self.pooling in ("average", "attention", "own")
         if self.library == "transformers":
             output = self.network(pixel_values=pixels)
             if whole:
@@ -58,11 +59,17 @@ def untrained(row: EncoderRow) -> Any:
         return HplNetwork()
     import timm
 
+    from histoprog.encoders.layers import CONCHES, ConvolutionalStem
+
+    if row.architecture in CONCHES:
+        return CONCHES[row.architecture](**row.arguments)
     if not timm.is_model(row.architecture):
         raise WrongWeightsError(f'timm {timm.__version__} has no model "{row.architecture}".')
     arguments = dict(row.arguments)
     if arguments.get("mlp_layer") == "SwiGLUPacked":
         arguments["mlp_layer"] = timm.layers.SwiGLUPacked
+    if arguments.get("embed_layer") == "ConvolutionalStem":
+        arguments["embed_layer"] = ConvolutionalStem
     return timm.create_model(row.architecture, pretrained=False, checkpoint_path=None, **arguments)
 
 
@@ -73,16 +80,32 @@ def load_network(row: EncoderRow, folder: Path, device: str) -> Backbone:
     with torch.device(device):
         network = untrained(row)
     try:
-        network.load_state_dict(load_file(folder / WEIGHTS))
+        state = load_file(folder / WEIGHTS)
+        network.load_state_dict(_adapted(row, state, network) if row.checkpoint else state)
+    except KeyError as error:
+        raise _misfit(f"it lacks {error}") from None
     except RuntimeError as error:
         raise _misfit(str(error).splitlines()[-1].strip()[:200]) from None
     return Backbone(row, network)
+
+
+def _adapted(row: EncoderRow, state: dict[str, Tensor], network: Any) -> dict[str, Tensor]:
+    """A checkpoint as its makers saved it, in the network's layout and less its other towers."""
+    from timm.models.vision_transformer import checkpoint_filter_fn
+
+    for old, new in row.renamed.items():
+        state = {re.sub(f"^{re.escape(old)}", new, name): each for name, each in state.items()}
+    conch = row.pooling == "attention"
+    state = network.adapted(state) if conch else checkpoint_filter_fn(state, network)
+    parts = {name.partition(".")[0] for name in network.state_dict()}
+    return {name: each for name, each in state.items() if name.partition(".")[0] in parts}
 
 
 def _from_transformers(row: EncoderRow, folder: Path) -> Backbone:
     from transformers import AutoConfig, AutoModel
 
     told = _without_code(read_config(folder))
+    told |= {"model_type": row.architecture} if row.architecture else {}
     try:
         config = AutoConfig.for_model(**told)
     except ValueError:
@@ -104,6 +127,9 @@ def _from_transformers(row: EncoderRow, folder: Path) -> Backbone:
     unused = () if backbone.pooling == "own" else ("pooler.",)
     if absent := sorted(key for key in loading["missing_keys"] if not key.startswith(unused)):
         raise _misfit(f"it lacks {absent[0]}")
+    # A model with code of its own may pass for a plain DINOv2, which would ignore its registers.
+    if ignored := sorted(key for key in loading["unexpected_keys"] if "register" in key):
+        raise _misfit(f'a "{told["model_type"]}" would ignore {ignored[0]}')
     return backbone
 
 
@@ -129,6 +155,6 @@ def prepare(rgb: torch.Tensor, row: EncoderRow) -> torch.Tensor:
     pixels: torch.Tensor = (rgb - mean) / deviation
     side, margin = row.input_px + 2 * row.margin_px, row.margin_px
     if pixels.shape[-1] != side:
-        pixels = functional.interpolate(pixels, (side, side), mode="bilinear", antialias=True)
+        pixels = functional.interpolate(pixels, (side, side), mode=row.resampling, antialias=True)
     pixels = pixels[..., margin : side - margin, margin : side - margin]
     return pixels.flip(1) if row.channels == "bgr" else pixels
