@@ -80,11 +80,13 @@ def write_dicom_series(folder, pixels, mpp, name="{}.dcm", profile=None):
     images += [("LABEL", label(), 50), ("OVERVIEW", label(), 100)]
     paths = [folder / name.format(number) for number in range(5)]
     for path, (flavour, image, by) in zip(paths, images, strict=True):
-        _dicom(series, flavour, image, mpp * by, profile).save_as(path, enforce_file_format=True)
+        dicom_image(series, flavour, image, mpp * by, profile).save_as(
+            path, enforce_file_format=True
+        )
     return paths
 
 
-def _dicom(series, flavour, pixels, mpp, profile):
+def dicom_image(series, flavour, pixels, mpp, profile=None):
     height, width, samples = np.atleast_3d(pixels).shape
     image, measures, group, path = Dataset(), Dataset(), Dataset(), Dataset()
     image.file_meta = FileMetaDataset()

@@ -83,12 +83,6 @@ def channels(*names):
     return tiff(planar, ome=True, photometric="minisblack", metadata=metadata, **TILED)
 
 
-def mistagged_jpeg(path, pixels):
-    tiff(ome=True, compression="jpeg", compressionargs={"level": 95}, **TILED)(path, pixels)
-    with tifffile.TiffFile(path, mode="r+") as file:
-        file.pages[0].tags["PhotometricInterpretation"].overwrite(tifffile.PHOTOMETRIC.RGB)
-
-
 LOSSLESS = {
     "png": pillow("png"),
     "png with alpha": pillow("png", "RGBA"),
@@ -105,11 +99,9 @@ LOSSLESS = {
     "ome": tiff(ome=True, compression="zlib", **TILED),
     "ome planar": tiff(planar, ome=True, planarconfig="separate", **TILED),
     "ome with a page for each colour": channels("Red", "Green", "Blue"),
-    "focal planes": tiff(lambda p: np.stack([p, p // 2]), ome=True, metadata={"axes": "ZYXS"}),
 }
 LOSSY = {
     "untiled ycbcr": pillow("tiff", "YCbCr"),
-    "ome jpeg tagged as rgb": mistagged_jpeg,
     "jpeg": pillow("jpeg", quality=95),
     "progressive jpeg": pillow("jpeg", quality=95, progressive=True),
     "cmyk jpeg": pillow("jpeg", "CMYK", quality=95),
@@ -421,14 +413,14 @@ def test_a_dark_brightfield_slide_is_not_taken_for_fluorescence(path, darken):
 def test_a_large_image_without_a_pyramid_is_read_in_bounded_memory(path, layout, monkeypatch):
     for budget in ("TILE_CACHE_BYTES", "STRIP_CACHE_BYTES"):
         monkeypatch.setattr(f"histoprog.slides.tiff._{budget}", 2**20)
-    shades = (np.arange(4096) // 32).astype("u1")[:, None, None]
+    shades = (100 + np.arange(4096) // 32).astype("u1")[:, None, None]
     tiff(**layout)(path, np.broadcast_to(shades, (4096, 8192, 3)))
     tracemalloc.start()
     thumbnail = whole(path, shrink=32)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     path.unlink()
-    assert (thumbnail == np.arange(128)[:, None, None]).all()
+    assert (thumbnail == np.arange(100, 228)[:, None, None]).all()
     assert peak < 4096 * 8192 * 3 / 4
 
 

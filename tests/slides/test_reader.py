@@ -186,14 +186,16 @@ def test_transparent_pixels_are_glass(path):
 
 @either_way
 def test_a_slide_without_small_levels_shrinks_in_bounded_memory(path, direct):
-    tiles = (np.full((TILE, TILE, 3), 3 * x + 40 * (y < 8), "u1") for y, x in np.ndindex(48, 64))
+    tiles = (
+        np.full((TILE, TILE, 3), 9 + 3 * x + 40 * (y < 8), "u1") for y, x in np.ndindex(48, 64)
+    )
     write_levels(path, tiles, shape=(48 * TILE, 64 * TILE, 3), dtype="u1", compression="jpeg")
     tracemalloc.start()
     thumbnail = read(path, (0, 0, 64 * TILE, 48 * TILE), (64, 48), direct)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     y, x = np.mgrid[:48, :64]
-    assert difference(thumbnail[..., 0], 3 * x + 40 * (y < 8)) < 0.5
+    assert difference(thumbnail[..., 0], 9 + 3 * x + 40 * (y < 8)) < 0.5
     assert peak < 64 * 48 * TILE**2 * 3 * 0.7
 
 
@@ -365,7 +367,7 @@ def test_a_plain_tiff_takes_its_scale_from_its_resolution(tmp_path, pixels_per_u
 
 
 @pytest.mark.parametrize(
-    "dpi", [(72, 72), (96, 96), (300, 300), (1200, 1200), (10**7, 10**7), (50_800, 25_400), None]
+    "dpi", [(72, 72), (96, 96), (300, 300), (1200, 1200), (10**7, 10**7), (50_800, 300), None]
 )
 def test_a_tiff_without_a_credible_scale_opens_only_when_given_one(tmp_path, dpi):
     path = tiff(tmp_path, resolution=dpi)

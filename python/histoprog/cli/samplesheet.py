@@ -99,6 +99,7 @@ def _find(folder: Path) -> tuple[dict[PurePosixPath, str], dict[str, list[str]]]
     """Each file of the sheet with its column, and the files that are skipped, under the cause."""
     from histoprog.cohort.rows import FEATURE_SUFFIXES
     from histoprog.slides.finding import list_folder
+    from histoprog.slides.formats import TO_CONVERT
 
     found = list_folder(folder)
     stems = {path.stem for path in found.slides}
@@ -109,8 +110,10 @@ def _find(folder: Path) -> tuple[dict[PurePosixPath, str], dict[str, list[str]]]
         "the features of a slide that is listed": sorted(features - columns.keys()),
         "a slide's label or thumbnail": found.labels,
         "links to a file that is here under another name": found.repeats,
-        "neither slides nor features that can be read": sorted(set(found.others) - features),
     }
+    for path in sorted(set(found.others) - features):
+        advice = TO_CONVERT.get(path.suffix.lower(), "neither slides nor features that can be read")
+        skipped.setdefault(advice.removesuffix("."), []).append(path)
     lists = {
         f"Skipped, as {cause}": [str(path.relative_to(folder)) for path in paths]
         for cause, paths in skipped.items()

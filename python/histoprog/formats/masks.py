@@ -85,6 +85,8 @@ class MaskHeader(Document):
     slide_height: int
     slide_origin: tuple[int, int] = (0, 0)
     """Where the scanned area starts on the level-0 plane. QuPath counts from there."""
+    slide_stretch: float = 1
+    """The plane's pixels are square. A stored one is as wide, and this many times as tall."""
     core: Disc | None = None
     """The plane of an array's core is the square around this."""
     settings: QcSettings

@@ -139,7 +139,7 @@ def write_tiles(
 
     A measurement of NaN is left out. QuPath draws many detections quickly, but few annotations.
     """
-    # QuPath counts from the corner of the scanned area.
+    # QuPath counts from the corner of the scanned area, in the file's own pixels.
     corners = coords - np.array(slide.slide_origin)
     features = []
     for row, (corner, name) in enumerate(zip(corners, classes, strict=True)):
@@ -149,7 +149,8 @@ def write_tiles(
             "classification": {"name": name, "color": [int(part) for part in colours[name]]},
             "measurements": {key: round(v, 4) for key, v in values.items() if math.isfinite(v)},
         }
-        geometry = {"type": "Polygon", "coordinates": [(corner + side * _TILE_CORNERS).tolist()]}
+        ring = np.rint((corner + side * _TILE_CORNERS) / (1, slide.slide_stretch)).astype(int)
+        geometry = {"type": "Polygon", "coordinates": [ring.tolist()]}
         features.append({"type": "Feature", "geometry": geometry, "properties": properties})
     with atomically(path) as draft:
         draft.write_text(json.dumps({"type": "FeatureCollection", "features": features}))

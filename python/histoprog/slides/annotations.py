@@ -1,4 +1,4 @@
-"""Read the regions that QuPath, Aperio or ASAP marked, and keep only those of a mask."""
+"""Read the regions that QuPath, Aperio, ASAP or NDP.view marked, and keep those of a mask."""
 
 import codecs
 import json
@@ -16,10 +16,12 @@ from shapely import Geometry, Polygon, STRtree
 from histoprog.cohort.grid import some
 from histoprog.formats.arrays import Floats, Pixels
 from histoprog.formats.masks import ARTEFACTS, ON_GLASS, PixelClass
+from histoprog.slides.formats import GlassCentre
 
 _FARTHEST_PX = 1e9
 _EVERYWHERE = shapely.box(-_FARTHEST_PX, -_FARTHEST_PX, _FARTHEST_PX, _FARTHEST_PX)
 """Beyond any vertex."""
+_UNCLASSIFIED = "unclassified"
 
 
 class AnnotationError(Exception):
@@ -156,7 +158,7 @@ def _classes(properties: dict[str, Any]) -> tuple[str, ...]:
             return ()
 
 
-# Read the XML of Aperio ImageScope and of ASAP.
+# Read the XML of Aperio ImageScope, of ASAP and of Hamamatsu's NDP.view.
 
 _FREEHAND, _RECTANGLE, _ELLIPSE = "0", "1", "2"
 _ASAP_AREAS = ("polygon", "spline", "rectangle")
@@ -194,6 +196,30 @@ def _read_asap(root: Element) -> Iterator[_Outline]:
             yield _Outline(tuple(groups), [_points(vertices)])
 
 
+def _read_ndpa(root: Element, centre: GlassCentre | None) -> Iterator[_Outline]:
+    """Its unit is nanometres from the centre of the glass."""
+    if centre is None:
+        raise AnnotationError(
+            "An .ndpa file counts from the centre of the glass, and this slide does not record "
+            "where that is. Give the NDPI or VMS slide that it was drawn on."
+        )
+    for view in root.iterfind("ndpviewstate"):
+        for shape in view.iterfind("annotation"):
+            if shape.get("type") == "circle":
+                x, y, radius = _numbers(shape, "x", "y", "radius")
+                points = _vertices(radius * _CIRCLE + (x, y))
+            elif shape.get("type") == "freehand" and shape.findtext("closed", "").strip() != "0":
+                points = _vertices([_numbers(at, "x", "y") for at in shape.iterfind("*/point")])
+            else:
+                continue
+            title = view.findtext("title", "").strip() or _UNCLASSIFIED
+            yield _Outline((title, shape.get("color", "")), [points / centre[2:] + centre[:2]])
+
+
+def _numbers(element: Element, *tags: str) -> list[float]:
+    return [float(element.findtext(tag, "")) for tag in tags]
+
+
 def _layer_names(layer: Element) -> list[str]:
     """ImageScope lists an unnamed layer by its number, and people name it in its attribute."""
     names = [layer.get("Name", "")]
@@ -215,13 +241,13 @@ _MAX_POLYGONS = 100_000
 _MAX_VERTICES = 2_000_000
 
 _MALFORMED = (ParseError, ValueError, TypeError, KeyError, AttributeError, OverflowError)
-_FORMATS = "QuPath GeoJSON, Aperio XML or ASAP XML"
+_FORMATS = "QuPath GeoJSON, Aperio XML, ASAP XML or NDPA"
 
 
-def _read_outlines(path: Path) -> tuple[list[_Outline], bool]:
+def _read_outlines(path: Path, centre: GlassCentre | None) -> tuple[list[_Outline], bool]:
     """The outlines, and whether they are counted from the corner of the scanned area."""
     try:
-        found, from_bounds = _outlines(_text(path))
+        found, from_bounds = _outlines(_text(path), centre)
         outlines, polygons, vertices = [], 0, 0
         for outline in found:
             outlines.append(outline)
@@ -253,7 +279,7 @@ def _text(path: Path) -> str:
         return raw.decode("cp1252")
 
 
-def _outlines(text: str) -> tuple[Iterator[_Outline], bool]:
+def _outlines(text: str, centre: GlassCentre | None) -> tuple[Iterator[_Outline], bool]:
     if not text.lstrip().startswith("<"):
         return _read_qupath(json.loads(text)), True
     root = ElementTree.fromstring(text.lstrip())
@@ -261,6 +287,8 @@ def _outlines(text: str) -> tuple[Iterator[_Outline], bool]:
         return _read_asap(root), False
     if root.tag == "Annotations":
         return _read_aperio(root), True
+    if root.tag == "annotations":
+        return _read_ndpa(root, centre), False
     raise ValueError("This XML is of another kind.")
 
 
@@ -280,14 +308,18 @@ _FRAME = "Region*"
 
 
 def read_annotations(
-    path: Path, classes: Sequence[str] | None = None, origin: tuple[int, int] = (0, 0)
+    path: Path,
+    classes: Sequence[str] | None = None,
+    origin: tuple[int, int] = (0, 0),
+    stretch: float = 1,
+    centre: GlassCentre | None = None,
 ) -> Geometry:
     """The area of the chosen classes, or of all, in level-0 pixels. It is valid and not empty.
 
     A class written as "-name" is cut out, and so is one that QuPath ignores, unless it is chosen by
-    its starred name. `origin` is where the slide's scanned area starts.
+    its starred name. The other arguments are the slide's.
     """
-    everything, from_bounds = _read_outlines(path)
+    everything, from_bounds = _read_outlines(path, centre)
     drawn = [each for each in everything if not each.negative]
     choices = [name.strip() for name in classes or []]
     wanted = [name for name in choices if name and not name.startswith("-")]
@@ -317,7 +349,8 @@ def read_annotations(
             "The annotation file encloses no region: points, lines, detections, negative regions "
             'and classes that end in "*" do not count. Draw an area and export it again.'
         )
-    return shapely.transform(area, lambda points: points + origin) if from_bounds else area
+    corner = origin if from_bounds else (0, 0)
+    return shapely.transform(area, lambda points: points * (1, stretch) + corner)
 
 
 def _named(outlines: list[_Outline], classes: list[str]) -> list[_Outline]:
@@ -326,7 +359,7 @@ def _named(outlines: list[_Outline], classes: list[str]) -> list[_Outline]:
 
 
 def _names(outline: _Outline) -> list[str]:
-    return [name.strip() for name in outline.names if name.strip()] or ["unclassified"]
+    return [name.strip() for name in outline.names if name.strip()] or [_UNCLASSIFIED]
 
 
 def _listed(names: list[str], separator: str) -> str:
@@ -341,7 +374,7 @@ _MIN_SHARE_ON_SLIDE = 0.5
 
 def check_on_slide(region: Geometry, width: int, height: int) -> None:
     """A region may overhang the slide, or surround it, but not mostly miss it."""
-    if shapely.area(region) > shapely.area(_EVERYWHERE) / 2:
+    if shapely.area(region) > _FARTHEST_PX**2 / 1000:
         # All was kept but what was drawn, so it is the holes that must lie on the slide.
         region = shapely.difference(shapely.envelope(region), region)
     on_slide = shapely.area(shapely.intersection(region, shapely.box(0, 0, width, height)))

@@ -3,17 +3,14 @@
 import hashlib
 import os
 import re
-import struct
-import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from openslide import OpenSlide
-from pydicom import dcmread
-from pydicom.errors import BytesLengthException, InvalidDicomError
 
 from histoprog.formats.masks import Disc
+from histoprog.slides.dicom import level_files, series_of
 from histoprog.slides.formats import (
     DICOM_SUFFIXES,
     HAMAMATSU_INDEX_SUFFIXES,
@@ -21,47 +18,13 @@ from histoprog.slides.formats import (
     PICTURE_SUFFIXES,
     SLIDE_SUFFIXES,
     TIFF_SUFFIXES,
+    TO_CONVERT,
 )
 from histoprog.slides.reader import PICTURE_FORMATS
 
 # The files that hold one slide's pixels.
 
 _INDEX_BYTES = 2**20
-_PREAMBLE, _MAGIC = 128, b"DICM"
-_SLIDE_IMAGE = "1.2.840.10008.5.1.4.1.1.77.1.6"
-_MALFORMED = (
-    *(InvalidDicomError, BytesLengthException, struct.error),
-    *(EOFError, ValueError, NotImplementedError),
-)
-
-
-def _is_dicom(path: Path) -> bool:
-    with path.open("rb") as file:
-        return file.read(_PREAMBLE + len(_MAGIC))[_PREAMBLE:] == _MAGIC
-
-
-def _dicom_series(path: Path) -> tuple[str, bool] | None:
-    """A slide file's series, and whether it is a level rather than a label or an overview."""
-    if not path.is_file() or not _is_dicom(path):
-        return None
-    try:
-        # pydicom warns of every departure from the standard, and scanners make many.
-        with warnings.catch_warnings(action="ignore"):
-            tags = ["SOPClassUID", "SeriesInstanceUID", "ImageType"]
-            header = dcmread(path, stop_before_pixels=True, specific_tags=tags)
-            kind, series, image_type = (header.get(tag, "") for tag in tags)
-    except _MALFORMED:
-        return None
-    return (str(series), "VOLUME" in image_type) if kind == _SLIDE_IMAGE else None
-
-
-def _series_levels(path: Path) -> list[Path]:
-    """The levels of this file's slide. As in OpenSlide, they are looked for beside it."""
-    if (own := _dicom_series(path)) is None:
-        return []
-    return [
-        other for other in sorted(path.parent.iterdir()) if _dicom_series(other) == (own[0], True)
-    ]
 
 
 def _pixel_files(path: Path) -> list[Path]:
@@ -70,7 +33,7 @@ def _pixel_files(path: Path) -> list[Path]:
         return sorted(path.with_suffix("").glob("*.[dD][aA][tT]"))
     if path.suffix.lower() in HAMAMATSU_INDEX_SUFFIXES:
         return _files_in_index(path, "ImageFile")
-    return _series_levels(path) or [path]
+    return level_files(path) or [path]
 
 
 def _files_in_index(index: Path, key: str = "") -> list[Path]:
@@ -140,7 +103,7 @@ def _sort_out(paths: list[Path]) -> tuple[list[Path], set[Path]]:
     for path in (path for path in paths if path not in parts):
         if path.suffix.lower() in SLIDE_SUFFIXES and path.suffix.lower() not in DICOM_SUFFIXES:
             slides.append(path)
-        elif dicom := _dicom_series(path):
+        elif dicom := series_of(path):
             series.setdefault(dicom[0], {})[path] = dicom[1]
         elif _holds_a_slide(path):
             slides.append(path)
@@ -156,7 +119,7 @@ def _sort_out(paths: list[Path]) -> tuple[list[Path], set[Path]]:
 
 def _holds_a_slide(path: Path) -> bool:
     """A reader is chosen by what a file holds, whatever it is called."""
-    if not path.is_file():
+    if not path.is_file() or path.suffix.lower() in TO_CONVERT:
         return False
     with path.open("rb") as file:
         start = file.read(4)

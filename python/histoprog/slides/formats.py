@@ -1,7 +1,12 @@
 """What slides' files are called, their scale, and what can be wrong with them."""
 
+import errno
 import math
+import os
 from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
 
 PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg")
 TIFF_SUFFIXES = (".tif", ".tiff", ".btf", ".tf2", ".tf8", ".qptiff")
@@ -17,6 +22,32 @@ SLIDE_SUFFIXES = (
     *PICTURE_SUFFIXES,
 )
 """In lower case."""
+
+BFCONVERT = (
+    "Convert it with Bio-Formats: `bfconvert -noflat -bigtiff -compression JPEG SLIDE new.ome.tif`."
+)
+_FROM_PHILIPS = (
+    "Export it from Philips's viewer as a TIFF, or convert it with isyntax2raw and raw2ometiff."
+)
+_FROM_THE_VIEWER = "Export it from the scanner's software as SVS or as a pyramidal TIFF."
+TO_CONVERT = {
+    suffix: f"histoprog does not read {name}. {remedy}"
+    for suffix, name, remedy in (
+        (".vsi", "Olympus VSI", BFCONVERT),
+        (".nd2", "Nikon ND2", BFCONVERT),
+        (".lif", "Leica LIF", BFCONVERT),
+        (".isyntax", "Philips iSyntax", _FROM_PHILIPS),
+        (".i2syntax", "Philips iSyntax", _FROM_PHILIPS),
+        (".kfb", "KFBIO's format", _FROM_THE_VIEWER),
+        (".sdpc", "Sqray's format", _FROM_THE_VIEWER),
+    )
+}
+"""By suffix. A .vsi file is itself a TIFF, but of thumbnails and the slide's label."""
+
+
+def is_dicom(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(132)[128:] == b"DICM"
 
 
 # How many micrometres a slide's pixel spans. Objective power never says.
@@ -47,21 +78,32 @@ def spacing_of(resolution: Sequence[float], unit: str) -> tuple[float, float] | 
 
 
 def recorded_mpp(spacing: tuple[float, float] | None) -> float:
-    """The µm/px that a file records, if a microscope could have made it."""
+    """The µm/px across that a file records, if a microscope could have made it."""
     if spacing is None:
         raise NoScaleError(f"The file records no scale. {_REMEDY}")
-    across, down = spacing
-    if not _FINEST_MPP <= across <= _COARSEST_MPP:
-        raise NoScaleError(
-            f"The file records no scale that a scanner could have, only {across:.4g} µm/px. "
-            + _REMEDY
-        )
-    if not math.isclose(across, down, rel_tol=_SQUARENESS):
-        raise NoScaleError(
-            f"The file records no single scale, but {across:.4g} µm/px across and {down:.4g} down. "
-            + _REMEDY
-        )
-    return across
+    for mpp in spacing:
+        if not _FINEST_MPP <= mpp <= _COARSEST_MPP:
+            raise NoScaleError(
+                f"The file records no scale that a scanner could have, only {mpp:.4g} µm/px. "
+                + _REMEDY
+            )
+    return spacing[0]
+
+
+def stretch_of(spacing: tuple[float, float] | None) -> float:
+    """A pixel's height over its width. One if it is nearly square, or has no credible scale."""
+    if spacing is None or not all(_FINEST_MPP <= mpp <= _COARSEST_MPP for mpp in spacing):
+        return 1
+    return 1 if math.isclose(*spacing, rel_tol=_SQUARENESS) else spacing[1] / spacing[0]
+
+
+class GlassCentre(NamedTuple):
+    """The middle of the glass slide in level-0 pixels, and the nanometres that one spans."""
+
+    x: float
+    y: float
+    nm_across: float
+    nm_down: float
 
 
 # What can be wrong with a slide, as opposed to the machine that reads it.
@@ -90,5 +132,38 @@ class NotBrightfieldError(UnsuitableSlideError):
         )
 
 
+class CodecError(UnsuitableSlideError):
+    def __init__(self, codec: str, kind: str) -> None:
+        super().__init__(
+            f"The {kind}'s compression is {codec}, which histoprog cannot decode. {BFCONVERT}"
+        )
+
+
 class UnreadableRegionError(Exception):
     """Part of the region is corrupt. The slide can still be read elsewhere."""
+
+
+_SYSTEM_FAULTS = (errno.EIO, errno.EACCES, errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ESTALE)
+_MEMORY_FAULTS = ("insufficient memory", "out of memory", "not enough memory")
+
+
+@dataclass
+class Storage:
+    """Libraries in C have one kind of error for a bad slide, a bad disk and a lack of memory."""
+
+    path: Path
+    _is_sound: bool = False
+
+    def raise_if_at_fault(self, error: Exception) -> None:
+        message = str(error).replace(str(self.path), "").lower()
+        if any(fault in message for fault in _MEMORY_FAULTS):
+            raise MemoryError(str(error)) from error
+        for code in _SYSTEM_FAULTS:
+            if os.strerror(code).lower() in message:
+                raise OSError(code, os.strerror(code), str(self.path)) from error
+        if not self._is_sound:
+            # They often drop the cause altogether. Reading the file once brings that back.
+            with self.path.open("rb") as file:
+                while file.read(2**20):
+                    pass
+            self._is_sound = True

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from io import BytesIO
-from itertools import pairwise
+from itertools import pairwise, product
 from typing import Any
 
 import cv2
@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageCms
 
 from histoprog.formats.arrays import Floats, Integers, Pixels
-from histoprog.slides.formats import TooLargeError, UnreadableSlideError
+from histoprog.slides.formats import GlassCentre, TooLargeError, UnreadableSlideError
 
 Box = tuple[int, int, int, int]
 """x, y, width and height."""
@@ -51,6 +51,31 @@ class Scan:
     background: Colour = WHITE
     origin: tuple[int, int] = (0, 0)
     """Where the scanned area starts on the level-0 plane."""
+    centre: GlassCentre | None = None
+
+
+def tiled_level(
+    size: Size, tile: Size, load: Callable[[int, int], Samples | None], unscanned: Samples
+) -> Level:
+    """`load` gives the tile in a row and a column.
+
+    `unscanned` is the pixel that stands for a missing tile, and gives the type of all.
+    """
+    wide, tall = tile
+
+    def read(box: Box) -> Samples:
+        x, y, width, height = box
+        pixels = np.empty((height, width, len(unscanned)), unscanned.dtype)
+        rows = range(y // tall, math.ceil((y + height) / tall))
+        for row, column in product(rows, range(x // wide, math.ceil((x + width) / wide))):
+            place = column * wide, row * tall, wide, tall
+            part, piece = overlap(place, box), load(row, column)
+            pixels[within(part, box)] = unscanned if piece is None else piece[within(part, place)]
+        if pixels.dtype.kind == "f":
+            pixels[~np.isfinite(pixels)] = 0
+        return pixels
+
+    return Level(*size, read, tile)
 
 
 class Pyramid:
@@ -63,13 +88,20 @@ class Pyramid:
         background: Colour | Floats,
         origin: tuple[int, int] = (0, 0),
         convert: Callable[[Pixels], Pixels] | None = None,
+        stretch: float = 1,
+        centre: GlassCentre | None = None,
     ) -> None:
-        """`convert` changes colours. It comes after resizing, when there are fewest pixels."""
-        self.mpp, self.origin = mpp, origin
+        """`convert` changes colours. It comes after resizing, when there are fewest pixels.
+
+        Stored pixels that are `stretch` times as tall as wide are read as squares of their width.
+        """
+        self.mpp, self.stretch, self.centre = mpp, stretch, centre
+        self.origin = origin[0], round(stretch * origin[1])
         self.width, self.height = levels[0].width, levels[0].height
         if not all(0 < at.width <= self.width and 0 < at.height <= self.height for at in levels):
             raise UnreadableSlideError("The file is damaged: its levels' sizes make no sense.")
         self._levels = [level for level in levels if self._has_same_shape(level)]
+        self.height = max(1, round(stretch * self.height))
         self._background = np.asarray(background, getattr(background, "dtype", np.uint8))
         self._convert = convert
 

@@ -184,7 +184,8 @@ def _region(
 ) -> Geometry:
     """An array is annotated as a whole, so most of its regions lie off any one core."""
     left, top = corner_of(core)
-    region = read_annotations(annotation, classes, (slide.origin[0] + left, slide.origin[1] + top))
+    origin = slide.origin[0] + left, slide.origin[1] + top
+    region = read_annotations(annotation, classes, origin, slide.stretch, slide.centre)
     if core is None:
         check_on_slide(region, slide.width, slide.height)
     return translate(region, -left, -top)
@@ -208,6 +209,7 @@ def _mask_slide(
         slide_width=slide.width,
         slide_height=slide.height,
         slide_origin=slide.origin,
+        slide_stretch=slide.stretch,
         core=core,
         settings=settings,
     )

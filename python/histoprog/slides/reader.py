@@ -1,6 +1,5 @@
 """One interface to a slide's pixels, whatever its format, and an overview of them all."""
 
-import errno
 import os
 import struct
 from collections.abc import Callable, Iterable, Iterator
@@ -26,13 +25,21 @@ from tifffile import TiffFile
 
 from histoprog.formats.arrays import Flags, Integers, Pixels
 from histoprog.formats.masks import Disc, Icc, MaskHeader, QcSettings
+from histoprog.slides.filling import without_black_filling
 from histoprog.slides.formats import (
+    BFCONVERT,
     MIRAX_SUFFIX,
+    TO_CONVERT,
+    GlassCentre,
     NotBrightfieldError,
+    Storage,
     UnreadableRegionError,
     UnreadableSlideError,
+    UnsuitableSlideError,
+    is_dicom,
     recorded_mpp,
     spacing_of,
+    stretch_of,
 )
 from histoprog.slides.levels import (
     WHITE,
@@ -72,6 +79,10 @@ class Slide(Protocol):
     height: int
     origin: tuple[int, int]
     """Where the scanned area starts on the level-0 plane."""
+    stretch: float
+    """The plane's pixels are square. A stored one is as wide, and this many times as tall."""
+    centre: GlassCentre | None
+    """Of the whole scan, if it is Hamamatsu's."""
 
     def read(self, box: Box, size: Size) -> Pixels:
         """Return the level-0 box (x, y, width, height) as RGB of the given (width, height).
@@ -99,7 +110,11 @@ def open_slide(
         scale = recorded_mpp(scan.spacing) if mpp is None else mpp
         check_size(scan.levels, scale)
         convert = srgb_converter(scan.profile) if icc == "apply" else None
-        whole = Pyramid(scan.levels, scale, scan.background, scan.origin, convert)
+        levels, stretch = (
+            without_black_filling(scan.levels, scan.background),
+            stretch_of(scan.spacing),
+        )
+        whole = Pyramid(levels, scale, scan.background, scan.origin, convert, stretch, scan.centre)
         yield _CoreSlide(whole, core) if core else whole
 
 
@@ -121,6 +136,7 @@ class _CoreSlide:
     def __init__(self, scan: Pyramid, disc: Disc) -> None:
         self.mpp, self.width, self.height = scan.mpp, 2 * disc.reach, 2 * disc.reach
         self.origin = scan.origin[0] - disc.corner[0], scan.origin[1] - disc.corner[1]
+        self.stretch, self.centre = scan.stretch, scan.centre
         self._scan, self._disc = scan, disc
 
     def read(self, box: Box, size: Size) -> Pixels:
@@ -134,37 +150,71 @@ class _CoreSlide:
 
 # Choose a file's reader by what the file holds.
 
+_CZI = b"ZISRAWFILE"
+
 
 def open_scan(path: Path, direct: bool, resources: ExitStack) -> Scan:
     """The scan can be read until `resources` closes."""
     file = resources.enter_context(path.open("rb"))
-    start = file.read(3)
+    start = file.read(len(_CZI))
     file.seek(0)
+    if advice := TO_CONVERT.get(path.suffix.lower()):
+        raise UnsuitableSlideError(advice)
     # An .mrxs file is itself a JPEG: a photograph of the whole slide.
     if path.suffix.lower() == MIRAX_SUFFIX:
         _check_mirax_folder(path)
-    elif start in PICTURE_FORMATS:
-        return _open_picture(file, PICTURE_FORMATS[start])
+    elif start[:3] in PICTURE_FORMATS:
+        return _open_picture(file, PICTURE_FORMATS[start[:3]])
+    elif start == _CZI:
+        from histoprog.slides.czi import read_czi
+
+        return read_czi(path, resources)
 
     vendor = OpenSlide.detect_format(os.fsencode(path))
     # NDPI only resembles TIFF.
     is_tiff = start[:2] in (b"II", b"MM") and vendor != "hamamatsu"
     tiff = _open_tiff(file, resources) if is_tiff else None
-    if tiff is not None and vendor in (None, "generic-tiff"):
-        try:
-            if vendor is None or not suits_openslide(tiff):
+    if tiff is not None and vendor in (None, *PLAIN_TIFF_VENDORS):
+        with _blaming_the_tiff():
+            if vendor is None or not suits_openslide(tiff, vendor):
                 return read_tiff(tiff)
-        except (*MALFORMED, ParseError) as error:
-            raise UnreadableSlideError(
-                "The TIFF is damaged or cut short. Copy it again."
-            ) from error
+    try:
+        scan = resources.enter_context(closing(_OpenSlideReader(path))).scan()
+    except openslide.OpenSlideError as error:
+        if tiff is not None and vendor == "leica":
+            with _blaming_the_tiff():
+                return read_tiff(tiff)
+        if is_dicom(path):
+            from histoprog.slides.dicom import read_dicom
 
-    scan = resources.enter_context(closing(_OpenSlideReader(path))).scan()
+            return read_dicom(path, resources)
+        Storage(path).raise_if_at_fault(error)
+        raise UnreadableSlideError(_refusal(path, vendor, error)) from error
     levels = scan.levels
     if tiff is not None and vendor in PLAIN_TIFF_VENDORS:
         grids = read_grids(tiff)
         levels = read_directly(file, grids, levels, vendor) if direct else levels
     return replace(scan, levels=without_padding(levels))
+
+
+def _refusal(path: Path, vendor: str | None, error: Exception) -> str:
+    """OpenSlide's errors do not tell a damaged file from a variant that it lacks."""
+    cause = "The file is in no format that histoprog reads."
+    if vendor:
+        said = str(error).replace(str(path), "the file").replace(str(path.parent) + os.sep, "")
+        cause = f'OpenSlide knows the format as {vendor}, but says "{said}".'
+    return (
+        f"{cause} If no viewer opens it, it may be cut short, so copy it again with any files "
+        f"that belong to it. If one does: {BFCONVERT}"
+    )
+
+
+@contextmanager
+def _blaming_the_tiff() -> Iterator[None]:
+    try:
+        yield
+    except (*MALFORMED, ParseError) as error:
+        raise UnreadableSlideError("The TIFF is damaged or cut short. Copy it again.") from error
 
 
 def _open_tiff(file: BinaryIO, resources: ExitStack) -> TiffFile | None:
@@ -184,31 +234,19 @@ def _check_mirax_folder(path: Path) -> None:
         )
 
 
-# OpenSlide: the reader for every scanner's format, and the reference for the fast path.
+# OpenSlide: the reader for most scanners' formats, and the reference for the fast path.
 
-_SYSTEM_FAULTS = (errno.EIO, errno.EACCES, errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ESTALE)
-_MEMORY_FAULTS = ("insufficient memory", "out of memory", "not enough memory")
 _MAY_BE_PADDED = ("aperio", "dicom", "generic-tiff")
-_NOT_RGB_DICOM = ("SamplesPerPixel", "BitsAllocated")
+_FROM_CENTRE = ("hamamatsu.XOffsetFromSlideCentre", "hamamatsu.YOffsetFromSlideCentre")
 
 
 class _OpenSlideReader:
     def __init__(self, path: Path) -> None:
-        self._path = path
-        self._storage_is_sound = False
-        try:
-            self._slide = self._open()
-        except openslide.OpenSlideError as error:
-            self._raise_if_system_fault(error)
-            if any(tag in str(error) for tag in _NOT_RGB_DICOM):
-                raise NotBrightfieldError("its pixels are not three samples of 8 bits") from error
-            raise UnreadableSlideError(
-                "The file is damaged, cut short, or in no format that histoprog reads. "
-                "Copy it again with any files that belong to it, or convert it to a tiled TIFF."
-            ) from error
+        self._path, self._storage = path, Storage(path)
+        self._slide = self._open()
         # Vendors' own names need not be text, and those that are not cannot be looked up.
-        every = self._slide.properties
-        self._properties = {name: every[name] for name in every if name.startswith("openslide.")}
+        every, wanted = self._slide.properties, ("openslide.", *_FROM_CENTRE)
+        self._properties = {name: every[name] for name in every if name.startswith(wanted)}
         colour = self._properties.get("openslide.background-color", "FFFFFF")
         red, green, blue = bytes.fromhex(colour)
         self._background: Colour = red, green, blue
@@ -222,7 +260,17 @@ class _OpenSlideReader:
         across, down = (self._properties.get(f"openslide.mpp-{axis}") for axis in "xy")
         spacing = (float(across), float(down or across)) if across else None
         x, y = (int(self._properties.get(f"openslide.bounds-{axis}", 0)) for axis in "xy")
-        return Scan(levels, spacing, self._profile(), self._background, (x, y))
+        centre = self._centre(spacing) if spacing and min(spacing) > 0 else None
+        return Scan(levels, spacing, self._profile(), self._background, (x, y), centre)
+
+    def _centre(self, spacing: tuple[float, float]) -> GlassCentre | None:
+        """Hamamatsu records how many nanometres the image's centre lies from that of the glass."""
+        try:
+            x, y = (float(self._properties[name]) for name in _FROM_CENTRE)
+        except (KeyError, ValueError):
+            return None
+        (width, height), (across, down) = self._slide.dimensions, (1000 * mpp for mpp in spacing)
+        return GlassCentre(width / 2 - x / across, height / 2 - y / down, across, down)
 
     def close(self) -> None:
         self._slide.close()
@@ -254,7 +302,7 @@ class _OpenSlideReader:
             region = self._slide.read_region((x, y), level, box[2:])
         except openslide.OpenSlideError as error:
             self._reopen()
-            self._raise_if_system_fault(error)
+            self._storage.raise_if_at_fault(error)
             raise UnreadableRegionError("Part of the image is corrupt.") from error
         return flatten(region, self._background, None)
 
@@ -266,21 +314,6 @@ class _OpenSlideReader:
             raise OSError(f"{self._path} opened before, but no longer does.") from error
         self._slide.close()
         self._slide = fresh
-
-    def _raise_if_system_fault(self, error: openslide.OpenSlideError) -> None:
-        """OpenSlide has one kind of error for a bad slide, a bad disk and a lack of memory."""
-        message = str(error).replace(str(self._path), "").lower()
-        if any(fault in message for fault in _MEMORY_FAULTS):
-            raise MemoryError(str(error)) from error
-        for code in _SYSTEM_FAULTS:
-            if os.strerror(code).lower() in message:
-                raise OSError(code, os.strerror(code), str(self._path)) from error
-        if not self._storage_is_sound:
-            # It often drops the cause altogether. Reading the file once brings that back.
-            with self._path.open("rb") as file:
-                while file.read(2**20):
-                    pass
-            self._storage_is_sound = True
 
 
 # PNG and JPEG, which are decoded whole.

@@ -15,7 +15,7 @@ import numpy as np
 from tifffile import COMPRESSION, PHOTOMETRIC, PLANARCONFIG, TIFF, TiffFile, TiffPage
 
 from histoprog.formats.arrays import Integers, Pixels
-from histoprog.slides.formats import UnreadableRegionError, UnreadableSlideError
+from histoprog.slides.formats import CodecError, UnreadableRegionError, UnreadableSlideError
 from histoprog.slides.levels import MAX_TILE_PX, Box, Level, check_piece, overlap, within
 
 # Refuse a damaged TIFF before OpenSlide sees it.
@@ -61,10 +61,37 @@ _LARGEST_TILE_PX = 4096
 _JPEG_COLOURS: dict[int, str] = {PHOTOMETRIC.RGB: "RGB", PHOTOMETRIC.YCBCR: "YCbCr"}
 _BASELINE_FRAME, _RESTART_INTERVAL = b"\xff\xc0\x00\x11\x08", b"\xff\xdd\x00\x04"
 _START_OF_SCAN, _END_OF_IMAGE = b"\xff\xda", b"\xff\xd9"
+_ADOBE_MARKER = re.compile(rb"\xff\xee\x00\x0eAdobe.{6}(.)", re.DOTALL)
+# Each component has an ID, a resolution and a table.
+_COLOUR_FRAME = re.compile(rb"\xff[\xc0-\xc2]\x00\x11\x08.{4}\x03(.{9})", re.DOTALL)
 _WIPED = bytes(64)
 # A first table of AC codes whose shortest code, all zero bits, is not "end of block".
 _ZEROS_MEAN_DETAIL = re.compile(rb"\xff\xc4..\x10.{16}[^\x00]", re.DOTALL)
 _FILLER_GREY = 128
+
+
+def jpeg_colours(stream: bytes) -> str | None:
+    """The colour space that a JPEG stream shows itself to be in. Aperio's show none."""
+    header = stream.partition(_START_OF_SCAN)[0]
+    if adobe := _ADOBE_MARKER.search(header):
+        return "RGB" if adobe[1] == b"\0" else "YCbCr"
+    frame = _COLOUR_FRAME.search(header)
+    if frame and frame[1][::3] == b"RGB":
+        return "RGB"
+    # Only chroma is ever stored at a lower resolution.
+    subsampled = frame and frame[1][1] != frame[1][4]
+    return "YCbCr" if subsampled or header[6:10] == b"JFIF" else None
+
+
+def true_photometric(page: TiffPage) -> int:
+    """Bio-Formats and others have tagged YCbCr streams as RGB, and the reverse."""
+    is_colour = page.photometric in _JPEG_COLOURS and page.shaped[-1] == 3
+    if page.compression != COMPRESSION.JPEG or not is_colour:
+        return page.photometric
+    spans = zip(page.dataoffsets, page.databytecounts, strict=False)
+    offset, length = next((span for span in spans if span[1]), (0, 0))
+    shown = jpeg_colours(_bytes(page, offset, min(length, 2**16)))
+    return next((tag for tag, name in _JPEG_COLOURS.items() if name == shown), page.photometric)
 
 
 def _decoder_for(page: TiffPage) -> Decoder | None:
@@ -146,9 +173,9 @@ class Pieces:
             _check_whole(page)
         first = pages[0]
         if first.compression not in TIFF.DECOMPRESSORS:
-            raise UnreadableSlideError(
-                f"The TIFF's compression, {first.compression}, is unknown. Save it with another."
-            )
+            codec = getattr(first.compression, "name", f"number {first.compression}")
+            raise CodecError(codec, "TIFF")
+        first.photometric = true_photometric(first)
         self.pages = pages
         # Uncompressed rows can be read a few at a time, however tall their strip is.
         self._raw = all(map(_is_raw, pages))
@@ -157,9 +184,7 @@ class Pieces:
         check_piece(self.width, self.height)
         self.rows = math.ceil(first.imagelength / self.height)
         self.columns = math.ceil(first.imagewidth / self.width)
-        # Bio-Formats has tagged YCbCr streams as RGB. tifffile knows them by their JFIF marker.
-        mistagged = first.photometric == PHOTOMETRIC.RGB and first.is_jfif
-        self._checked = _decoder_for(first) if first.is_tiled and not mistagged else None
+        self._checked = _decoder_for(first) if first.is_tiled else None
 
     def decode(self, row: int, column: int) -> Integers | None:
         """Rows by columns by samples, or None for a piece that was never scanned."""

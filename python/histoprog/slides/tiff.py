@@ -1,6 +1,7 @@
 """Read through tifffile the TIFFs that OpenSlide refuses or misreads.
 
-Those are OME, untiled, planar, palette, CMYK and 16-bit pictures, and all fluorescence.
+Those are OME, untiled, planar, palette, CMYK and 16-bit pictures, most codecs, stacks of focal
+planes, Leica regions that differ, and all fluorescence.
 """
 
 import math
@@ -9,13 +10,13 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
-from itertools import product
 from pathlib import Path
 
 import numpy as np
 from defusedxml import ElementTree
 from PIL import Image, ImageCms
 from tifffile import (
+    COMPRESSION,
     EXTRASAMPLE,
     PHOTOMETRIC,
     PLANARCONFIG,
@@ -28,6 +29,7 @@ from tifffile import (
 )
 
 from histoprog.formats.arrays import Floats, Pixels
+from histoprog.slides.focus import sharpest
 from histoprog.slides.formats import (
     MICROMETRES,
     NotBrightfieldError,
@@ -47,15 +49,14 @@ from histoprog.slides.levels import (
     Size,
     camera_depth,
     flatten,
-    overlap,
     stack_scenes,
+    tiled_level,
     to_8_bits,
     to_srgb,
     upright,
-    within,
     without_padding,
 )
-from histoprog.slides.stored_tiles import Pieces
+from histoprog.slides.stored_tiles import Pieces, true_photometric
 
 # What an OME-TIFF's XML says of one of its images.
 
@@ -111,18 +112,31 @@ _RGB = (PHOTOMETRIC.RGB, PHOTOMETRIC.YCBCR)
 _SAMPLES: dict[int, int] = dict.fromkeys(_RGB, 3)
 _SAMPLES |= {PHOTOMETRIC.PALETTE: 1, PHOTOMETRIC.SEPARATED: 4}
 _UNITS: dict[int, str] = {RESUNIT.INCH: "inch", RESUNIT.CENTIMETER: "cm"}
+_APERIO_MPP = re.compile(r"\|\s*MPP = (\d*[.,]?\d+)")
+_OPENSLIDE_CODECS = (
+    *(COMPRESSION.NONE, COMPRESSION.LZW, COMPRESSION.JPEG),
+    *(COMPRESSION.ADOBE_DEFLATE, COMPRESSION.DEFLATE),
+)
+_APERIO_CODECS = (COMPRESSION.APERIO_JP2000_YCBC, COMPRESSION.APERIO_JP2000_RGB)
 
 
-def suits_openslide(tiff: TiffFile) -> bool:
-    """Whether this is a plain pyramid. OpenSlide would take a tiled label for one of its levels."""
-    first = tiff.pages.first
+def suits_openslide(tiff: TiffFile, vendor: str) -> bool:
+    """Whether an Aperio or generic TIFF is a plain pyramid, in the colours that its tags say."""
+    first, later = tiff.pages.first, [page.aspage() for page in tiff.pages[1:]]
+    if true_photometric(first) != first.photometric:
+        return False
+    if any(page.is_tiled and page.shape == first.shape for page in later):
+        return False
+    if vendor == "aperio":
+        return first.compression in (*_OPENSLIDE_CODECS, *_APERIO_CODECS)
     return (
-        first.is_tiled
+        first.compression in _OPENSLIDE_CODECS
         and first.photometric in _RGB
         and first.dtype == np.uint8
         and first.planarconfig == PLANARCONFIG.CONTIG
         and not (tiff.is_ome or first.subifds)
-        and not any(_NOT_TISSUE.match(page.aspage().description) for page in tiff.pages[1:])
+        # OpenSlide would take a tiled label for one of the levels.
+        and not any(_NOT_TISSUE.match(page.description) for page in later)
     )
 
 
@@ -135,12 +149,13 @@ def _main_image(tiff: TiffFile) -> TiffPageSeries:
 
 
 def read_tiff(tiff: TiffFile) -> Scan:
-    """Read the main image and an OME-TIFF's other scenes, each at its first focal plane."""
+    """Read the main image and any other scenes of OME or Leica, each at its sharpest plane."""
     main = _main_image(tiff)
     first, ome = main.keyframe, _describe(tiff, main)
     scan = Scan(_levels(main, ome), _recorded_spacing(tiff, first, ome), first.iccprofile)
     scenes = []
-    images = [(image, _describe(tiff, image)) for image in tiff.series] if tiff.is_ome else []
+    has_scenes = tiff.is_ome or tiff.is_scn
+    images = [(image, _describe(tiff, image)) for image in tiff.series] if has_scenes else []
     for image, own in images:
         if image is main or not (zoom := _zoom_of_scene(image, own, ome)):
             continue
@@ -161,6 +176,8 @@ def read_tiff(tiff: TiffFile) -> Scan:
 
 
 def _describe(tiff: TiffFile, image: TiffPageSeries) -> _OmeImage:
+    if tiff.is_scn:
+        return _OmeImage(_recorded_spacing(tiff, image.keyframe, _OmeImage()))
     alike = [each for each in tiff.series if _size(each.keyframe) == _size(image.keyframe)]
     earlier = [each is image for each in alike].index(True)
     return _describe_ome(tiff.ome_metadata, *_size(image.keyframe), earlier)
@@ -194,32 +211,66 @@ def _is_reduced_copy(
 
 
 def _levels(image: TiffPageSeries, ome: _OmeImage) -> list[Level]:
-    planes = [_planes(level, ome) for level in image.levels if not _is_label(level)]
+    stored = [level for level in image.levels if not _is_label(level)]
     orientation = image.keyframe.tags.valueof("Orientation", 1)
-    return [upright(level, orientation) for level in _colour_levels(planes, ome.order)]
+
+    def at_focus(plane: int) -> list[Level]:
+        pages = [_planes(level, ome, plane) for level in stored]
+        return [upright(level, orientation) for level in _colour_levels(pages, ome.order)]
+
+    return sharpest(_focal_planes(image), at_focus)
+
+
+def _focal_planes(level: TiffPageSeries) -> int:
+    paged = "Z" in level.axes and "Z" not in level.keyframe.axes
+    return level.shape[level.axes.index("Z")] if paged else 1
+
+
+def _stride(level: TiffPageSeries, axis: str) -> int:
+    """The pages from one place along an axis to the next."""
+    later = set(level.axes.partition(axis)[2]) - set(level.keyframe.axes)
+    return math.prod(n for each, n in zip(level.axes, level.shape, strict=True) if each in later)
 
 
 def _recorded_spacing(tiff: TiffFile, page: TiffPage, ome: _OmeImage) -> tuple[float, float] | None:
+    if tiff.is_svs and (aperio := _APERIO_MPP.search(page.description)):
+        mpp = float(aperio[1].replace(",", "."))
+        return mpp, mpp
     unit = (tiff.imagej_metadata or {}).get("unit") or _UNITS.get(page.resolutionunit, "")
     return ome.spacing or spacing_of(page.resolution, unit)
 
 
 def _is_label(image: TiffPageSeries) -> bool:
     page = image.keyframe
+    if page.parent.is_scn:
+        return str(page.index) in _leica_overviews(page.parent.pages.first.description)
     # The first page's description is of the whole file.
     names = [image.name, page.description if page is not page.parent.pages.first else ""]
     return any(_NOT_TISSUE.match(name) for name in names)
 
 
-def _planes(level: TiffPageSeries, ome: _OmeImage) -> list[TiffPage]:
+def _leica_overviews(xml: str) -> list[str | None]:
+    """The numbers of the pages that show the whole glass."""
+    return [
+        level.get("ifd")
+        for glass in ElementTree.fromstring(xml).iterfind("{*}collection")
+        for image in glass.iterfind("{*}image")
+        for view in image.iterfind("{*}view")
+        if all(view.get(side) == glass.get(side) for side in ("sizeX", "sizeY"))
+        for level in image.iterfind("{*}pixels/{*}dimension")
+    ]
+
+
+def _planes(level: TiffPageSeries, ome: _OmeImage, focus: int) -> list[TiffPage]:
     """One page of colour, or three that hold red, green and blue."""
     first = level.keyframe
+    start = min(focus, _focal_planes(level) - 1) * _stride(level, "Z")
     if first.dtype not in (np.uint8, np.uint16):
         raise NotBrightfieldError(f"it holds intensities of type {first.dtype}, not colours")
     if first.photometric in _SAMPLES:
         if first.samplesperpixel < _SAMPLES[first.photometric] + len(first.extrasamples):
             raise UnreadableSlideError("The TIFF is damaged: it lacks a colour. Copy it again.")
-        return [_page(level, 0)]
+        return [_page(level, start)]
     sizes = dict(zip(level.axes, level.shape, strict=True))
     channels = sizes.get("C") or math.prod(n for axis, n in sizes.items() if axis not in "YXZT")
     if channels != 3 or first.dtype != np.uint8 or not ome.may_be_rgb:
@@ -229,10 +280,8 @@ def _planes(level: TiffPageSeries, ome: _OmeImage) -> list[TiffPage]:
             else f"its {channels} channels are not red, green and blue"
         )
     if first.samplesperpixel == 3:
-        return [_page(level, 0)]
-    later = level.axes.partition("C")[2] if "C" in sizes else ""
-    stride = math.prod(sizes[axis] for axis in later if axis not in "YX")
-    return [_page(level, channel * stride) for channel in range(3)]
+        return [_page(level, start)]
+    return [_page(level, start + channel * _stride(level, "C")) for channel in range(3)]
 
 
 def _page(level: TiffPageSeries, index: int) -> TiffPage:
@@ -357,22 +406,11 @@ def _cached(load: _Load, pieces: Pieces, pixel_bytes: float) -> _Load:
 
 
 def _level(pieces: Pieces, load: _Load, unscanned: Samples) -> Level:
-    """`unscanned` is the pixel that stands for a missing piece, and gives the type of all."""
-    page, wide, tall = pieces.pages[0], pieces.width, pieces.height
-
-    def read(box: Box) -> Samples:
-        x, y, width, height = box
-        pixels = np.empty((height, width, len(unscanned)), unscanned.dtype)
-        rows = range(y // tall, math.ceil((y + height) / tall))
-        for row, column in product(rows, range(x // wide, math.ceil((x + width) / wide))):
-            place = column * wide, row * tall, wide, tall
-            part, piece = overlap(place, box), load(pieces, row, column)
-            pixels[within(part, box)] = unscanned if piece is None else piece[within(part, place)]
-        if pixels.dtype.kind == "f":
-            pixels[~np.isfinite(pixels)] = 0
-        return pixels
-
-    return Level(page.imagewidth, page.imagelength, read, (wide, tall) if page.is_tiled else None)
+    page = pieces.pages[0]
+    level = tiled_level(
+        _size(page), (pieces.width, pieces.height), partial(load, pieces), unscanned
+    )
+    return level if page.is_tiled else replace(level, tile=None)
 
 
 def _colours(

@@ -16,6 +16,7 @@ from histoprog.slides.formats import (
     UnreadableSlideError,
     UnsuitableSlideError,
     recorded_mpp,
+    stretch_of,
 )
 from histoprog.slides.levels import Box, Pyramid, Scan, Size, check_size
 from histoprog.slides.qc import check_brightfield
@@ -72,6 +73,10 @@ def open_section(path: Path, mpp: float | None = None) -> Iterator[Section]:
     with ExitStack() as resources:
         with _explained(path.name):
             section = _open(path, mpp, resources)
+            if mpp is None and (stretch := stretch_of(section.spacing)) != 1:
+                raise UnsuitableSlideError(
+                    f"Its pixels are {stretch:.3g} times as tall as wide. Resample it to squares."
+                )
         yield section
 
 
@@ -96,7 +101,7 @@ def _open(path: Path, mpp: float | None, resources: ExitStack) -> Section:
             size = image.pyramids[0].width, image.pyramids[0].height
             return Section(path.name, scale, *size, image.names, True, image.read, image.spacing)
     if scan is None:
-        raise UnreadableSlideError("The picture has one grey channel. Save it as a TIFF.")
+        raise UnreadableSlideError("Grey channels are read only from a TIFF. Save it as a TIFF.")
     return _colour_section(path.name, scan, mpp, fluorescent=True)
 
 
