@@ -1,79 +1,24 @@
 """Train an encoder on tiles alone, with checkpoints to go on from."""
 
 import hashlib
-import json
-import os
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
 from pathlib import Path
 
 import imagecodecs
 import numpy as np
 import torch
-from safetensors import SafetensorError, safe_open
-from safetensors.torch import load_file, save_file
 
 from histoprog.encoders.barlow_twins import Learner, barlow_twins, random_view
+from histoprog.encoders.checkpoints import TrainingError, TrainingState
 from histoprog.encoders.encoder import autocast, choose_precision
 from histoprog.encoders.network import prepare
-from histoprog.errors import HistoprogError
 from histoprog.formats.arrays import Pixels
 from histoprog.formats.embeddings import Precision
-from histoprog.formats.files import atomically, write_records
+from histoprog.formats.files import write_records
 from histoprog.formats.pretraining import EpochLoss, LossCurve, PretrainSettings, TileSample
 from histoprog.seeding import generator
-
-# All that a run needs to go on from a step, in one safetensors file.
-
-
-class TrainingError(HistoprogError):
-    """The message is for users."""
-
-
-@dataclass
-class _TrainingState:
-    """Random streams are seeded by the step, and so need no place here."""
-
-    learner: torch.nn.Module
-    optimiser: torch.optim.Optimizer
-    scaler: torch.amp.GradScaler
-    losses: list[list[float]] = field(default_factory=list)
-    """The two terms, for each step that is done."""
-
-    def save(self, path: Path) -> None:
-        tensors = {f"learner/{name}": each for name, each in self.learner.state_dict().items()}
-        for number, slots in self.optimiser.state_dict()["state"].items():
-            tensors |= {f"adam/{number}/{name}": each for name, each in slots.items()}
-        tensors["losses"] = torch.tensor(self.losses, dtype=torch.float64)
-        stored = {name: each.cpu().contiguous() for name, each in tensors.items()}
-        with atomically(path) as draft:
-            save_file(stored, draft, {"scaler": json.dumps(self.scaler.state_dict())})
-            # A pre-empted machine may lose what is still in its cache.
-            with draft.open("r+b") as file:
-                os.fsync(file)
-
-    def restore(self, path: Path) -> None:
-        try:
-            tensors = load_file(path)
-        except SafetensorError as error:
-            raise TrainingError(f"{path} is damaged ({error}). Delete it to start anew.") from None
-        with safe_open(path, "pt") as file:
-            self.scaler.load_state_dict(json.loads(file.metadata()["scaler"]))
-        self.losses = tensors.pop("losses").tolist()
-        weights, adam = {}, self.optimiser.state_dict()
-        for key, each in tensors.items():
-            owner, *names = key.split("/")
-            if owner == "learner":
-                weights[names[0]] = each
-            else:
-                adam["state"].setdefault(int(names[0]), {})[names[1]] = each.clone()
-        self.learner.load_state_dict(weights)
-        self.optimiser.load_state_dict(adam)
-
-
-# The training loop.
 
 _BETAS = (0.5, 0.999)
 
@@ -109,7 +54,7 @@ class Pretraining:
         self.learner = Learner(self.settings.pretrain or "hpl", samples[0].tiling).to(device)
         adam = torch.optim.Adam(self.learner.parameters(), self.settings.pretrain_rate, _BETAS)
         scaler = torch.amp.GradScaler(device, enabled=self.precision == "float16")
-        self.state = _TrainingState(self.learner, adam, scaler)
+        self.state = TrainingState(self.learner, adam, scaler)
         digest = hashlib.sha256(f"{code} {settings.model_dump_json()} {self.precision}".encode())
         for jpeg in self.jpegs:
             digest.update(jpeg)
