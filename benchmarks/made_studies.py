@@ -30,6 +30,7 @@ from histoprog.formats.settings import AtlasSettings, EvaluationSettings
 from histoprog.formats.study import Analysis
 from histoprog.formats.summaries import TileSummary
 from histoprog.models.arms import ARMS
+from histoprog.models.bags import Slide
 from histoprog.models.training import train
 from histoprog.nuclei.features import FEATURES, describe_tile
 from histoprog.simulate.regions import LAYOUT_MPP, GradedPatient, Region, render, vary_staining
@@ -190,4 +191,4 @@ class Study:
         self._folder, header = tempfile.TemporaryDirectory(), EmbeddingsHeader(origin=ORIGIN)
         paths = (Path(self._folder.name) / f"{name}.h5" for name in NAMES)
         each = zip(paths, self.tiles, strict=True)
-        return [[Embeddings.write(path, header, [(tiles, None)])] for path, tiles in each]
+        return [[Slide.of(Embeddings.write(path, header, [(x, None)]))] for path, x in each]

@@ -5,6 +5,7 @@ include { TRAIN_MIL } from '../modules/train_mil'
 include { SCORE_MIL } from '../modules/score_mil'
 include { PERMUTATION_TEST } from '../modules/permutation_test'
 include { EVALUATE } from '../modules/evaluate'
+include { amongCheckpoints } from './slides'
 include { jobOf ; jobsOf ; taggedJobsOf ; givenFor ; allOf } from './tasks'
 
 workflow MODELS {
@@ -19,11 +20,11 @@ workflow MODELS {
     REGRESSION(jobsOf(plan, 'regression', [tissue.atlases, tissue.regions, frozen]), tissue.summaries)
     PERMUTATION_TEST(taggedJobsOf(plan, 'permutation-test'), allOf(tissue.atlases), tissue.summaries)
 
-    TRAIN_MIL(taggedJobsOf(plan, 'train-mil'), allOf(tissue.features))
+    TRAIN_MIL(taggedJobsOf(plan, 'train-mil'), allOf(tissue.features), jobOf(plan, 'train-mil').first().map { _job -> amongCheckpoints() })
     networks = TRAIN_MIL.out.model.mix(givenFor(plan, 'train-mil', '')).groupTuple()
     SCORE_MIL(jobsOf(plan, 'score-mil', [networks]), allOf(tissue.features), allOf(study.slides.masks))
 
-    EVALUATE(jobOf(plan, 'evaluate'), REGRESSION.out.predictions.mix(SCORE_MIL.out.predictions).toList(), PERMUTATION_TEST.out.toList())
+    EVALUATE(jobOf(plan, 'evaluate'), REGRESSION.out.predictions.mix(TRAIN_MIL.out.predictions, SCORE_MIL.out.predictions).toList(), PERMUTATION_TEST.out.toList())
 
     emit:
     parts = EVALUATE.out.evaluation.mix(SCORE_MIL.out.attention, SCORE_MIL.out.heatmaps)

@@ -25,6 +25,7 @@ from histoprog.formats.model import Architecture, MilSettings
 from histoprog.formats.pretraining import PretrainSettings, TileSample
 from histoprog.formats.regions import RegionSettings
 from histoprog.formats.settings import TileSettings
+from histoprog.models.bags import Slide, in_memory
 from histoprog.models.training import train
 from histoprog.simulate.tissue import PATTERNS, render
 
@@ -69,15 +70,14 @@ def _search(threads: int, device: str, tiles: int) -> Row:
     return Row(work, f"{threads} cores", *times, theirs / ours, agreement=f"{shared:.3%} the same")
 
 
-def _bags(folder: Path, tiles: int) -> list[list[Embeddings]]:
+def _bags(folder: Path, tiles: int) -> list[list[Slide]]:
     """In every other bag, a twentieth of the tiles is planted."""
     rng, header = np.random.default_rng(0), EmbeddingsHeader(origin=Origin(width=384))
     features = rng.normal(size=(128, tiles, 384)).astype(np.float32)
     features[1::2, : tiles // 20, :32] += 1
     paths = (folder / f"{row}.h5" for row in range(len(features)))
-    return [
-        [Embeddings.write(p, header, [(x, None)])] for p, x in zip(paths, features, strict=True)
-    ]
+    files = (Embeddings.write(p, header, [(x, None)]) for p, x in zip(paths, features, strict=True))
+    return [[slide] for slide in in_memory(list(map(Slide.of, files)))]
 
 
 def _mil(architecture: Architecture, bags: list, device: str, seed: int) -> float:

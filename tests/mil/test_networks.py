@@ -6,6 +6,7 @@ import torch
 from torch.nn.functional import conv2d
 
 from histoprog.cohort.follow_up import Survival
+from histoprog.models.bags import pack
 from histoprog.models.networks import (
     AttentionLayer,
     PyramidPositions,
@@ -15,7 +16,7 @@ from histoprog.models.networks import (
     nystrom_attention,
     pseudo_inverse,
 )
-from histoprog.models.training import NETWORKS, pack
+from histoprog.models.training import NETWORKS
 from outcomes import SUBTYPE, SURVIVAL
 
 HAZARDS = torch.tensor([0.1, 0.2, 0.5, 0.75])
@@ -79,7 +80,7 @@ def test_a_layer_and_its_shortcut_to_the_class_token_match_torchs_attention():
     )
     reference.out_proj.load_state_dict(layer.mix.state_dict())
     change, attention = reference(*[layer.norm(tokens)] * 3)
-    first, (scores,) = layer.first_tokens([tokens])
+    first, (scores,) = layer.first_tokens(tokens, [10])
     torch.testing.assert_close(layer(tokens, [10]), tokens + change)
     torch.testing.assert_close(first, (tokens + change)[:1])
     torch.testing.assert_close(scores.softmax(dim=1).mean(dim=0), attention[0])
@@ -91,11 +92,26 @@ def test_positions_add_three_convolutions_and_spare_the_class_token():
     square = square + sum(conv2d(square, k, padding="same", groups=4) for k in positions.kernels)
     assert [kernel.shape[2] for kernel in positions.kernels] == [7, 5, 3]
     expected = torch.cat([tokens[:1], square.reshape(4, 25).T])
-    torch.testing.assert_close(positions(tokens, [26]), [expected])
+    torch.testing.assert_close(positions(tokens, [26]), expected)
+
+
+@pytest.mark.parametrize("half", [False, True])
+def test_training_drops_a_quarter_of_the_standardised_features(monkeypatch, half):
+    monkeypatch.setattr("histoprog.models.networks.has_fast_bfloat16", lambda: half)
+    network, standard = NETWORKS["clam"](64, 64, 2), torch.randint(1, 9, (300, 64))
+    network.project[1].weight.copy_(torch.eye(64))
+    network.project[1].bias.zero_()
+    network.centre.fill_(1000)
+    network.scale.fill_(2)
+    tiles = (1000 + 2 * standard).half()
+    ratios = network.embed(tiles) / standard
+    assert (ratios == 0).float().mean() == pytest.approx(0.25, abs=0.02)
+    assert ratios[ratios > 0].numpy() == pytest.approx(4 / 3, rel=0.005 if half else 1e-6)
+    assert torch.equal(network.eval().embed(tiles), standard.float())
 
 
 def test_a_square_is_filled_with_the_first_tiles():
-    squares = [fill_square(tiles, torch.device("cpu")).tolist() for tiles in (1, 4, 6)]
+    squares = [fill_square(tiles).tolist() for tiles in (1, 4, 6)]
     assert squares == [[0], [0, 1, 2, 3], [0, 1, 2, 3, 4, 5, 0, 1, 2]]
 
 

@@ -10,9 +10,10 @@ from histoprog.evaluation.concordance import Pairs
 from histoprog.formats.embeddings import Embeddings, EmbeddingsHeader, Origin
 from histoprog.formats.model import Architecture, MilHeader, MilSettings
 from histoprog.models import training
+from histoprog.models.bags import BagReader, Slide, in_memory
 from histoprog.models.cox import fit_cox
 from histoprog.models.logistic import fit_logistic
-from histoprog.models.training import BagReader, MilModel
+from histoprog.models.training import MilModel, centre_and_scale
 from histoprog.models.tuning import TooLittleDataError
 from outcomes import endpoint_of
 
@@ -25,7 +26,7 @@ each_task = pytest.mark.parametrize("task", ["subtype", "survival"])
 
 def slide(path, tiles):
     header = EmbeddingsHeader(origin=Origin(width=tiles.shape[1]))
-    return Embeddings.write(path, header, [(tiles.astype(np.float32), None)])
+    return Slide.of(Embeddings.write(path, header, [(tiles.astype(np.float32), None)]))
 
 
 def tissue(rng, tiles, planted=None):
@@ -105,17 +106,17 @@ def test_the_epoch_kept_is_the_best_and_not_the_last(cohort):
 
 
 @each_architecture
-def test_the_seed_alone_decides_the_weights(cohort, architecture, monkeypatch):
-    def trained(seed):
+def test_the_seed_alone_decides_the_weights(cohort, architecture):
+    def trained(seed, bags):
         settings = BRIEF.model_copy(update={"seed": seed})
         truth = outcomes("survival", np.arange(12) % 2)
-        return weights(train(architecture, cohort[0][:12], truth, settings, "cpu")[0])
+        return weights(train(architecture, bags, truth, settings, "cpu")[0])
 
-    first = trained(0)
+    bags = cohort[0][:12]
+    first = trained(0, bags)
     torch.rand(1)
-    monkeypatch.setattr(training, "CACHE_BYTES", 0)
-    assert torch.equal(first, trained(0))
-    assert not torch.equal(first, trained(1))
+    assert torch.equal(first, trained(0, list(map(in_memory, bags))))
+    assert not torch.equal(first, trained(1, bags))
 
 
 @each_task
@@ -188,11 +189,10 @@ def test_too_little_data_is_refused_in_the_words_of_the_linear_models(cohort, tr
 
 def test_a_column_that_barely_moves_is_scaled_by_a_quarter_of_the_mean_spread(tmp_path):
     reader = BagReader([[slide(tmp_path / "a.h5", np.array([[-8, 0], [8, 2e-6]]))]], 10)
-    assert reader.moments([0], np.random.default_rng(0))[1] == pytest.approx([8, 1])
+    assert centre_and_scale(reader.moments(np.random.default_rng(0)))[1] == pytest.approx([8, 1])
 
 
-def test_a_draw_is_a_fresh_ordered_sample_of_all_the_slides(tmp_path, monkeypatch):
-    monkeypatch.setattr(training, "CACHE_BYTES", 0)
+def test_a_draw_is_a_fresh_ordered_sample_of_all_the_slides(tmp_path):
     numbered = np.split(np.arange(20)[:, None], [7, 7, 8])
     reader = BagReader([[slide(tmp_path / f"{n}.h5", x) for n, x in enumerate(numbered)]], 10)
     rng = np.random.default_rng(0)
@@ -200,7 +200,6 @@ def test_a_draw_is_a_fresh_ordered_sample_of_all_the_slides(tmp_path, monkeypatc
     assert draws.shape == (20, 10)
     assert (np.diff(draws) > 0).all()
     assert set(draws.flat) == set(range(20))
-    assert not reader.cache
 
 
 @pytest.mark.gpu

@@ -28,7 +28,7 @@ class MilSettings(Seeded):
         30, ge=1, description="Most passes of an attention network over its training bags"
     )
     mil_width: int = Field(
-        512,
+        128,
         ge=8,
         le=4096,
         multiple_of=8,

@@ -1,71 +1,113 @@
 """The attention arms: freeze one from training patients, and apply it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from itertools import product
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from histoprog.cohort.endpoint import Unit, units_of
+from histoprog.cohort.endpoint import Truth, Unit, units_of
 from histoprog.cohort.folds import repeat_of
-from histoprog.formats.arrays import Floats
+from histoprog.formats.arrays import Flags, Floats
 from histoprog.formats.embeddings import Embeddings
 from histoprog.formats.model import Arm, EndpointModel, FrozenArm, MilSettings
 from histoprog.formats.predictions import write_attention
 from histoprog.formats.study import Scoring, Training
+from histoprog.models.bags import Bag, Slide, in_memory
 from histoprog.models.description import present
 from histoprog.models.endpoint import Fittable
 from histoprog.models.fitting import NOBODY, dropped_covariates, fit_linear
 from histoprog.models.scoring import Entries, Scorer
 from histoprog.models.stacking import cross_fitted, stacked_inputs
-from histoprog.models.training import MilModel, train
+from histoprog.models.training import Checkpoints, MilModel, train
 from histoprog.models.tuning import TooLittleDataError
 
+Said = list[tuple[Unit, Floats]]
+"""A network's outputs for each unit."""
 
-def train_arm(
-    name: str,
-    arm: Arm,
-    endpoints: Sequence[Fittable[Any]],
-    job: Training,
-    mil: MilSettings,
-    files: dict[str, Embeddings],
-    device: str,
-    out: Path,
-) -> FrozenArm:
-    """Write each endpoint's weights into `out`. `files` holds the embeddings, by specimen key."""
-    architecture, specimens = arm.attention, present(files, job.specimens)
-    assert architecture
-    models, unfitted = {}, {}
-    for endpoint in endpoints:
-        units, truth = endpoint.known(endpoint.units(specimens))
-        bags = [list(_bag(unit, files).values()) for unit in units]
-        try:
-            if not bags:
-                raise TooLittleDataError(NOBODY)
-            network, unseen = train(architecture, list(bags), endpoint, truth, mil, device)
-            if arm.covariates:
-                described = cross_fitted(network, list(bags), truth, device)
-                model = fit_linear(endpoint, arm, job, units, truth, described)
-            else:
-                outputs = (network(bag)[0] for bag in bags)
-                calibration = endpoint.calibrate(outputs, truth, job.settings, unseen)
-                model = EndpointModel(classes=truth.classes, calibration=calibration)
-        except TooLittleDataError as error:
-            unfitted[endpoint.name] = str(error)
-            continue
-        network.write(out / f"{name}.{endpoint.name}.safetensors")
-        models[endpoint.name] = model.model_copy(update={"attention": network.header})
-    return FrozenArm(
-        arm=name,
-        row=arm,
-        origin=next((files[specimen.key].header.origin for specimen in specimens), None),
-        settings=job.settings,
-        kinds={endpoint.name: endpoint.kind for endpoint in endpoints},
-        models=models,
-        unfitted=unfitted,
-        notes=list(dropped_covariates(arm, endpoints, job, models)),
-    )
+
+class ArmTraining:
+    """Trains a network for each endpoint. `files` holds the embeddings, by specimen key."""
+
+    def __init__(
+        self,
+        arm: Arm,
+        job: Training,
+        mil: MilSettings,
+        files: dict[str, Embeddings],
+        device: str,
+        checkpoints: Checkpoints | None,
+    ) -> None:
+        assert arm.attention
+        self.arm, self.job, self.specimens = arm, job, present(files, job.specimens)
+        self.train = partial(
+            train, arm.attention, settings=mil, device=device, checkpoints=checkpoints
+        )
+        slides = in_memory([Slide.of(each) for each in files.values()], mil.mil_tiles)
+        self.slides = dict(zip(files, slides, strict=True))
+        self.said: dict[str, Said] = {}
+
+    def freeze(self, name: str, endpoints: Sequence[Fittable[Any]], out: Path) -> FrozenArm:
+        """Write each endpoint's weights into `out`."""
+        networks, unseen, models, unfitted = {}, {}, {}, {}
+        for endpoint in endpoints:
+            try:
+                _, bags, truth = self._known(endpoint)
+                networks[endpoint.name], unseen[endpoint.name] = self.train(bags, endpoint, truth)
+            except TooLittleDataError as error:
+                unfitted[endpoint.name] = str(error)
+        self.said = {task: [] for task in networks}
+        for patient in units_of(self.specimens):
+            for task, unit, outputs, _ in _applied(networks, patient, self.slides):
+                self.said[task].append((unit, outputs))
+        for task, network in networks.items():
+            try:
+                model = self._calibrated(network, unseen[task])
+            except TooLittleDataError as error:
+                unfitted[task] = str(error)
+                continue
+            network.write(out / f"{name}.{task}.safetensors")
+            models[task] = model.model_copy(update={"attention": network.header})
+        origins = (self.slides[s.key].embeddings.header.origin for s in self.specimens)
+        return FrozenArm(
+            arm=name,
+            row=self.arm,
+            origin=next(origins, None),
+            settings=self.job.settings,
+            kinds={endpoint.name: endpoint.kind for endpoint in endpoints},
+            models=models,
+            unfitted=unfitted,
+            notes=list(dropped_covariates(self.arm, endpoints, self.job, models)),
+        )
+
+    def entries(self, frozen: FrozenArm, endpoints: Sequence[Fittable[Any]], fold: str) -> Entries:
+        """Scores of those whom other folds hold out, so that scoring need not read them."""
+        others = [specimen for specimen in self.specimens if specimen.fold != fold]
+        job = Scoring(specimens=others, fold=fold, covariates=self.job.covariates)
+        for endpoint in (each for each in endpoints if each.name in frozen.models):
+            said = [(unit, each) for unit, each in self.said[endpoint.name] if unit.fold != fold]
+            yield from _entries(Scorer(frozen, endpoint, job), said)
+
+    def _known(self, endpoint: Fittable[Any]) -> tuple[list[Unit], list[Bag], Truth]:
+        units, truth = endpoint.known(endpoint.units(self.specimens))
+        if not units:
+            raise TooLittleDataError(NOBODY)
+        return units, [list(_bag(unit, self.slides).values()) for unit in units], truth
+
+    def _calibrated(self, network: MilModel, unseen: Flags) -> EndpointModel:
+        endpoint = network.endpoint
+        units, bags, truth = self._known(endpoint)
+        said = {endpoint.key(unit): outputs for unit, outputs in self.said[endpoint.name]}
+        outputs = np.array([said[endpoint.key(unit)] for unit in units])
+        if not self.arm.covariates:
+            calibration = endpoint.calibrate(outputs, truth, self.job.settings, unseen)
+            return EndpointModel(classes=truth.classes, calibration=calibration)
+        described = cross_fitted(
+            network, outputs, bags, truth, lambda some, known: self.train(some, endpoint, known)[0]
+        )
+        return fit_linear(endpoint, self.arm, self.job, units, truth, described)
 
 
 def score_arms(
@@ -76,40 +118,52 @@ def score_arms(
     device: str,
     out: Path,
 ) -> Entries:
-    """Apply the arms, given by their files, and write the attention of the fold's own specimens."""
+    """Apply the arms, given by their files, to these embeddings, and write their attention."""
     scorers, networks = {}, {}
     for (path, frozen), endpoint in product(arms.items(), endpoints):
         name, model = f"{frozen.arm}/{endpoint.name}", frozen.models.get(endpoint.name)
         scorers[name] = Scorer(frozen, endpoint, job)
         if model and model.attention:
+            scorers[name].check(each.header.origin for each in files.values())
             stored = path.with_suffix(f".{endpoint.name}.safetensors")
             networks[name] = MilModel.read(endpoint, model.attention, stored, device)
-    found: dict[str, list[tuple[Unit, Floats]]] = {name: [] for name in scorers}
-    for patient in units_of(present(files, job.shown)):
-        weights: dict[str, dict[str, Floats]] = {s.key: {} for s in patient.specimens}
-        for name, network in networks.items():
-            for unit in network.endpoint.units(patient.specimens):
-                slides = _bag(unit, files)
-                bag = list(slides.values())
-                scorers[name].check(each.header.origin for each in bag)
-                outputs, attention = network(bag)
-                found[name].append((unit, outputs))
-                parts = np.split(attention, np.cumsum([each.tiles for each in bag])[:-1])
-                for key, part in zip(slides, parts, strict=True):
-                    weights[key][name] = part
-        drawn = patient.fold == job.fold and repeat_of(job.fold) == 1
-        for key in weights if networks and drawn else ():
+    found: dict[str, Said] = {name: [] for name in scorers}
+    for patient in units_of(present(files, job.admitted) if networks else []):
+        slides = {s.key: Slide.of(files[s.key]) for s in patient.specimens}
+        weights: dict[str, dict[str, Floats]] = {key: {} for key in slides}
+        for name, unit, outputs, attention in _applied(networks, patient, slides):
+            found[name].append((unit, outputs))
+            for key, part in attention.items():
+                weights[key][name] = part
+        for key in weights if repeat_of(job.fold) == 1 else ():
             write_attention(out / f"{key}.h5", job.fold, files[key], weights[key])
-    for name, own in found.items():
-        scorer, units, said = scorers[name], [u for u, _ in own], np.array([o for _, o in own])
-        if own and scorer.frozen.row.covariates:
-            classes = scorer.frozen.models[scorer.endpoint.name].classes
-            yield from scorer.regressed(units, stacked_inputs(said, classes))
-        else:
-            yield from scorer.entries(units, said)
+    for name, said in found.items():
+        yield from _entries(scorers[name], said)
 
 
-def _bag(unit: Unit, files: dict[str, Embeddings]) -> dict[str, Embeddings]:
+def _applied(
+    networks: Mapping[str, MilModel], patient: Unit, slides: Mapping[str, Slide]
+) -> Iterator[tuple[str, Unit, Floats, dict[str, Floats]]]:
+    """Read the patient's slides once, for each network's outputs and its attention by slide."""
+    keys = [specimen.key for specimen in patient.specimens] if networks else []
+    own = dict(zip(keys, in_memory([slides[key] for key in keys]), strict=True))
+    for name, network in networks.items():
+        for unit in network.endpoint.units(patient.specimens):
+            bag = _bag(unit, own)
+            outputs, attention = network(list(bag.values()))
+            parts = np.split(attention, np.cumsum([slide.tiles for slide in bag.values()])[:-1])
+            yield name, unit, outputs, dict(zip(bag, parts, strict=True))
+
+
+def _entries(scorer: Scorer, said: Said) -> Entries:
+    units, outputs = [unit for unit, _ in said], np.array([each for _, each in said])
+    if said and scorer.frozen.row.covariates:
+        classes = scorer.frozen.models[scorer.endpoint.name].classes
+        return scorer.regressed(units, stacked_inputs(outputs, classes))
+    return scorer.entries(units, outputs)
+
+
+def _bag(unit: Unit, slides: Mapping[str, Slide]) -> dict[str, Slide]:
     """In an order that owes nothing to the slides' names, since TransMIL sees it."""
-    slides = [(specimen.key, files[specimen.key]) for specimen in unit.specimens]
-    return dict(sorted(slides, key=lambda pair: pair[1].fingerprint()) if slides[1:] else slides)
+    own = [(specimen.key, slides[specimen.key]) for specimen in unit.specimens]
+    return dict(sorted(own, key=lambda pair: pair[1].fingerprint) if own[1:] else own)

@@ -3,9 +3,11 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from math import isqrt
+from itertools import accumulate
+from math import ceil, isqrt
 from typing import Self
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import (
@@ -17,9 +19,12 @@ from torch.nn.functional import (
     softplus,
 )
 
+from histoprog.devices import has_fast_bfloat16
 from histoprog.formats.arrays import Integers
 
 DROPOUT = 0.25
+BLOCK_TILES = 128
+"""Tiles are standardised this many at a time, so that they stay in the CPU's cache."""
 
 
 @dataclass(frozen=True)
@@ -56,11 +61,30 @@ class Network(nn.Module, ABC):
         self.register_buffer("centre", torch.zeros(inputs))
         self.register_buffer("scale", torch.ones(inputs))
         self.register_buffer("prior", torch.zeros(outputs))
-        self.project = nn.Sequential(nn.Dropout(DROPOUT), nn.Linear(inputs, width), nn.ReLU())
+        # Stored weights know the linear layer as the second of these.
+        self.project = nn.Sequential(nn.Identity(), nn.Linear(inputs, width), nn.ReLU())
 
     def embed(self, tiles: Tensor) -> Tensor:
-        hidden: Tensor = self.project((tiles - self.centre) / self.scale)
-        return hidden
+        """The tiles may be float16."""
+        if self.training:
+            return self._embed_with_dropout(tiles)
+        blocks = torch.split(tiles, 4 * BLOCK_TILES)
+        return torch.cat([self.project((block - self.centre) / self.scale) for block in blocks])
+
+    def _embed_with_dropout(self, tiles: Tensor) -> Tensor:
+        # Drawing anew for every tile would cost more than the rest of a step, so blocks share one.
+        kept = torch.rand(BLOCK_TILES, len(self.scale), device=tiles.device).ge_(DROPOUT)
+        kept /= (1 - DROPOUT) * self.scale
+        half = tiles.is_cpu and has_fast_bfloat16()
+        # Whole blocks, since a kernel for bfloat16 is compiled for each shape that it meets.
+        shape = ceil(len(tiles) / BLOCK_TILES), *kept.shape
+        standard = kept.new_empty(shape, dtype=torch.bfloat16 if half else torch.float32)
+        standard[-1] = 0
+        for block, out in zip(torch.split(tiles, BLOCK_TILES), standard, strict=True):
+            out[: len(block)] = (block - self.centre).mul_(kept[: len(block)])
+        with torch.autocast("cpu", torch.bfloat16, enabled=half):
+            hidden: Tensor = self.project(standard.flatten(0, 1))
+        return hidden[: len(tiles)].float()
 
     @abstractmethod
     def pool(self, hidden: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
@@ -69,9 +93,12 @@ class Network(nn.Module, ABC):
     def forward(self, tiles: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
         return self.pool(self.embed(tiles), mask)
 
+    def logits(self, tiles: Tensor, mask: Tensor) -> Tensor:
+        return self.forward(tiles, mask)[0]
+
     def loss(self, tiles: Tensor, mask: Tensor, targets: Targets) -> Tensor:
         """What training minimises, for each bag."""
-        return targets.loss(self(tiles, mask)[0])
+        return targets.loss(self.logits(tiles, mask))
 
 
 # CLAM with a single branch (Lu et al., 2021).
@@ -107,14 +134,14 @@ def instance_loss(evidence: Tensor, attention: Tensor, mask: Tensor, group: Tens
     The most attended tiles are for the bag's own group and against the others. The least attended
     are against its own. A small bag gives half of its tiles to each end.
     """
-    rank = attention.where(mask, -1).argsort(dim=1, descending=True, stable=True).argsort()
-    size = mask.sum(dim=1, keepdim=True)
-    taken = (size // 2).clamp(max=EXTREME_TILES)
-    highest, lowest = (rank < taken)[..., None], (mask & (rank >= size - taken))[..., None]
+    most = min(EXTREME_TILES, len(attention))
+    highest = evidence[attention.where(mask, -1).topk(most).indices]
+    lowest = evidence[attention.where(mask, 2).topk(most, largest=False).indices]
     own = one_hot(group, evidence.shape[1])[:, None].bool()
-    labelled = highest | (lowest & own)
-    losses = softplus(1 - torch.where(highest & own, evidence, -evidence)) * labelled
-    return (losses.sum(dim=1) / labelled.sum(dim=1).clamp(min=1)).mean(dim=1)
+    losses = softplus(1 - torch.where(own, highest, -highest)) + softplus(1 + lowest) * own
+    taken = torch.arange(most, device=mask.device)[:, None] < mask.sum(dim=1)[:, None, None] // 2
+    labelled = (taken * (1 + own)).sum(dim=1)
+    return ((losses * taken).sum(dim=1) / labelled.clamp(min=1)).mean(dim=1)
 
 
 # The dual-stream aggregator of DSMIL (Li, Li and Eliceiri, 2021).
@@ -210,20 +237,23 @@ class AttentionLayer(nn.Module):
         change: Tensor = self.mix(torch.cat(gathered, dim=1).view(tokens.shape))
         return tokens + change
 
-    def first_tokens(self, bags: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
+    def first_tokens(self, tokens: Tensor, lengths: list[int]) -> tuple[Tensor, Tensor]:
         """What the layer makes of each bag's first token alone, and its heads' scores.
 
         One query needs no approximation. Multiplying from its side spares every key and value.
+        The scores are bags × heads × the tokens of the longest bag.
         """
-        firsts = torch.stack([bag[0] for bag in bags])
-        queries = self.query(self.norm(firsts)).view(len(bags), HEADS, -1)
+        sizes = torch.tensor(lengths, device=tokens.device)
+        starts, places = sizes.cumsum(0) - sizes, torch.arange(max(lengths), device=tokens.device)
+        inside = places < sizes[:, None]
+        rows = (starts[:, None] + places * inside).flatten()
+        normal = self.norm(tokens).index_select(0, rows).unflatten(0, inside.shape)
+        firsts = tokens.index_select(0, starts)
+        queries = self.query(self.norm(firsts)).view(len(lengths), HEADS, -1)
         key, value = (part.weight.view(*queries.shape[1:], -1) for part in (self.key, self.value))
         probes = torch.einsum("bhd,hdw->bhw", queries / queries.shape[2] ** 0.5, key)
-        scores, means = [], []
-        for probe, normal in zip(probes, map(self.norm, bags), strict=True):
-            scores.append(probe @ normal.T)
-            means.append(scores[-1].softmax(dim=1) @ normal)
-        gathered = torch.einsum("bhw,hdw->bhd", torch.stack(means), value)
+        scores = (normal @ probes.mT).mT.where(inside[:, None], -torch.inf)
+        gathered = torch.einsum("bhw,hdw->bhd", scores.softmax(dim=2) @ normal, value)
         return firsts + self.mix(gathered.flatten(1)), scores
 
 
@@ -237,17 +267,26 @@ class PyramidPositions(nn.Module):
             for side in KERNELS
         )
 
-    def forward(self, tokens: Tensor, lengths: list[int]) -> list[Tensor]:
+    def forward(self, tokens: Tensor, lengths: list[int]) -> Tensor:
+        """One convolution serves all the squares, which lie in a column with zeros between."""
         # A sum of convolutions is one convolution, with the sum of the kernels.
         padded = [pad(k, [(KERNELS[0] - k.shape[2]) // 2] * 4) for k in self.kernels]
-        kernel = torch.stack(padded).sum(dim=0)
-        bags = []
-        for bag in tokens.split_with_sizes(lengths):
-            side = isqrt(len(bag) - 1)
-            square = bag[1:].view(1, side, side, -1).permute(0, 3, 1, 2)
-            near = conv2d(square, kernel, padding=KERNELS[0] // 2, groups=len(kernel))
-            bags.append(bag + pad(near.view(len(kernel), -1).T, [0, 0, 1, 0]))
-        return bags
+        kernel, reach = torch.stack(padded).sum(dim=0), KERNELS[0] // 2
+        sides = [isqrt(length - 1) for length in lengths]
+        *tops, height = accumulate((side + reach for side in sides), initial=0)
+        # Rounded up, since a kernel is compiled for each shape that it meets.
+        filled = np.zeros((8 * ceil(height / 8), max(sides)), bool)
+        for top, side in zip(tops, sides, strict=True):
+            filled[top : top + side, :side] = True
+        tiles = np.delete(np.arange(len(tokens)), np.cumsum(lengths) - lengths)
+        rows, cells = (
+            torch.from_numpy(a).to(tokens.device) for a in (tiles, np.flatnonzero(filled))
+        )
+        column = tokens.new_zeros(filled.size, len(kernel))
+        column.index_add_(0, cells, tokens.index_select(0, rows))
+        picture = column.view(1, *filled.shape, -1).permute(0, 3, 1, 2)
+        near = conv2d(picture, kernel, padding=reach, groups=len(kernel)).permute(0, 2, 3, 1)
+        return tokens.index_add(0, rows, near.reshape(column.shape).index_select(0, cells))
 
 
 class TransMil(Network):
@@ -264,23 +303,35 @@ class TransMil(Network):
         nn.init.zeros_(last.weight)
         self.classify_bag = nn.Sequential(nn.LayerNorm(width), last)
 
+    def tokens(self, hidden: Tensor, sizes: list[int]) -> tuple[Tensor, list[int]]:
+        """Each bag's class token and square of tiles, end to end, and how many each bag has."""
+        firsts = accumulate(sizes[:-1], initial=1)
+        bags = [np.append(0, at + fill_square(n)) for at, n in zip(firsts, sizes, strict=True)]
+        rows = torch.from_numpy(np.concatenate(bags)).to(hidden.device)
+        return torch.cat([self.class_token, hidden]).index_select(0, rows), list(map(len, bags))
+
+    def classify(self, tokens: Tensor, lengths: list[int]) -> tuple[Tensor, Tensor]:
+        """The logits, and the scores of the second layer."""
+        placed = self.positions(self.first(tokens, lengths), lengths)
+        summaries, scores = self.second.first_tokens(placed, lengths)
+        return self.prior + self.classify_bag(summaries), scores
+
+    def logits(self, tiles: Tensor, mask: Tensor) -> Tensor:
+        return self.classify(*self.tokens(self.embed(tiles), mask.sum(dim=1).tolist()))[0]
+
     def pool(self, hidden: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
-        bags = hidden.split_with_sizes(mask.sum(dim=1).tolist())
-        tokens = [
-            torch.cat([self.class_token, bag[fill_square(len(bag), bag.device)]]) for bag in bags
-        ]
-        lengths = [len(each) for each in tokens]
-        placed = self.positions(self.first(torch.cat(tokens), lengths), lengths)
-        summaries, late = self.second.first_tokens(placed)
+        sizes = mask.sum(dim=1).tolist()
+        tokens, lengths = self.tokens(hidden, sizes)
+        logits, late = self.classify(tokens, lengths)
         # By the second layer, what marks a tile has spread to others, so the first counts too.
-        _, early = self.first.first_tokens(tokens)
+        _, early = self.first.first_tokens(tokens, lengths)
         attention = [
-            torch.cat(heads)[:, 1 : 1 + len(bag)].softmax(dim=1).mean(dim=0)
-            for bag, *heads in zip(bags, early, late, strict=True)
+            heads[:, 1 : 1 + size].softmax(dim=1).mean(dim=0)
+            for size, heads in zip(sizes, torch.cat([early, late], dim=1), strict=True)
         ]
-        return self.prior + self.classify_bag(summaries), torch.cat(attention)
+        return logits, torch.cat(attention)
 
 
-def fill_square(tiles: int, device: torch.device) -> Tensor:
+def fill_square(tiles: int) -> Integers:
     """The tile at each place of the smallest square that holds all; the first ones come twice."""
-    return torch.arange((isqrt(tiles - 1) + 1) ** 2, device=device) % tiles
+    return np.arange((isqrt(tiles - 1) + 1) ** 2) % tiles

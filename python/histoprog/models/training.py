@@ -1,8 +1,9 @@
 """Train an attention network on bags of tiles, and freeze it."""
 
-from collections.abc import Iterator, Sequence
+import hashlib
+import time
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from math import ceil
 from pathlib import Path
 from typing import Any, Self
@@ -10,97 +11,18 @@ from typing import Any, Self
 import numpy as np
 import torch
 from safetensors.torch import load_file, save
-from torch import Tensor
 
 from histoprog.cohort.endpoint import Known
 from histoprog.cohort.folds import deal_patients
+from histoprog.encoders.checkpoints import TrainingState
 from histoprog.formats.arrays import Flags, Floats, Integers
-from histoprog.formats.embeddings import Embeddings
 from histoprog.formats.files import atomically
 from histoprog.formats.model import Architecture, MilHeader, MilSettings
+from histoprog.models.bags import Bag, BagReader, blocks_of, check_bag
 from histoprog.models.endpoint import Fittable
 from histoprog.models.networks import Clam, Dsmil, Network, Targets, TransMil
 from histoprog.models.tuning import floored
 from histoprog.seeding import generator
-
-Bag = Sequence[Embeddings]
-"""One slide, or all of a patient's slides, taken as one bag in that order."""
-
-CACHE_BYTES = 2**29
-PART_TILES = 4096
-
-
-def check_bag(bag: Bag, width: int) -> None:
-    if not sum(slide.tiles for slide in bag):
-        raise ValueError("A bag holds no tiles. Leave out the slides that have none.")
-    for slide in bag:
-        if slide.header.origin.width != width:
-            raise ValueError(
-                f"{slide.path.name} has {slide.header.origin}, where the network takes {width}. "
-                "Embed every slide with the same encoder."
-            )
-
-
-def blocks_of(bag: Bag) -> Iterator[Floats]:
-    return (block for slide in bag for block in slide.blocks())
-
-
-def rows_of(bag: Bag, chosen: Integers) -> Floats:
-    """The chosen tiles, which are numbered through the whole bag and sorted."""
-    ends = np.cumsum([slide.tiles for slide in bag])
-    shares = np.split(chosen, np.searchsorted(chosen, ends[:-1]))
-    slides = zip(bag, shares, ends, strict=True)
-    return np.concatenate([slide.rows(own - (end - slide.tiles)) for slide, own, end in slides])
-
-
-class BagReader:
-    """Draws at most `most_tiles` from a bag. What is cached changes no result."""
-
-    def __init__(self, bags: Sequence[Bag], most_tiles: int) -> None:
-        self.bags = bags
-        self.width = bags[0][0].header.origin.width
-        for bag in bags:
-            check_bag(bag, self.width)
-        self.tiles = np.array([sum(slide.tiles for slide in bag) for bag in bags])
-        self.drawn = np.minimum(self.tiles, most_tiles)
-        self.cache: dict[int, Floats] = {}
-        self.room = CACHE_BYTES // (4 * self.width)
-
-    def draw(self, row: int, rng: np.random.Generator) -> Floats:
-        """A random sample of the bag, in the bag's order."""
-        tiles = self.tiles[row]
-        chosen = np.sort(rng.choice(tiles, self.drawn[row], replace=False, shuffle=False))
-        # Each epoch reads every bag once, so evicting one bag for another would gain nothing.
-        if row not in self.cache and tiles <= self.room:
-            self.cache[row] = np.concatenate(list(blocks_of(self.bags[row])))
-            self.room -= tiles
-        return self.cache[row][chosen] if row in self.cache else rows_of(self.bags[row], chosen)
-
-    def parts(
-        self, rows: Integers, rng: np.random.Generator, device: str
-    ) -> Iterator[tuple[Integers, Tensor, Tensor]]:
-        """Yield rows, tiles and mask in parts, whose memory does not grow with the batch."""
-        part_of = (np.cumsum(self.drawn[rows]) - 1) // PART_TILES
-        for part in np.split(rows, np.flatnonzero(np.diff(part_of)) + 1):
-            tiles, mask = pack([self.draw(row, rng) for row in part])
-            yield part, tiles.to(device), mask.to(device)
-
-    def moments(self, rows: Integers, rng: np.random.Generator) -> tuple[Floats, Floats]:
-        """The centre and scale of the tiles, with every bag counting the same."""
-        sums = np.zeros((2, self.width))
-        for row in rows:
-            tiles = self.draw(row, rng).astype(np.float64)
-            sums += tiles.mean(axis=0), np.square(tiles).mean(axis=0)
-        centre, square = sums / len(rows)
-        spread = floored(np.sqrt(np.maximum(square - centre**2, 0)))
-        return centre, np.where(spread > 1e-6 * np.abs(centre), spread, 1)
-
-
-def pack(bags: Sequence[Floats]) -> tuple[Tensor, Tensor]:
-    """Join the bags' tiles end to end, with a mask of bags × tiles that marks each bag's own."""
-    mask = np.eye(len(bags), dtype=bool).repeat([len(bag) for bag in bags], axis=1)
-    return torch.from_numpy(np.concatenate(bags)), torch.from_numpy(mask)
-
 
 NETWORKS: dict[Architecture, type[Network]] = {"clam": Clam, "transmil": TransMil, "dsmil": Dsmil}
 
@@ -141,6 +63,34 @@ class MilModel:
         return cls(endpoint, header, network.to(device).eval())
 
 
+@dataclass
+class Checkpoints:
+    """A file for each network of one job, in a folder that other jobs share."""
+
+    folder: Path
+    job: str
+    """With the digest of its code."""
+    save_every: float
+    paths: list[Path] = field(default_factory=list)
+    saved: float = field(default_factory=time.monotonic)
+
+    def restore(self, state: TrainingState, learned_from: bytes) -> None:
+        """Begin a network, or go on with the one that learned from the same data."""
+        digest = hashlib.sha256(self.job.encode() + learned_from).hexdigest()
+        self.paths.append(self.folder / f"{digest[:32]}.safetensors")
+        if self.paths[-1].exists():
+            state.restore(self.paths[-1])
+
+    def save(self, state: TrainingState, *, finished: bool) -> None:
+        if finished or time.monotonic() - self.saved >= self.save_every:
+            state.save(self.paths[-1])
+            self.saved = time.monotonic()
+
+    def delete(self) -> None:
+        for path in self.paths:
+            path.unlink(missing_ok=True)
+
+
 HANDS = 5
 """One of them validates. No more than the fewest events, so that it holds one."""
 WEIGHT_DECAY = 0.01
@@ -149,6 +99,8 @@ FEWEST_STEPS = 32
 MOST_BAGS = 32
 AVERAGED_EPOCHS = 1
 PATIENCE = 5
+LEAST_GAIN = 1e-3
+"""Where classes can be told apart perfectly, the loss never stops falling."""
 
 
 def train(
@@ -158,6 +110,7 @@ def train(
     truth: Known,
     settings: MilSettings,
     device: str,
+    checkpoints: Checkpoints | None = None,
 ) -> tuple[MilModel, Flags]:
     """Keep the epoch that suits inner validation patients, and flag the bags not fitted on."""
     labels, rows = endpoint.bag_labels(truth), np.flatnonzero(truth.covered_by(truth.classes))
@@ -167,70 +120,90 @@ def train(
     fitting, validation = rows[hand > 0], rows[hand == 0]
     prior = endpoint.prior(values[fitting], truth.classes)
     reader = BagReader(bags, settings.mil_tiles)
-    centre, scale = reader.moments(fitting, generator(settings.seed, "mil", "moments"))
+    moments = reader.moments(generator(settings.seed, "mil", "moments"))
     with torch.random.fork_rng(devices=[] if device == "cpu" else [device]):
         torch.manual_seed(settings.seed)
         network = NETWORKS[architecture](reader.width, settings.mil_width, len(prior)).to(device)
+        centre, scale = centre_and_scale(moments[fitting])
         network.centre.copy_(torch.from_numpy(centre))
         network.scale.copy_(torch.from_numpy(scale))
         network.prior.copy_(prior)
-        checked = []
-        averages = descend(network, reader, targets, fitting, settings, device)
-        for epoch, average in enumerate(averages, 1):
-            checked.append(mean_loss(average, reader, targets, validation, settings, device))
-            best = int(np.argmin(checked)) + 1
-            if epoch == best:
-                kept = deepcopy(average)
-            if epoch - best >= PATIENCE:
-                break
+        descent = Descent(network, reader, targets, settings, device)
+        if checkpoints:
+            data = (moments, reader.tiles, labels.values, fitting)
+            checkpoints.restore(
+                descent.state, b"".join([endpoint.name.encode(), *map(np.ndarray.tobytes, data)])
+            )
+        while not descent.finished:
+            descent.learn(fitting)
+            descent.validate(validation)
+            if checkpoints:
+                checkpoints.save(descent.state, finished=descent.finished)
     header = MilHeader(
         architecture=architecture,
         settings=settings,
         input_width=reader.width,
-        epoch=best,
-        validation_loss=min(checked),
+        epoch=int(np.argmin(descent.state.losses)) + 1,
+        validation_loss=min(descent.state.losses),
     )
-    return MilModel(endpoint, header, kept), ~np.isin(np.arange(len(bags)), fitting)
+    return MilModel(endpoint, header, descent.best), ~np.isin(np.arange(len(bags)), fitting)
 
 
-def descend(
-    network: Network,
-    reader: BagReader,
-    targets: Targets,
-    fitting: Integers,
-    settings: MilSettings,
-    device: str,
-) -> Iterator[Network]:
-    """Train, and after each epoch yield a moving average of the weights."""
-    rng = generator(settings.seed, "mil", "descent")
-    bags = len(fitting)
-    steps = max(min(bags, FEWEST_STEPS), ceil(bags / MOST_BAGS))
-    # Adam moves each weight alike, so a narrow network needs longer steps to keep pace.
-    rate = network.learning_rate * (512 / settings.mil_width) ** 0.5
-    optimiser = torch.optim.AdamW(network.parameters(), rate, weight_decay=WEIGHT_DECAY, fused=True)
-    average = deepcopy(network).eval().requires_grad_(False)
-    for _ in range(settings.mil_epochs):
-        for batch in np.array_split(rng.permutation(fitting), steps):
-            optimiser.zero_grad()
-            for rows, tiles, mask in reader.parts(batch, rng, device):
-                loss = network.loss(tiles, mask, targets[rows])
+def centre_and_scale(moments: Floats) -> tuple[Floats, Floats]:
+    """Of the tiles, with every bag counting the same."""
+    centre, square = moments.mean(axis=0)
+    spread = floored(np.sqrt(np.maximum(square - centre**2, 0)))
+    return centre, np.where(spread > 1e-6 * np.abs(centre), spread, 1)
+
+
+class Descent:
+    """A network, a moving average of its weights, and the best average that an epoch has left."""
+
+    def __init__(
+        self,
+        network: Network,
+        reader: BagReader,
+        targets: Targets,
+        settings: MilSettings,
+        device: str,
+    ) -> None:
+        self.network, self.reader, self.targets = network, reader, targets
+        self.settings, self.device = settings, device
+        self.average, self.best = (deepcopy(network).eval().requires_grad_(False) for _ in range(2))
+        # Adam moves each weight alike, so a narrow network needs longer steps to keep pace.
+        rate = network.learning_rate * (512 / settings.mil_width) ** 0.5
+        adam = torch.optim.AdamW(network.parameters(), rate, weight_decay=WEIGHT_DECAY, fused=True)
+        self.state = TrainingState(torch.nn.ModuleList([network, self.average, self.best]), adam)
+
+    @property
+    def finished(self) -> bool:
+        losses = self.state.losses
+        gain = min(losses[:-PATIENCE], default=np.inf) - min(losses[-PATIENCE:], default=0)
+        return len(losses) == self.settings.mil_epochs or bool(gain < LEAST_GAIN)
+
+    def learn(self, rows: Integers) -> None:
+        """One epoch, whose randomness owes nothing to those before, so that it can be resumed."""
+        rng = generator(self.settings.seed, "mil", "epoch", str(len(self.state.losses)))
+        torch.manual_seed(int(rng.integers(2**63)))
+        steps = max(min(len(rows), FEWEST_STEPS), ceil(len(rows) / MOST_BAGS))
+        weights = list(zip(self.average.parameters(), self.network.parameters(), strict=True))
+        for batch in np.array_split(rng.permutation(rows), steps):
+            self.state.optimiser.zero_grad()
+            for part, tiles, mask in self.reader.parts(batch, rng, self.device):
+                loss = self.network.loss(tiles, mask, self.targets[part])
                 torch.autograd.backward(loss.sum() / len(batch))
-            optimiser.step()
-            for mean, latest in zip(average.parameters(), network.parameters(), strict=True):
+            self.state.optimiser.step()
+            for mean, latest in weights:
                 mean.lerp_(latest.detach(), 1 / (AVERAGED_EPOCHS * steps))
-        yield average
 
-
-def mean_loss(
-    network: Network,
-    reader: BagReader,
-    targets: Targets,
-    rows: Integers,
-    settings: MilSettings,
-    device: str,
-) -> float:
-    """The loss of the predictions alone, on the same tiles at every epoch."""
-    parts = reader.parts(rows, generator(settings.seed, "mil", "validation"), device)
-    with torch.no_grad():
-        losses = [targets[part].loss(network(tiles, mask)[0]) for part, tiles, mask in parts]
-    return float(torch.cat(losses).mean())
+    def validate(self, rows: Integers) -> None:
+        """By the loss of the predictions alone, on the same tiles at every epoch."""
+        rng = generator(self.settings.seed, "mil", "validation")
+        losses = [
+            self.targets[part].loss(self.average.logits(tiles, mask))
+            for part, tiles, mask in self.reader.parts(rows, rng, self.device)
+        ]
+        loss = float(torch.cat(losses).mean())
+        if not self.state.losses or loss < min(self.state.losses):
+            self.best.load_state_dict(self.average.state_dict())
+        self.state.losses.append(loss)

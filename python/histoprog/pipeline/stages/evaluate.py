@@ -25,7 +25,10 @@ def plan(study: "Study") -> Tasks:
 def run(
     job: EvaluateJob,
     predictions: Annotated[
-        Path, FromEvery("regression/predictions.json", "score-mil/predictions.json")
+        Path,
+        FromEvery(
+            *(f"{name}/predictions.json" for name in ("regression", "train-mil", "score-mil"))
+        ),
     ],
     permutations: Annotated[Path, FromEvery("permutation-test/permutations.json")],
     out: Path,

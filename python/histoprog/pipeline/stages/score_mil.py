@@ -1,4 +1,4 @@
-"""Apply one fold's attention arms, and draw their attention on the slides that it holds out."""
+"""Apply one fold's attention arms to the slides that it holds out, and draw their attention."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -43,7 +43,8 @@ def run(
     from histoprog.models.attention import score_arms
     from histoprog.models.scoring import collect
 
-    files, attention = embeddings_of(job.admitted, features), out / "attention"
+    own = [specimen for specimen in job.admitted if specimen.fold == job.fold]
+    files, attention = embeddings_of(own, features), out / "attention"
     paths = [next(models.glob(f"*/arms/{arm}.json")) for arm in job.arms]
     arms = {path: FrozenArm.read(path) for path in paths}
     endpoints = endpoints_named(arms[paths[0]].kinds)

@@ -1,10 +1,11 @@
-"""Train and freeze an attention arm on one fold's training patients."""
+"""Train and freeze an attention arm on one fold's training patients, and score those."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from histoprog.formats.embeddings import embeddings_of
 from histoprog.formats.model import Arm, MilSettings
+from histoprog.formats.predictions import Prediction, Predictions
 from histoprog.formats.study import Training
 from histoprog.pipeline.stage import KEPT_FEATURES, FromEvery, Job, Stage, Tasks
 from histoprog.progress import working
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
 
 
 class TrainMilJob(Job, Training):
+    fold: str
     arm: str
     row: Arm
     mil: MilSettings
@@ -29,21 +31,36 @@ def plan(study: "Study") -> Tasks:
     for fold in study.folds if study.has_models else ():
         for arm in study.given.attention_arms:
             row = study.given.arms[arm]
-            own = {"arm": arm, "row": row, "mil": mil, "device": device}
+            own = {"fold": fold.name, "arm": arm, "row": row, "mil": mil, "device": device}
             own |= {"covariates": study.covariates_of(fold.training) if row.covariates else {}}
             yield fold.id, TrainMilJob(**study.training(fold) | own)
 
 
-def run(job: TrainMilJob, features: Annotated[Path, FromEvery(KEPT_FEATURES)], out: Path) -> None:
+def run(
+    job: TrainMilJob,
+    features: Annotated[Path, FromEvery(KEPT_FEATURES)],
+    out: Path,
+    checkpoints: Path | None = None,
+    save_every: float = 300,
+) -> None:
+    """`checkpoints` is a folder that outlives the task, and gets one every `save_every` seconds."""
     from histoprog.devices import choose_device
     from histoprog.endpoints import endpoints_of
-    from histoprog.models.attention import train_arm
+    from histoprog.models.attention import ArmTraining
+    from histoprog.models.training import Checkpoints
 
     files, arms = embeddings_of(job.admitted, features), out / "model/arms"
     endpoints, device = endpoints_of(job.outcomes), choose_device(job.device)
+    kept = Checkpoints(checkpoints, job.model_dump_json(), save_every) if checkpoints else None
     with working(f"Training {job.arm}"):
-        frozen = train_arm(job.arm, job.row, endpoints, job, job.mil, files, device, arms)
+        training = ArmTraining(job.row, job, job.mil, files, device, kept)
+        frozen = training.freeze(job.arm, endpoints, arms)
     frozen.write(arms / f"{job.arm}.json")
+    entries = training.entries(frozen, endpoints, job.fold)
+    rows = [entry for entry in entries if isinstance(entry, Prediction)]
+    Predictions(fold=job.fold, rows=rows, unfitted={}).write(out / "predictions.json")
+    if kept:
+        kept.delete()
 
 
-STAGE = Stage(plan, run, outputs=("model",), frozen="")
+STAGE = Stage(plan, run, outputs=("model", "predictions.json"), frozen="")
