@@ -4,7 +4,7 @@ process APPLY_REVIEW {
     tag "${batch}"
 
     input:
-    tuple val(batch), stdin, path('features'), path('nuclei'), path('patches')
+    tuple val(batch), stdin, path(features, stageAs: 'features/?'), path('nuclei'), path('patches')
     path 'atlas.h5'
 
     output:

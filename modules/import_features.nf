@@ -1,4 +1,4 @@
-// Check a batch of embeddings that were made elsewhere. Those with coordinates and a scale are results.
+// Check a batch of embeddings that were made elsewhere. Copies with coordinates and a scale are results.
 process IMPORT_FEATURES {
     tag "${batch}"
 

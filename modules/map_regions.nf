@@ -5,7 +5,7 @@ process MAP_REGIONS {
     label 'gpu'
 
     input:
-    tuple val(batch), stdin, path(slides, stageAs: 'slides/?/*'), path('masks'), path('nuclei'), path('features')
+    tuple val(batch), stdin, path(slides, stageAs: 'slides/?/*'), path('masks'), path('nuclei'), path(features, stageAs: 'features/?')
     path regions, stageAs: 'regions/?'
 
     output:

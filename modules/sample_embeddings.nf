@@ -3,7 +3,7 @@ process SAMPLE_EMBEDDINGS {
     tag "${batch}"
 
     input:
-    tuple val(batch), stdin, path('features')
+    tuple val(batch), stdin, path(features, stageAs: 'features/?')
 
     output:
     path 'sample.h5'

@@ -3,7 +3,7 @@ process SUMMARISE_TILES {
     tag "${batch}"
 
     input:
-    tuple val(batch), stdin, path('features'), path('nuclei'), path('scores')
+    tuple val(batch), stdin, path(features, stageAs: 'features/?'), path('nuclei'), path('scores')
     path atlases, stageAs: 'atlases/?.h5'
     path regions, stageAs: 'regions/?'
 

@@ -13,7 +13,7 @@ include { PREPARE_VIEWER } from '../modules/prepare_viewer'
 include { REGISTER } from '../modules/register'
 include { SUMMARISE_QC } from '../modules/summarise_qc'
 include { localWeights ; stageable ; writeWhole } from './inputs'
-include { jobOf ; jobsOf ; latest ; allOf } from './tasks'
+include { jobOf ; jobsOf ; latest ; allOf ; withLinked } from './tasks'
 
 def amongCheckpoints() {
     def marker = workflow.workDir.resolve('checkpoints/marker')
@@ -40,7 +40,8 @@ workflow SLIDES {
     PRETRAIN(jobOf(plan, 'pretrain'), SAMPLE_TILES.out.toList(), jobOf(plan, 'pretrain').map { _job -> amongCheckpoints() })
     EMBED(jobsOf(plan, 'embed', tiled), FETCH_WEIGHTS.out.mix(PRETRAIN.out.weights).first())
     IMPORT_FEATURES(jobsOf(plan, 'import-features', [slides, masks]))
-    features = EMBED.out.features.mix(IMPORT_FEATURES.out.features)
+    inPlace = batches.map { batch -> [batch.id, batch.in_place.collect { number -> batch.files[number - 1] }] }
+    features = EMBED.out.features.mix(withLinked(IMPORT_FEATURES.out.features, inPlace))
     samples = SAMPLE_EMBEDDINGS(jobsOf(plan, 'sample-embeddings', [features])).toList()
 
     MEASURE_NUCLEI(jobsOf(plan, 'measure-nuclei', [slides, masks]))

@@ -33,8 +33,17 @@ def givenFor(plan, stage, name) {
     return plan.flatMap { written -> stage in written.given ? written.folds.collect { fold -> [fold, written.inputs.given.resolve(name)] } : [] }
 }
 
+def asList(paths) {
+    return (paths instanceof List) ? paths : [paths]
+}
+
 def allOf(byId) {
-    return byId.map { _id, path -> path }.toList()
+    return byId.flatMap { _id, paths -> asList(paths) }.toList()
+}
+
+// A folder of features may hold only links. Tasks find what they link to by its place after the folder.
+def withLinked(folders, targets) {
+    return folders.join(targets).map { id, folder, own -> [id, [folder] + asList(own)] }
 }
 
 def finalOf(byFold) {

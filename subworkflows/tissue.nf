@@ -5,7 +5,7 @@ include { APPLY_REVIEW } from '../modules/apply_review'
 include { LEARN_REGIONS } from '../modules/learn_regions'
 include { MAP_REGIONS } from '../modules/map_regions'
 include { SUMMARISE_TILES } from '../modules/summarise_tiles'
-include { jobsOf ; latest ; givenFor ; allOf ; finalOf } from './tasks'
+include { jobsOf ; latest ; givenFor ; allOf ; finalOf ; withLinked } from './tasks'
 
 workflow TISSUE {
     take:
@@ -22,7 +22,7 @@ workflow TISSUE {
     // The artefacts that a reviewer saw among the final clusters leave every arm.
     APPLY_REVIEW(jobsOf(plan, 'apply-review', [measured.features, measured.nuclei, measured.patches]), atlas)
     APPLY_REVIEW.out.misfits.filter { misfits -> misfits.size() > 0 }.first().map { misfits -> error("The run cannot go on: ${misfits.getText('UTF-8')}") }
-    features = latest(measured.features, APPLY_REVIEW.out.features)
+    features = latest(measured.features, withLinked(APPLY_REVIEW.out.features, measured.features))
     nuclei = latest(measured.nuclei, APPLY_REVIEW.out.nuclei)
 
     LEARN_REGIONS(jobsOf(plan, 'learn-regions', []), allOf(latest(measured.patches, APPLY_REVIEW.out.patches)))

@@ -36,6 +36,7 @@ class Stored {
     }
 
     // The value of a Python expression of numpy, in which `file` is an HDF5 file, and NaN is null.
+    // `kept()` gives the features that a file of kept/features links to.
     static read(path, String expression) {
         evaluate(expression, [path])[0]
     }
@@ -82,6 +83,7 @@ class Stored {
         def program = """\
             import json, sys, h5py, numpy as np
             values = []
+            kept = lambda: h5py.File(file.filename.replace('/kept/', '/'))['features'][:][file['source_rows'][:]]
             for file in map(h5py.File, sys.argv[1:]):
                 header = json.loads(file.attrs.get('histoprog', '{}'))
                 values.append(${expression})

@@ -42,7 +42,8 @@ class Study {
 
     // Each tile's nearest centroid in the final atlas, by key.
     static Map<String, List> clusters(String features = 'kept/features') {
-        def distances = "np.linalg.norm(((file['features'][:] - atlas['centre']) @ atlas['axes'])[:, None] - atlas['centroids'], axis=2)"
+        def rows = features == 'features' ? "file['features'][:]" : 'kept()'
+        def distances = "np.linalg.norm(((${rows} - atlas['centre']) @ atlas['axes'])[:, None] - atlas['centroids'], axis=2)"
         Stored.readEach(file(features), "(lambda atlas: ${distances}.argmin(axis=1))(h5py.File('.nf-test/fixtures/final/atlas.h5'))")
     }
 }

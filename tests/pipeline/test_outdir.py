@@ -25,7 +25,7 @@ from pipelines import ROOT, contents, histoprog, trace, write_files
 
 OUTDIR = "2024.10"
 STUDY = f"run --outdir {OUTDIR} --clinical clinical.csv --arms clusters --folds 2 -resume"
-STUDY += " --permutations 19 --bootstraps 100 --umap_tiles 0 --batch_slides 30"
+STUDY += " --permutations 19 --bootstraps 100 --umap_tiles 0 --batch_slides 30 --feature_files copy"
 MINE = dict.fromkeys(("notes.txt", "figures/mine.svg", "model/arms/notes.txt"), "mine")
 NAMES = ["s[1]", "s1", "$HOME", "*", "a?{b,c}", "-é 'q\" `id`;#&", "t\tb\\n", "007", "7", "1e3"]
 NAMES += ["NA", "0123456789abcdef", *(f"P{number:03}" for number in range(12, 30))]

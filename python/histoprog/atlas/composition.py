@@ -24,18 +24,42 @@ def nearest(centroids: Floats, points: Floats) -> Integers:
     return np.asarray(_remoteness(centroids, points).argmin(axis=1))
 
 
-def _remoteness(centroids: Floats, points: Floats) -> Floats:
-    """Squared distances, less a constant for each point."""
-    return np.asarray(np.square(centroids).sum(axis=1) - 2 * points @ centroids.T)
+def _remoteness(centroids: Floats, *factors: Floats) -> Floats:
+    """Squared distances, less a constant for each point. The points are the factors' product.
+
+    There are fewer centroids than axes, so it is cheaper never to work that product out.
+    """
+    products = np.linalg.multi_dot([*factors, centroids.T])
+    return np.asarray(np.square(centroids).sum(axis=1) - 2 * products)
+
+
+def _distances(centred: Floats, prototypes: Floats, clusters: Integers) -> Floats:
+    """In the whole embedding: the axes alone could miss a new stain. It overwrites `centred`."""
+    centred -= prototypes[clusters]
+    return np.asarray(np.sqrt(np.vecdot(centred, centred)))
+
+
+def memberships_and_reach(atlas: Atlas, features: Floats) -> tuple[Floats, Flags]:
+    """Each tile's hard shares of the clusters, a 1 and zeros, and then its soft shares.
+
+    With them, whether it is beyond the atlas's reach.
+    """
+    centred = features - atlas.centre
+    remoteness = _remoteness(atlas.centroids, centred, atlas.axes)
+    clusters = remoteness.argmin(axis=1)
+    hard = np.eye(len(atlas.centroids), dtype=np.float32)[clusters]
+    beyond = remoteness - remoteness.min(axis=1, keepdims=True)
+    soft = np.exp(-beyond / max(atlas.header.softness * atlas.header.spread, 1e-20))
+    far = _distances(centred, atlas.prototypes, clusters) > atlas.header.reach
+    return np.hstack([hard, soft / soft.sum(axis=1, keepdims=True)]), far
 
 
 def memberships(atlas: Atlas, features: Floats) -> Floats:
-    """Each tile's hard shares of the clusters, a 1 and zeros, and then its soft shares."""
-    remoteness = _remoteness(atlas.centroids, project(atlas, features))
-    hard = np.eye(len(atlas.centroids), dtype=np.float32)[remoteness.argmin(axis=1)]
-    beyond = remoteness - remoteness.min(axis=1, keepdims=True)
-    soft = np.exp(-beyond / max(atlas.header.softness * atlas.header.spread, 1e-20))
-    return np.hstack([hard, soft / soft.sum(axis=1, keepdims=True)])
+    return memberships_and_reach(atlas, features)[0]
+
+
+def beyond_reach(atlas: Atlas, features: Floats) -> Flags:
+    return memberships_and_reach(atlas, features)[1]
 
 
 def locate(
@@ -43,20 +67,13 @@ def locate(
 ) -> tuple[Integers, Floats]:
     """Each tile's cluster, and how far it is from that centroid."""
     centred = features - centre
-    clusters = nearest(centroids, centred @ axes)
-    # In the whole embedding: the axes alone could miss a new stain.
-    return clusters, np.linalg.norm(centred - prototypes[clusters], axis=1)
-
-
-def beyond_reach(atlas: Atlas, features: Floats) -> Flags:
-    return (
-        locate(atlas.centre, atlas.axes, atlas.centroids, atlas.prototypes, features)[1]
-        > atlas.header.reach
-    )
+    clusters = _remoteness(centroids, centred, axes).argmin(axis=1)
+    return clusters, _distances(centred, prototypes, clusters)
 
 
 def assign(atlas: Atlas, features: Floats) -> Integers:
-    return nearest(atlas.centroids, project(atlas, features))
+    remoteness = _remoteness(atlas.centroids, features - atlas.centre, atlas.axes)
+    return np.asarray(remoteness.argmin(axis=1))
 
 
 def clusters_of(atlas: Atlas, tiles: Embeddings) -> Integers:

@@ -22,7 +22,7 @@ from histoprog.seeding import generator
 
 def sample_specimen(key: str, embeddings: Embeddings, settings: SampleSettings) -> Floats:
     order = generator(settings.seed, "sample", key).permutation(embeddings.tiles)
-    return embeddings.rows(order[: settings.atlas_tiles_per_patient])
+    return embeddings.rows(order[: settings.atlas_tiles_per_patient], as_stored=True)
 
 
 def draw_tiles(
@@ -46,7 +46,11 @@ def draw_counts(
 
 
 def tiles_drawn(samples: dict[str, Sample], counts: dict[str, int]) -> Floats:
-    return np.concatenate([samples[key].first(count) for key, count in counts.items()])
+    ends, width = np.cumsum(list(counts.values())), samples[next(iter(counts))].origin.width
+    tiles = np.empty((ends[-1], width), np.float32)
+    for (key, count), end in zip(counts.items(), ends, strict=True):
+        tiles[end - count : end] = samples[key].first(count)
+    return tiles
 
 
 def _thin(counts: list[int], most: int, rng: np.random.Generator) -> Integers:

@@ -1,10 +1,12 @@
-"""Take in embeddings that were made elsewhere."""
+"""Check embeddings that were made elsewhere, and find where their rows lie."""
 
 import errno
+import math
+import mmap
 import pickle
 import re
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,14 +15,26 @@ import h5py
 import numpy as np
 
 from histoprog.cohort.grid import some
-from histoprog.encoders.checks import TILE_FACTOR, outlying_tiles, peaks_of
+from histoprog.encoders.checks import TILE_FACTOR, outlying_tiles
 from histoprog.formats.arrays import Flags, Floats, Integers
-from histoprog.formats.embeddings import BLOCK_ROWS, Block, Embeddings, EmbeddingsHeader, Origin
+from histoprog.formats.embeddings import BLOCK_ROWS, Embeddings, EmbeddingsHeader, Origin
 from histoprog.formats.files import NewerFormatError, open_hdf5
 from histoprog.formats.masks import SlideStatus
 from histoprog.formats.pictures import Caption, Crop, pictured_rows, to_jpeg
+from histoprog.formats.rows import (
+    ChangedFileError,
+    StoredRows,
+    as_floats,
+    checksums_of,
+    row_offsets,
+)
 from histoprog.formats.settings import TileSettings
 from histoprog.slides.reader import Slide, read_tiles
+
+MOST_TILES, MOST_WIDTH = 2_000_000, 8192
+"""Of a slide. One of 25 × 75 mm has 150,000 tiles of 112 µm, and wide encoders give 3,072."""
+_MOST_COHORT_TILES = 50_000_000
+"""In one file of HPL's, whose names are all read."""
 
 # Find the features and their coordinates in the HDF5 files of CLAM, TRIDENT, STAMP and HPL.
 
@@ -47,6 +61,8 @@ class _Stored:
     scale: str | None = None
     in_um: bool = False
     """Whether the coordinates and the side are micrometres, and not level-0 pixels."""
+    part_of: tuple[h5py.Dataset, Integers] | None = None
+    """The cohort's matrix that the features were read from, with their rows in it."""
 
 
 def _find_features(file: h5py.File, slide_id: str, tile_um: float) -> _Stored:
@@ -81,6 +97,7 @@ def _of_stamp(file: h5py.File) -> _Stored:
     if (kind := _text(file, "feat_type")) not in (None, "tile"):
         raise BadFeaturesError(f"the file holds STAMP's features of a {kind}, not of its tiles")
     size = _numbers(file, ("tile_size", "tile_size_um", "tile_size_px"))
+    _check_size(file["feats"].shape)
     stored = _Stored(file["feats"], encoder=_text(file, "extractor"), in_um=True)
     if _text(file, "unit") == "um" or "tile_size_um" in size:
         # Version 2.0 calls it `tile_size`, and gives no size in pixels.
@@ -90,14 +107,14 @@ def _of_stamp(file: h5py.File) -> _Stored:
         )
         pixels = f"{size['tile_size_px']:g} px" if "tile_size_px" in size else "tiles"
         stored.scale = f"{pixels} across {stored.side:g} µm" if stored.side else None
-    elif "coords" in file:
+    elif getattr(file.get("coords"), "shape", None) == (len(file["feats"]), 2):
         stored.coords, stored.side = _places_of_stamp_1(np.asarray(file["coords"])), _STAMP_1_UM
     return stored
 
 
 def _places_of_stamp_1(coords: Integers) -> Floats | None:
     """In micrometres. It counts pixels of the resampled slide, and records no unit."""
-    if coords.shape[1:] != (2,) or (coords % _STAMP_1_PX).any():
+    if (coords % _STAMP_1_PX).any():
         return None
     # Tiles always come row by row, but those cut from its cached picture are written as (y, x).
     first_rises, second_rises = ((axis[1:] >= axis[:-1]).all() for axis in coords.T)
@@ -114,12 +131,17 @@ def _of_hpl(file: h5py.File, latents: list[str], slide_id: str, tile_um: float) 
             getattr(each, "shape", ())[:1] != file[latent].shape[:1] for each in (slides, tiles)
         ):
             raise BadFeaturesError(f'the file lacks "{prefix}slides" or "{prefix}tiles" for a tile')
+        _check_size(file[latent].shape, _MOST_COHORT_TILES)
         names = slides[:].astype(bytes).ravel()
         if len(rows := np.flatnonzero(names == slide_id.encode())):
+            _check_size((len(rows), *file[latent].shape[1:]))
             places = [_HPL_TILE.search(name) for name in tiles[rows].astype(bytes).ravel()]
             cells = [[int(place[1]), int(place[2])] for place in places if place]
             coords = tile_um * np.array(cells) if len(cells) == len(rows) else None
-            return _Stored(file[latent][rows], coords, encoder="HPL", side=tile_um, in_um=True)
+            whole = file[latent], rows
+            return _Stored(
+                file[latent][rows], coords, encoder="HPL", side=tile_um, in_um=True, part_of=whole
+            )
         example = names[0].decode(errors="replace") if len(names) else example
     raise BadFeaturesError(
         f'the file has no tile of "{slide_id}". Give "slide_id" as it names slides, such as '
@@ -164,64 +186,88 @@ class _Dropped:
     def kept_rows(self) -> Integers:
         return np.flatnonzero(~(self.padding | self.outlying))
 
-    def kept(self, blocks: Iterable[Block]) -> Iterator[Block]:
-        kept, start = ~(self.padding | self.outlying), 0
-        for features, coords in blocks:
-            own, start = kept[start : start + len(features)], start + len(features)
-            yield features[own], None if coords is None else coords[own]
 
-
-def _rows_to_drop(blocks: Iterable[Block], coords: Integers | None) -> _Dropped:
-    """Only the bag itself is consulted, so a slide loses the same rows in any study."""
+def _measure(stored: _Stored) -> tuple[Floats, Floats, Integers]:
+    """Each row's least and greatest value, and its checksum, in the one pass over the file."""
     measured = []
-    for features, _ in blocks:
-        # No encoder gives one value throughout a row, unless a row is one value.
-        blank = (features == features[:, :1]).all(axis=1) & (features.shape[1] > 1)
-        measured.append((blank, peaks_of(features), [hash(row.tobytes()) for row in features]))
-    blank, peaks, contents = map(np.concatenate, zip(*measured, strict=True))
+    for block in _blocks(stored, np.arange(len(stored.features))):
+        rows = np.asarray(block, np.float32)
+        measured.append((rows.min(axis=1), rows.max(axis=1), checksums_of(rows)))
+    least, greatest, checksums = map(np.concatenate, zip(*measured, strict=True))
+    if not np.isfinite([least, greatest]).all():
+        raise BadFeaturesError("some features are NaN or infinite")
+    return least, greatest, checksums
+
+
+def _rows_to_drop(stored: _Stored, least: Floats, greatest: Floats) -> _Dropped:
+    """Only the bag itself is consulted, so a slide loses the same rows in any study."""
+    # No encoder gives one value throughout a row, unless a row is one value.
+    blank = (least == greatest) & (stored.features.shape[1] > 1)
     if blank.all():
         raise BadFeaturesError("every row is zeros, or one value repeated. Embed the slide again")
-    tiles = np.flatnonzero(~blank)
+    tiles, coords = np.flatnonzero(~blank), _coords(stored)
     if coords is not None and len(np.unique(coords[tiles[-1] + 1 :], axis=0)) > 1:
         # Padding has no places of its own, so these tiles were listed and never embedded.
         raise BadFeaturesError(_HALF_WRITTEN)
-    if len(tiles) > 1 and (contents[tiles] == contents[tiles[0]]).all():
-        raise BadFeaturesError(f"all {len(tiles)} tiles are identical. Embed the slide again")
     # A bag may also be filled up with copies of its last tile.
-    tiles = tiles[: np.flatnonzero(np.diff(contents[tiles], prepend=0))[-1] + 1]
+    copies = (least[tiles] == least[tiles[-1]]) & (greatest[tiles] == greatest[tiles[-1]])
+    (last,) = _blocks(stored, tiles[-1:])
+    copies[copies] = np.concatenate(
+        [(b == last).all(axis=1) for b in _blocks(stored, tiles[copies])]
+    )
+    if len(tiles) > 1 and copies.all():
+        raise BadFeaturesError(f"all {len(tiles)} tiles are identical. Embed the slide again")
+    tiles, peaks = (
+        tiles[: np.flatnonzero(~copies).max(initial=-1) + 2],
+        np.maximum(greatest, -least),
+    )
     padding, outlying = np.ones(len(blank), bool), np.zeros(len(blank), bool)
     padding[tiles], outlying[tiles] = False, outlying_tiles(peaks[tiles])
     return _Dropped(padding, outlying)
 
 
-# Open a file of any kind, check it, and copy it into our layout.
+# Open a file of any kind, check it, and link to it or copy it into our layout.
 
 _TILE_UM = TileSettings().tile_um
 
 
 def import_features(
-    path: Path, mpp: float | None, out: Path, slide_id: str = "", tile_um: float = _TILE_UM
+    path: Path,
+    mpp: float | None,
+    out: Path,
+    slide_id: str = "",
+    tile_um: float = _TILE_UM,
+    after: int | None = None,
 ) -> SlideStatus:
-    """Write the file to `out` in our layout, or say why it cannot be used."""
+    """Write `out` in our layout, or say why the file cannot be used.
+
+    Where later tasks get the file too, `after` places after the folder of `out`, its features are
+    left in it if they can be read row by row.
+    """
     plain = _PLAIN.get(path.suffix.lower())
     try:
         with plain(path) if plain else _open_hdf5(path, slide_id, tile_um) as stored:
             if stored.features.shape[:1] == (0,):
                 return SlideStatus(status="excluded", reason="the file holds no tiles", mpp=mpp)
             _check(stored)
-            dropped = _rows_to_drop(_blocks(stored), _coords(stored, slice(None)))
+            least, greatest, checksums = _measure(stored)
+            dropped = _rows_to_drop(stored, least, greatest)
             if stored.in_um:
                 _to_pixels(stored, mpp)
-            header = _header(stored, mpp)
-            blocks = dropped.kept(_blocks(stored))
-            embeddings = Embeddings.write(out, header, blocks, dropped.kept_rows)
+            header, kept, coords = _header(stored, mpp), dropped.kept_rows, _coords(stored)
+            coords = None if coords is None else coords[kept]
+            if after and (rows := _in_place(path, stored, kept, checksums[kept])):
+                Embeddings.write_link(out, header, rows, (after, ""), coords, kept)
+            else:
+                blocks = ((b, None if n else coords) for n, b in enumerate(_blocks(stored, kept)))
+                Embeddings.write(out, header, blocks, kept)
     except (BadFeaturesError, NewerFormatError) as error:
         return SlideStatus(status="unreadable", reason=str(error), mpp=mpp)
     return SlideStatus(
         status="ok",
         reason=dropped.reason,
         mpp=header.slide_mpp,
-        tiles=embeddings.tiles,
+        tiles=len(kept),
         dropped_tiles=dropped.counts,
     )
 
@@ -262,13 +308,17 @@ def _open_torch(path: Path) -> Iterator[_Stored]:
     import torch
 
     with _blaming_the_file(pickle.UnpicklingError, RuntimeError, IndexError, KeyError):
-        loaded = torch.load(path, map_location="cpu", weights_only=True)
+        loaded = torch.load(path, map_location="cpu", weights_only=True, mmap=True)
     named = loaded if isinstance(loaded, dict) else {"features": loaded}
     if not isinstance(features := named.get("features"), torch.Tensor):
         raise BadFeaturesError('the file holds neither a tensor nor one named "features"')
+    _check_size(features.shape)
     with _blaming_the_file(TypeError):
+        _check_size(getattr(named.get("coords"), "shape", ()))
         coords = np.asarray(named["coords"], float) if "coords" in named else None
-    yield _Stored(features.detach().float().numpy(), coords)
+        known = features.dtype in (torch.float16, torch.float64)
+        numbers = (features if known else features.float()).detach().numpy()
+    yield _Stored(numbers, coords)
 
 
 _PLAIN = {".npy": _open_numpy, ".pt": _open_torch}
@@ -278,12 +328,22 @@ def _check(stored: _Stored) -> None:
     shape, kind = stored.features.shape, stored.features.dtype
     if len(shape) != 2 or not shape[1] or kind.kind not in "fiu":
         raise BadFeaturesError(f"the features are {kind} of shape {shape}, not numbers in N × D")
+    _check_size(shape)
     if stored.coords is not None and getattr(stored.coords, "shape", None) != (shape[0], 2):
         raise BadFeaturesError(
             f"the coordinates are not an array of {shape[0]} × 2, so the file may be half-written"
         )
     if isinstance(stored.features, h5py.Dataset) and _has_gaps(stored.features):
         raise BadFeaturesError(_HALF_WRITTEN)
+
+
+def _check_size(shape: tuple[int, ...], most_tiles: int = MOST_TILES) -> None:
+    """Before anything is read, since a header can claim any size."""
+    if shape and (shape[0] > most_tiles or math.prod(shape[1:]) > MOST_WIDTH):
+        raise BadFeaturesError(
+            f"the file claims {' × '.join(f'{size:,}' for size in shape)} numbers, and the limit "
+            f"is {most_tiles:,} tiles of {MOST_WIDTH:,}. It may be damaged, or be transposed"
+        )
 
 
 def _has_gaps(features: h5py.Dataset) -> bool:
@@ -312,19 +372,40 @@ def _header(stored: _Stored, mpp: float | None) -> EmbeddingsHeader:
     return header.model_copy(update={"slide_mpp": mpp or header.slide_mpp, "corner": (0, 0)})
 
 
-def _blocks(stored: _Stored) -> Iterator[Block]:
-    for start in range(0, len(stored.features), BLOCK_ROWS):
-        rows = slice(start, start + BLOCK_ROWS)
+def _blocks(stored: _Stored, rows: Integers) -> Iterator[Floats]:
+    """These rows, which are in order."""
+    for own in np.split(rows, np.flatnonzero(np.diff(rows // BLOCK_ROWS)) + 1):
         with _blaming_the_file(TypeError):
-            features = np.asarray(stored.features[rows], np.float32)
-        if not np.isfinite(features).all():
-            raise BadFeaturesError("some features are NaN or infinite")
-        yield features, _coords(stored, rows)
+            span = as_floats(stored.features[own[0] : own[-1] + 1])
+        yield span if len(span) == len(own) else span[own - own[0]]
 
 
-def _coords(stored: _Stored, rows: slice) -> Integers | None:
+def _coords(stored: _Stored) -> Integers | None:
     with _blaming_the_file(TypeError):
-        return None if stored.coords is None else np.rint(stored.coords[rows]).astype(np.int64)
+        return None if stored.coords is None else np.rint(stored.coords[:]).astype(np.int64)
+
+
+def _in_place(
+    path: Path, stored: _Stored, kept: Integers, checksums: Integers
+) -> StoredRows | None:
+    """None for features that are compressed, stored by column, or of a type that NumPy lacks."""
+    matrix, rows = stored.part_of or (stored.features, np.arange(len(stored.features)))
+    if isinstance(matrix, h5py.Dataset):
+        if (every := row_offsets(matrix)) is None:
+            return None
+        offsets = every[rows[kept]]
+    else:
+        # NumPy and torch store an array as it lies in memory, after a header of their own.
+        with path.open("rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as whole:
+            if (start := whole.find(matrix[kept[0]].tobytes())) < 0:
+                return None
+        offsets = start + (kept - kept[0]) * matrix[0].nbytes
+    found = StoredRows(path, matrix.dtype, matrix.shape[1], offsets, checksums)
+    with suppress(ChangedFileError):
+        tried = np.unique(np.linspace(0, len(kept) - 1, 3).astype(int))
+        if np.array_equal(found.read(tried), np.concatenate(list(_blocks(stored, kept[tried])))):
+            return found
+    return None
 
 
 # Put another tool's embeddings on their slide, so that galleries and maps can show them.
@@ -333,8 +414,8 @@ _CROP_PX = 224
 _REMEDY = 'Check that the two belong together, or empty "slide"'
 
 
-def place(key: str, imported: Embeddings, slide: Slide, out: Path) -> list[Crop]:
-    """Write them to `out` with the side of a tile, and cut the galleries' crops.
+def place(key: str, imported: Embeddings, slide: Slide) -> list[Crop]:
+    """Record the side of a tile in their file, and cut the galleries' crops.
 
     They must have been imported with the slide's µm/px, which turns micrometres into its pixels.
     """
@@ -347,10 +428,8 @@ def place(key: str, imported: Embeddings, slide: Slide, out: Path) -> list[Crop]
             f"the features have tiles beyond the slide's {slide.width} × {slide.height} px. "
             + _REMEDY
         )
-    header = imported.header.model_copy(update={"side": side, "slide_mpp": slide.mpp})
-    blocks = ((block, None if n else coords) for n, block in enumerate(imported.blocks()))
+    imported.set_header(imported.header.model_copy(update={"side": side, "slide_mpp": slide.mpp}))
     source_rows = imported.source_rows()
-    Embeddings.write(out, header, blocks, source_rows)
     pictured = pictured_rows(key, len(coords))
     return [
         Crop(Caption(key=key, row=source_rows[pictured][number]), to_jpeg(tile))

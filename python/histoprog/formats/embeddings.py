@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
 from typing import Literal, Self
@@ -11,7 +11,7 @@ import h5py
 import numpy as np
 from pydantic import Field, JsonValue
 
-from histoprog.formats.arrays import Floats, Integers
+from histoprog.formats.arrays import Flags, Floats, Integers
 from histoprog.formats.cohort import Specimen
 from histoprog.formats.files import Document, Record, create_hdf5, open_hdf5
 from histoprog.formats.masks import QcSettings
@@ -170,6 +170,21 @@ class Embeddings:
                 file["checksums"] = rows.checksums
             _write_places(file, header, coords, source_rows)
         return cls.read(path)
+
+    def set_header(self, header: EmbeddingsHeader) -> None:
+        """Of a placed file that this task has just written."""
+        with h5py.File(self.path, "r+", locking=False) as file:
+            file.attrs["histoprog"] = header.model_dump_json()
+            file["coords"].attrs["patch_size_level0"] = header.side
+
+    def link_kept(self, kept: Flags, out: Path) -> None:
+        """Write a link to these rows, for tasks that get its folder just before this file's."""
+        rows, link = self.stored(), self.link
+        checksums = None if rows.checksums is None else rows.checksums[kept]
+        rows = replace(rows, offsets=rows.offsets[kept], checksums=checksums)
+        at = (1 + link.after, link.name) if link else (1, self.path.name)
+        coords = self.coords()[kept] if self.placed else None
+        self.write_link(out, self.header, rows, at, coords, self.source_rows()[kept])
 
     def stored(self) -> StoredRows:
         width = self.header.origin.width

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from histoprog.atlas.composition import beyond_reach, memberships
+from histoprog.atlas.composition import memberships_and_reach
 from histoprog.encoders.slide_level import slide_encoders
 from histoprog.formats.arrays import Floats
 from histoprog.formats.atlas import Atlas
@@ -57,8 +57,9 @@ def viewpoints(
 def summarise_specimen(
     tiles: Embeddings, views: list[Viewpoint], scores: Path, settings: SelectionSettings
 ) -> dict[str, TileSummary]:
-    """Leave out the views in which no tile is eligible."""
+    """In one pass over the tiles. Leave out the views in which no tile is eligible."""
     whole = [v for v in views if (v.arm.tiles, v.arm.described_by) == ("all", "embeddings")]
+    whole = [view for view in whole if not slide_encoders()[view.arm.slide_encoder].sums_tiles]
     summaries = dict(_encoded(tiles, whole)) if tiles.tiles else {}
     views = [view for view in views if view.name not in {each.name for each in whole}]
     rankings = {view.name: _ranking(view, tiles, scores, settings) for view in views}
@@ -95,14 +96,17 @@ def _ranking(
 
 def _rows(views: list[Viewpoint], block: Floats) -> Iterator[tuple[Viewpoint, Floats]]:
     """A tile's row is its features, or its shares of the clusters, or whether it is far."""
-    members: dict[str, Floats] = {}
+    atlases = {view.atlas.digest: view.atlas for view in views if view.atlas}
+    located = {digest: memberships_and_reach(atlas, block) for digest, atlas in atlases.items()}
     for view in views:
-        if view.atlas and view.arm.described_by == "distance":
-            yield view, beyond_reach(view.atlas, block)[:, None].astype(np.float32)
-            continue
-        if view.atlas and view.atlas.digest not in members:
-            members[view.atlas.digest] = memberships(view.atlas, block)
-        yield view, members[view.atlas.digest] if view.atlas else block
+        if view.atlas:
+            shares, far = located[view.atlas.digest]
+            yield (
+                view,
+                far[:, None].astype(np.float32) if view.arm.described_by == "distance" else shares,
+            )
+        else:
+            yield view, block
 
 
 def _summarise(tiles: Embeddings, rows: Floats, ranking: Floats | None, most: int) -> TileSummary:

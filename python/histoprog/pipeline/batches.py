@@ -17,7 +17,13 @@ class Batch:
     """Its jobs know each of the user's files by the number of the folder that it is staged in."""
 
     def __init__(
-        self, name: str, holds: Holds, specimens: list[Specimen], rows: Mapping[str, SheetRow]
+        self,
+        name: str,
+        holds: Holds,
+        specimens: list[Specimen],
+        rows: Mapping[str, SheetRow],
+        *,
+        copied: bool,
     ) -> None:
         self.id, self.holds, self.specimens = holds + name, holds, specimens
         self.rows = own = {specimen.key: rows[specimen.key] for specimen in specimens}
@@ -36,6 +42,9 @@ class Batch:
         self.features = _number(
             self.paths, {key: row.features for key, row in own.items() if holds == "both"}
         )
+        imported = {"features": numbers, "both": self.features}.get(holds, {})
+        self.in_place = [] if copied else sorted(set(imported.values()))
+        """The numbers of the feature files that follow the batch's features into every task."""
         self.annotations = _number(
             self.paths, {key: row.annotation for key, row in own.items() if self.has_slides}
         )
@@ -56,7 +65,7 @@ class Batch:
 
 
 def batches_of(
-    specimens: list[Specimen], rows: Mapping[str, SheetRow], batch_slides: int
+    specimens: list[Specimen], rows: Mapping[str, SheetRow], batch_slides: int, *, copied: bool
 ) -> Iterator[Batch]:
     by_key = {specimen.key: specimen for specimen in specimens}
     for holds in get_args(Holds):
@@ -68,7 +77,9 @@ def batches_of(
         for array, keys in sorted(by_array.items()):
             most = batch_slides * (_SMALL_PER_SLIDE if array or holds == "features" else 1)
             for bits, members in split(keys, most):
-                yield Batch(array + bits, holds, [by_key[key] for key in members], rows)
+                yield Batch(
+                    array + bits, holds, [by_key[key] for key in members], rows, copied=copied
+                )
 
 
 def split(keys: list[str], most: int, prefix: str = "") -> Iterator[tuple[str, list[str]]]:

@@ -109,7 +109,7 @@ def measure_bulk(study: Study, folder: Path, scratch: Path) -> Bulk:
 
     def tiles(row: SheetRow) -> float | None:
         copy = scratch / "sampled.h5"
-        status = import_features(folder / row.path, row.mpp, copy, row.slide_id)
+        status = import_features(folder / row.path, row.mpp, copy, row.slide_id, after=1)
         if not status.usable:
             unread.append(f"{row.path}: {status.reason}.")
             return None

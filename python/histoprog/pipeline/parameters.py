@@ -76,6 +76,9 @@ class ArraySettings(Record):
 class ComputeSettings(Record):
     device: Literal["auto", "cpu", "cuda"] = Field("auto", description="Where networks run")
     batch_slides: int = Field(16, ge=1, description="Most slides that one task opens")
+    feature_files: Literal["link", "copy"] = Field(
+        "link", description="Read another tool's features where they are, or copy them first"
+    )
 
 
 class ReviewSettings(Record):

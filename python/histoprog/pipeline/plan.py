@@ -30,6 +30,7 @@ class Files(Record):
     id: str
     paths: list[str]
     sections: list[str] = []
+    in_place: list[int] = []
 
 
 class PlannedTask(Record):
@@ -94,7 +95,10 @@ def plan_study(study: Study) -> Plan:
         versions=_versions(),
         file_names=study.file_names,
         arrays=[Files(id=key, paths=paths) for key, paths in study.array_files.items()],
-        batches=[Files(id=b.id, paths=b.paths, sections=b.section_paths) for b in study.batches],
+        batches=[
+            Files(id=b.id, paths=b.paths, sections=b.section_paths, in_place=b.in_place)
+            for b in study.batches
+        ],
         folds=[fold.id for fold in study.folds],
         given=given,
         tasks={

@@ -17,6 +17,7 @@ from histoprog.formats.qc_summary import QcSummary
 from histoprog.formats.tma import Array
 from histoprog.pipeline.plan import is_given, jobs_of, needs
 from histoprog.pipeline.stage import (
+    FEATURES,
     STUDY,
     From,
     FromOwn,
@@ -112,16 +113,27 @@ class Runner:
     def _links(self, wanted: Input, identifier: str, at: Path) -> Iterator[tuple[Path, Path]]:
         parts = wanted.parts if isinstance(wanted, Parts) else [wanted]
         sources = [
-            path
+            each
             for part in parts
             for own, path in self._found(part)
             if not isinstance(part, From | FromOwn) or own in (part.of or identifier, STUDY)
+            for each in self._with_linked(own, path)
         ]
+        suffix = Path(wanted.sources[0][0]).suffix if sources else ""
         for number, source in enumerate(sources, 1):
             if isinstance(wanted, Parts):
                 yield at / str(number) / source.name, source
             else:
-                yield at if isinstance(wanted, From) else at / f"{number}{source.suffix}", source
+                yield at if isinstance(wanted, From) else at / f"{number}{suffix}", source
+
+    def _with_linked(self, identifier: str, output: Path) -> Iterator[Path]:
+        """A batch's features are followed by whatever they link to."""
+        yield output
+        if (identifier, output) in self.made.get("apply-review/kept/features", ()):
+            yield from self._with_linked(identifier, dict(self._found(Input(FEATURES)))[identifier])
+        elif (identifier, output) in self.made.get("import-features/features", ()):
+            batch = next(batch for batch in self.study.batches if batch.id == identifier)
+            yield from (self.beside / batch.paths[number - 1] for number in batch.in_place)
 
     def _found(self, wanted: Input) -> Iterator[tuple[str, Path]]:
         for alternatives in wanted.sources:

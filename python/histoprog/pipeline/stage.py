@@ -116,7 +116,7 @@ class FromEvery(Input):
 
 
 class FromOwn(FromEvery):
-    """The same, but only of the tasks of the same fold."""
+    """The same, but only of the tasks of the same batch or fold."""
 
 
 class Parts(Input):
@@ -132,12 +132,14 @@ class FromUser(Input):
 
 
 FEATURES = "embed/features|import-features/features"
+"""A folder of features may hold only links. It is staged with what they link to just after it."""
 KEPT_FEATURES = f"apply-review/kept/features|{FEATURES}"
 KEPT_NUCLEI = "apply-review/kept/nuclei|measure-nuclei/nuclei"
 
 Slides = Annotated[Path, FromUser()]
 Masks = Annotated[Path, From("qc/masks")]
-Features = Annotated[Path, From(FEATURES)]
+Features = Annotated[Path, FromOwn(FEATURES)]
+KeptFeatures = Annotated[Path, FromOwn(KEPT_FEATURES)]
 Samples = Annotated[Path, FromEvery("sample-embeddings/sample.h5")]
 FinalAtlas = Annotated[Path, From("atlas/atlas.h5", of=FINAL)]
 Atlases = Annotated[Path, FromEvery("atlas/atlas.h5")]

@@ -169,7 +169,10 @@ class Study:
 
     @cached_property
     def batches(self) -> list[Batch]:
-        return list(batches_of(self.specimens, self.rows, self.parameters.batch_slides))
+        parameters = self.parameters
+        # Only a copy can be published, and features are all that this run is for.
+        copied = parameters.feature_files == "copy" or parameters.until == "features"
+        return list(batches_of(self.specimens, self.rows, parameters.batch_slides, copied=copied))
 
     @property
     def slide_batches(self) -> list[Batch]:

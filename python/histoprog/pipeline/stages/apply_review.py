@@ -1,6 +1,6 @@
 """Check the pathologist's review against the final atlas, and drop a batch's artefact tiles.
 
-Nothing is copied where no cluster is flagged, so that naming clusters trains no network again.
+Nothing is written where no cluster is flagged, so that naming clusters trains no network again.
 """
 
 from pathlib import Path
@@ -30,7 +30,7 @@ class ApplyReviewJob(Job):
 def plan(study: "Study") -> Tasks:
     review = study.reviews.clusters
     if study.has_atlas and review.artefacts:
-        # Names and merges stay out of the jobs that copy tiles.
+        # Names and merges stay out of the jobs that drop tiles.
         flagged = review.model_copy(update={"names": {}, "merges": {}})
         for batch in study.batches:
             yield (
@@ -60,7 +60,7 @@ def run(
     flagged = {}
     for key, tiles in progress(list(embeddings_in(features)), "Dropping artefacts"):
         flagged[key] = artefact_tiles(reviewed, job.review.artefacts, tiles)
-        copy_kept(tiles, ~flagged[key].spoilt, kept / "features" / f"{key}.h5")
+        tiles.link_kept(~flagged[key].spoilt, kept / "features" / f"{key}.h5")
     counts = {key: flagged[key].spoilt.sum() for key in job.keys if key in flagged}
     TileCounts(tiles=counts).write(out / "artefacts.json")
     for key, tiles in embeddings_in(nuclei):

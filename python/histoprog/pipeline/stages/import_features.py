@@ -23,6 +23,8 @@ class ImportFeaturesJob(Job):
     """The step of a grid that a file gives only as columns and rows."""
     features: dict[str, int] = {}
     """Where the source is the slide itself: by key, the number under which its file is staged."""
+    in_place: list[int] = []
+    """The numbers of the files that later tasks get too, in order. Others are copied."""
 
 
 def plan(study: "Study") -> Tasks:
@@ -33,6 +35,7 @@ def plan(study: "Study") -> Tasks:
                 slide_ids={key: row.slide_id for key, row in batch.rows.items()},
                 tile_um=study.parameters.tile_um,
                 features=batch.features,
+                in_place=batch.in_place,
             )
             yield batch.id, job
 
@@ -43,7 +46,8 @@ def run(job: ImportFeaturesJob, slides: Slides, masks: Masks, out: Path) -> None
 
     def take(key: str, number: int, mpp: float | None) -> SlideStatus:
         target, name = out / "features" / f"{key}.h5", job.slide_ids.get(key, "")
-        return import_features(staged(slides, number), mpp, target, name, job.tile_um)
+        after = job.in_place.index(number) + 1 if job.in_place else None
+        return import_features(staged(slides, number), mpp, target, name, job.tile_um, after)
 
     def take_with_slide(source: Source) -> SlideStatus:
         key, target = source.key, out / "features" / f"{source.key}.h5"
@@ -55,7 +59,7 @@ def run(job: ImportFeaturesJob, slides: Slides, masks: Masks, out: Path) -> None
             return taken
         try:
             with reopen(staged(slides, source.number), qc) as slide:
-                crops = place(key, Embeddings.read(target), slide, target)
+                crops = place(key, Embeddings.read(target), slide)
         except BadFeaturesError as error:
             target.unlink()
             return SlideStatus(status="unreadable", reason=str(error), mpp=qc.slide_mpp)
@@ -72,7 +76,9 @@ def run(job: ImportFeaturesJob, slides: Slides, masks: Masks, out: Path) -> None
         else:
             status = take(source.key, source.number, source.mpp)
         status.write(out / "statuses" / f"{source.key}.json")
-    placed = (each for _, each in embeddings_in(out / "features") if each.placed)
+    placed = (
+        each for _, each in embeddings_in(out / "features") if each.placed and not job.in_place
+    )
     (out / "placed.txt").write_text("".join(f"{each.path.name}\n" for each in placed))
 
 

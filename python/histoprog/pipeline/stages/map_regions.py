@@ -10,10 +10,10 @@ from histoprog.formats.model import Grid
 from histoprog.formats.pictures import Crop, read_picture, write_crops
 from histoprog.formats.regions import MappedSlide, MappedSlides
 from histoprog.pipeline.stage import (
-    KEPT_FEATURES,
     KEPT_NUCLEI,
     From,
     Job,
+    KeptFeatures,
     Masks,
     Regions,
     Slides,
@@ -51,7 +51,7 @@ def run(
     slides: Slides,
     masks: Masks,
     nuclei: Annotated[Path, From(KEPT_NUCLEI)],
-    features: Annotated[Path, From(KEPT_FEATURES)],
+    features: KeptFeatures,
     regions: Regions,
     out: Path,
     threads: int = 1,

@@ -12,11 +12,11 @@ from histoprog.formats.summaries import View, write_summaries
 from histoprog.models.arms import ARMS, COMPARED
 from histoprog.models.description import EVERY_TILE, FAR_TILES
 from histoprog.pipeline.stage import (
-    KEPT_FEATURES,
     KEPT_NUCLEI,
     Atlases,
     From,
     Job,
+    KeptFeatures,
     Regions,
     Stage,
     Tasks,
@@ -49,7 +49,7 @@ def plan(study: "Study") -> Tasks:
 
 def run(
     job: SummariseTilesJob,
-    features: Annotated[Path, From(KEPT_FEATURES)],
+    features: KeptFeatures,
     nuclei: Annotated[Path, From(KEPT_NUCLEI)],
     scores: Annotated[Path, From("map-regions/scores")],
     atlases: Atlases,
