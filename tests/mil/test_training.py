@@ -139,6 +139,18 @@ def test_a_model_reads_back_and_pools_a_patients_slides(cohort, tmp_path, archit
         model([slide(tmp_path / "other.h5", tiles[:, :5])])
 
 
+@each_architecture
+def test_a_rough_score_is_within_a_hundredth_of_the_scores_spread(
+    cohort, architecture, monkeypatch
+):
+    monkeypatch.setattr(training, "has_fast_bfloat16", lambda: True)
+    monkeypatch.setattr(training, "PART_TILES", 0)
+    bags, truth = cohort[0][:40], outcomes("survival", np.arange(40) % 2)
+    model, _ = train(architecture, bags, truth, MilSettings(mil_width=32, mil_epochs=1), "cpu")
+    exact, rough = ([model(bag, roughly=r)[0][0] for bag in bags] for r in (False, True))
+    assert 0 < np.std(np.subtract(rough, exact)) < 0.01 * np.std(exact)
+
+
 def test_validation_takes_whole_patients_and_a_rare_class_is_left_out(cohort):
     patient = np.arange(48) // 2
     truth = Labels(np.array(["a"] * 20 + ["z"] * 8 + ["m"] * 20), patient)

@@ -60,7 +60,7 @@ class ArmTraining:
                 unfitted[endpoint.name] = str(error)
         self.said = {task: [] for task in networks}
         for patient in units_of(self.specimens):
-            for task, unit, outputs, _ in _applied(networks, patient, self.slides):
+            for task, unit, outputs, _ in _applied(networks, patient, self.slides, roughly=True):
                 self.said[task].append((unit, outputs))
         for task, network in networks.items():
             try:
@@ -142,15 +142,20 @@ def score_arms(
 
 
 def _applied(
-    networks: Mapping[str, MilModel], patient: Unit, slides: Mapping[str, Slide]
+    networks: Mapping[str, MilModel],
+    patient: Unit,
+    slides: Mapping[str, Slide],
+    *,
+    roughly: bool = False,
 ) -> Iterator[tuple[str, Unit, Floats, dict[str, Floats]]]:
     """Read the patient's slides once, for each network's outputs and its attention by slide."""
-    keys = [specimen.key for specimen in patient.specimens] if networks else []
-    own = dict(zip(keys, in_memory([slides[key] for key in keys]), strict=True))
+    if len(networks) > 1:
+        keys = [specimen.key for specimen in patient.specimens]
+        slides = dict(zip(keys, in_memory([slides[key] for key in keys]), strict=True))
     for name, network in networks.items():
         for unit in network.endpoint.units(patient.specimens):
-            bag = _bag(unit, own)
-            outputs, attention = network(list(bag.values()))
+            bag = _bag(unit, slides)
+            outputs, attention = network(list(bag.values()), roughly=roughly)
             parts = np.split(attention, np.cumsum([slide.tiles for slide in bag.values()])[:-1])
             yield name, unit, outputs, dict(zip(bag, parts, strict=True))
 

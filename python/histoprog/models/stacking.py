@@ -47,7 +47,7 @@ def cross_fitted(
     except TooLittleDataError as error:
         where = f"That is in one of {INNER_FOLDS} inner folds, which the covariates need."
         raise TooLittleDataError(f"{error} {where}") from None
-    by_bag = ([model(bag)[0] for model in models] for bag in map(in_memory, bags))
+    by_bag = ([model(bag, roughly=True)[0] for model in models] for bag in map(in_memory, bags))
     for out, said in zip(outs, zip(*by_bag, strict=True), strict=True):
         classes = truth[~out].classes
         # A class that is too rare in an inner fold stays at its average there.

@@ -14,11 +14,12 @@ from safetensors.torch import load_file, save
 
 from histoprog.cohort.endpoint import Known
 from histoprog.cohort.folds import deal_patients
+from histoprog.devices import has_fast_bfloat16
 from histoprog.encoders.checkpoints import TrainingState
 from histoprog.formats.arrays import Flags, Floats, Integers
 from histoprog.formats.files import atomically
 from histoprog.formats.model import Architecture, MilHeader, MilSettings
-from histoprog.models.bags import Bag, BagReader, blocks_of, check_bag
+from histoprog.models.bags import PART_TILES, Bag, BagReader, blocks_of, check_bag
 from histoprog.models.endpoint import Fittable
 from histoprog.models.networks import Clam, Dsmil, Network, Targets, TransMil
 from histoprog.models.tuning import floored
@@ -35,13 +36,17 @@ class MilModel:
     header: MilHeader
     network: Network
 
-    def __call__(self, bag: Bag) -> tuple[Floats, Floats]:
-        """Return the endpoint's outputs, and the attention on each of the tiles."""
+    def __call__(self, bag: Bag, *, roughly: bool = False) -> tuple[Floats, Floats]:
+        """Return the endpoint's outputs, and the attention on each of the tiles.
+
+        `roughly` embeds a large bag in bfloat16 where that is faster, which will do to calibrate.
+        """
         check_bag(bag, self.header.input_width)
-        device = self.network.centre.device
+        device, large = self.network.centre.device, sum(s.tiles for s in bag) > PART_TILES
         with torch.inference_mode():
             blocks = (torch.from_numpy(block).to(device) for block in blocks_of(bag))
-            hidden = torch.cat([self.network.embed(block) for block in blocks])
+            with torch.autocast("cpu", enabled=roughly and large and has_fast_bfloat16()):
+                hidden = torch.cat([self.network.embed(block) for block in blocks]).float()
             mask = torch.ones((1, len(hidden)), dtype=torch.bool, device=device)
             logits, attention = (x.cpu().double() for x in self.network.pool(hidden, mask))
         outputs = self.endpoint.network_outputs(logits[0])
