@@ -75,6 +75,12 @@ def retagged(tag, stored, subsampling=(1, 1), **options):
     return write
 
 
+def as_bfconvert_does(path, pixels):
+    """A grey JPEG stream for each of red, green and blue, under the tag of YCbCr."""
+    planes = {"planarconfig": "separate", "ome": True, "metadata": OME}
+    retagged("YCBCR", None, None, **planes)(path, np.moveaxis(pixels, 2, 0))
+
+
 def czi(codec, change=np.asarray):
     def write(path, pixels):
         halves = [(change(pixels[:, x : x + 256]), (x - 900, 70), 1, 0, 0) for x in (0, 256)]
@@ -121,6 +127,7 @@ SOUND = {
     "svs of ycbcr tagged rgb": retagged("RGB", "ycbcr", (2, 2), **APERIO),
     "ome of ycbcr tagged rgb": retagged("RGB", "ycbcr", (2, 2), ome=True, metadata=OME),
     "rgb tagged ycbcr": retagged("YCBCR", "rgb"),
+    "planes tagged ycbcr": as_bfconvert_does,
     "czi": czi(0),
     "czi with jpeg xr": czi(4),
     "czi with zstandard": czi(5),
@@ -174,6 +181,7 @@ def tiff_of_unknown_codec(path, pixels):
     [
         (tiff_of_unknown_codec, "JBIG"),
         (czi(2), "LZW"),
+        (dicom(uid.JPEGLSLossless, bytes, DimensionOrganizationType=None), "where its tiles lie"),
         (dicom(uid.MPEG2MPML, bytes), "MPEG2"),
         (czi(4, lambda pixels: pixels[..., 0]), "not brightfield"),
         (dicom(uid.JPEGBaseline8Bit, jpeg, SOPClassUID=uid.CTImageStorage), "no level of a whole"),
@@ -305,6 +313,13 @@ def test_black_pigment_and_ink_are_not_taken_for_unscanned(path, scene):
     marked[:, 100:200], marked[50:55, 300:305] = (12, 10, 14), 0
     tiff("zlib")(path, marked)
     assert difference(whole(path), marked) == 0
+
+
+def test_the_black_between_fluorescent_cells_is_not_taken_for_unscanned(path):
+    walls = np.zeros((256, 256, 3), np.uint8)
+    walls[::32] = walls[:, ::32] = 60, 255, 60
+    tiff("zlib")(path, cv2.GaussianBlur(walls, (0, 0), 1))
+    assert "not brightfield" in inspect(path).status.reason
 
 
 @pytest.mark.parametrize("down", [1.25, 0.8])

@@ -173,6 +173,11 @@ def _places(header: Dataset) -> Iterator[tuple[float, int, int]]:
             yield float(place.get(depth) or 0), row, column
         return
     rows, columns = _grid(header)
+    if header.get("DimensionOrganizationType") != "TILED_FULL" and rows * columns > 1:
+        # Some converters go column by column, so a guess could scramble the tissue.
+        raise UnsuitableSlideError(
+            "The DICOM slide does not record where its tiles lie. Export it again as TILED_FULL."
+        )
     first = int(header.get("ConcatenationFrameOffsetNumber") or 0)
     lowest = float(_first(header, "TotalPixelMatrixOrigin").get(depth) or 0)
     for frame in range(first, first + int(header.NumberOfFrames)):

@@ -24,7 +24,8 @@ SLIDE_SUFFIXES = (
 """In lower case."""
 
 BFCONVERT = (
-    "Convert it with Bio-Formats: `bfconvert -noflat -bigtiff -compression JPEG SLIDE new.ome.tif`."
+    "Convert it with Bio-Formats: "
+    "`bfconvert -noflat -bigtiff -tilex 512 -tiley 512 -compression JPEG SLIDE new.ome.tif`."
 )
 _FROM_PHILIPS = (
     "Export it from Philips's viewer as a TIFF, or convert it with isyntax2raw and raw2ometiff."

@@ -84,10 +84,12 @@ def jpeg_colours(stream: bytes) -> str | None:
 
 
 def true_photometric(page: TiffPage) -> int:
-    """Bio-Formats and others have tagged YCbCr streams as RGB, and the reverse."""
-    is_colour = page.photometric in _JPEG_COLOURS and page.shaped[-1] == 3
-    if page.compression != COMPRESSION.JPEG or not is_colour:
+    """Writers have tagged YCbCr streams as RGB, and the reverse."""
+    if page.compression != COMPRESSION.JPEG or page.photometric not in _JPEG_COLOURS:
         return page.photometric
+    if page.planarconfig == PLANARCONFIG.SEPARATE:
+        # Bio-Formats calls every JPEG image YCbCr, even as three grey streams of red, green, blue.
+        return PHOTOMETRIC.RGB
     spans = zip(page.dataoffsets, page.databytecounts, strict=False)
     offset, length = next((span for span in spans if span[1]), (0, 0))
     shown = jpeg_colours(_bytes(page, offset, min(length, 2**16)))
