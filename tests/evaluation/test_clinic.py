@@ -16,7 +16,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from scipy.special import expit, logit
-from scipy.stats import chi2
+from scipy.stats import chi2, linregress
+from statsmodels.miscmodels.ordinal_model import OrderedModel
 
 from histoprog.cohort.follow_up import Survival
 from histoprog.endpoints import kinds, outcomes_of
@@ -167,6 +168,30 @@ def test_a_calibration_slope_is_rs(kind, folds, slope, error):
     own = calibration_slope(arm, scores, 0)
     assert own.value == pytest.approx(slope, rel=2e-3)
     assert (own.ci_high - own.value) / 1.96 == pytest.approx(error, rel=0.02)
+
+
+def test_the_calibration_slope_of_a_number_is_that_of_least_squares():
+    arm = scored("number", 40 * SCORE, values=(100 * RISK).tolist())
+    (own,), expected = arm.endpoint.calibration([arm], 0), linregress(40 * SCORE, 100 * RISK)
+    found = own.value, (own.ci_high - own.value) / 1.96
+    assert found == pytest.approx((expected.slope, expected.stderr), rel=1e-3)
+
+
+def test_levels_that_are_predicted_too_boldly_have_that_slope_and_a_curve_for_each_cut():
+    arm, above = scored("ordinal"), expit(3 * SCORE[:, None] - [-1, 0.5, 2])
+    chances = -np.diff(above, prepend=1, append=0)
+    rows = [
+        row.model_copy(update={"probabilities": dict(zip("0123", own, strict=True))})
+        for row, own in zip(arm.rows, chances, strict=True)
+    ]
+    slope, *curves = arm.endpoint.calibration([replace(arm, rows=rows)], 0)
+    level = np.array(VALUES["ordinal"], int)
+    expected = OrderedModel(level, 3 * SCORE, distr="logit").fit(method="bfgs", disp=0).params[0]
+    assert slope.value == pytest.approx(expected, rel=5e-3)
+    treated, sick = above[:, 1] >= 0.2, level >= 2
+    by_hand = np.mean(treated & sick) - np.mean(treated & ~sick) / 4
+    (row,) = (r for r in curves if (r.label, r.threshold) == ("2 or higher", 0.2))
+    assert row.net_benefit == pytest.approx(by_hand)
 
 
 @pytest.mark.parametrize(("scores", "why"), [(SCORE * 0, "all alike"), (RISK - 0.5, "perfectly")])

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from lifelines import CoxPHFitter
 from lifelines.utils import concordance_index
+from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 
 from histoprog.cohort.follow_up import Survival
@@ -13,9 +14,9 @@ from histoprog.models.arms import ARMS
 from histoprog.models.baseline import fit_baseline
 from histoprog.models.cox import PartialLikelihood, fit_cox, fit_lasso_cox
 from histoprog.models.fitting import regress
-from histoprog.models.logistic import fit_logistic
+from histoprog.models.logistic import fit_logistic, solver
 from histoprog.models.tuning import TooLittleDataError, lasso
-from outcomes import SUBTYPE, endpoint_of
+from outcomes import SUBTYPE, SURVIVAL, endpoint_of
 
 
 def cohort(n, effect, seed, width=20):
@@ -121,6 +122,23 @@ def test_nuclear_features_may_be_in_any_units():
     rescaled = x * np.geomspace(1e-4, 1e4, 20)
     scores = [linear_part(ARMS["nuclei-all"], each, outcome)(each) for each in (x, rescaled)]
     np.testing.assert_allclose(*scores, atol=1e-4)
+
+
+def test_ridge_regressions_that_are_solved_together_are_each_scikit_learns():
+    x, truth = subtypes(90, 2, 0, "ABC")
+    positive, used = truth.label == np.c_[["A", "B", "C"]], np.arange(90) % 3 != np.c_[:3]
+    fits = solver(x, positive, used, 0, sparse=False)(0.05, 1e-5)
+    for fit, own, rows in zip(fits, positive, used, strict=True):
+        expected = LogisticRegression(C=1 / 3, tol=1e-8).fit(x[rows], own[rows])
+        assert fit == pytest.approx(np.append(expected.coef_, expected.intercept_), abs=1e-4)
+
+
+def test_an_embedding_beside_log_ratios_has_twice_their_variance_however_wide():
+    x, outcome = cohort(60, 1, 0, width=205)
+    variances = (
+        x.std(axis=0) / regress(SURVIVAL, ARMS["clusters"], x, outcome, 0, 0, 5).scale
+    ) ** 2
+    assert (variances[:200].sum(), variances[200:].sum()) == pytest.approx((10, 5))
 
 
 def test_too_few_events_are_refused():

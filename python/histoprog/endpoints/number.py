@@ -213,6 +213,16 @@ class NumberEndpoint(Drawable[Numbers]):
             for row in scored.rows:
                 observed = self.values[self.key(row)]
                 yield Point(cohort=row.cohort, arm=arm, observed=observed, score=row.score or 0)
+        yield from self.calibration(list(arms.values()), job.settings.seed)
+
+    def calibration(self, arms: list[Scored[Numbers]], seed: int) -> Iterator[Record]:
+        from histoprog.evaluation.clinic import calibration_slope
+        from histoprog.evaluation.likelihoods import Values
+
+        for scored in arms:
+            unit = scored.truth.value.std() or 1
+            scores = Scores("", scored.scores[:, 0] / unit, Values(scored.truth.value / unit))
+            yield calibration_slope(scored, scores, seed)
 
     def effects(
         self, x: Floats, clusters: list[int], truth: Numbers, given: Confounders, job: Analysis

@@ -8,8 +8,10 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from scipy.special import logit
 
 from histoprog.cohort.clinical import Cell, ClinicalReader
+from histoprog.cohort.follow_up import Survival
 from histoprog.cohort.grid import some
 from histoprog.cohort.levels import in_natural_order, out_of_order
 from histoprog.cohort.rows import SheetRow
@@ -25,10 +27,11 @@ from histoprog.endpoints.number import (
     quotient,
     spearman,
 )
-from histoprog.evaluation.scored import Confounders, Scored
+from histoprog.evaluation.scored import Confounders, Scored, Scores
 from histoprog.formats.arrays import Flags, Floats, Integers
 from histoprog.formats.cohort import Specimen
 from histoprog.formats.evaluation import Effect, Metric
+from histoprog.formats.files import Record
 from histoprog.formats.model import Arm, EndpointModel, Linear
 from histoprog.formats.predictions import Prediction, Result
 from histoprog.formats.settings import ModelSettings
@@ -42,6 +45,7 @@ if TYPE_CHECKING:
 
 _MOST_LEVELS = 20
 _NOT_ASSESSED = re.compile(r"(g|grade|stage|[cpy]*[tnm])? ?x", re.IGNORECASE)
+_SUREST = 1e-9
 _SLOPE_PENALTY = 0.01
 _LEAST_SLOPE = 0.01
 """Per SD of a network's outputs, so that a useless one's scores still keep their order."""
@@ -162,6 +166,36 @@ class OrdinalEndpoint(NumberEndpoint):
         yield agreement(
             "spearman", spearman, observed, scored.scores[:, 0], scored, job, pooled=False
         )
+
+    def calibration(self, arms: list[Scored[Numbers]], seed: int) -> Iterator[Record]:
+        """Each level but the lowest has a decision curve, for treating from that level up."""
+        from histoprog.evaluation.clinic import calibration_slope
+        from histoprog.evaluation.decisions import Forecast, decision_curves
+        from histoprog.evaluation.likelihoods import Levels
+
+        known = [a for a in arms if all(row.probabilities for row in a.rows)]
+        known = [a for a in known if a.rows[0].probabilities.keys() <= self.levels.keys()]
+        for scored in known:
+            # Under proportional odds, any one cut's log odds are the linear score.
+            lowest = np.array([self._chances(row)[0] for row in scored.rows])
+            ranks = np.unique(scored.truth.value, return_inverse=True)[1]
+            log_odds = -logit(lowest.clip(_SUREST, 1 - _SUREST))
+            yield calibration_slope(scored, Scores("", log_odds, Levels(ranks)), seed)
+        for level, number in list(self.levels.items())[1:]:
+            forecasts = [
+                Forecast(
+                    scored,
+                    np.array([sum(self._chances(row, number)) for row in scored.rows]),
+                    Survival(np.ones(len(scored.rows)), scored.truth.value >= number),
+                )
+                for scored in known
+            ]
+            yield from decision_curves(forecasts, label=f"{level} or higher")
+
+    def _chances(self, row: Prediction, least: float = -np.inf) -> list[float]:
+        """Of the levels from `least` up that the row's model knew."""
+        said = row.probabilities
+        return [said[level] for level, n in self.levels.items() if level in said and n >= least]
 
     # Drawn.
 

@@ -1,4 +1,4 @@
-"""Unpenalised regressions of an outcome on a few columns, within strata: Cox's, and on the odds."""
+"""Unpenalised regressions of an outcome on a few columns, within strata."""
 
 from dataclasses import dataclass, replace
 from typing import Self
@@ -70,3 +70,27 @@ class Levels(Response):
         left = 1 - (len(mixed) - 1) / patients
         deviance = 2 * odds_loss(design, level, odds) * left
         return Fit(deviance, odds.weights[0], (variance / left) ** 0.5)
+
+
+@dataclass(frozen=True)
+class Values(Response):
+    """Least squares."""
+
+    value: Floats
+
+    def __getitem__(self, rows: Integers) -> Self:
+        return replace(self, value=self.value[rows])
+
+    @property
+    def events(self) -> int:
+        return len(self.value)
+
+    def fit(self, x: Floats, strata: NDArray[np.str_]) -> Fit | None:
+        design = np.hstack([x, strata[:, None] == np.unique(strata)])
+        solver, left = np.linalg.pinv(design), len(design) - design.shape[1]
+        weights = solver @ self.value
+        squares = float(np.square(self.value - design @ weights).sum())
+        if left < 1 or not squares:
+            return None
+        error = np.linalg.norm(solver[0]) * (squares / left) ** 0.5
+        return Fit(len(design) * np.log(squares), weights[0], error)
