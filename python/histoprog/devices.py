@@ -47,6 +47,13 @@ def choose_device(wanted: str) -> str:
     return "cuda"
 
 
+def has_fast_bfloat16() -> bool:
+    """Whether the CPU has instructions for it."""
+    import torch
+
+    return any(map(torch.cpu.get_capabilities().get, ("avx512_bf16", "amx_bf16")))
+
+
 def _first_gpu() -> str:
     """As the driver describes it, or nothing. subworkflows/site.nf counts GPUs in the same way."""
     if os.environ.get("CUDA_VISIBLE_DEVICES") in _NONE_VISIBLE or not shutil.which("nvidia-smi"):
