@@ -38,7 +38,12 @@ def from_embeddings(sheet, seed):
     fold_of, shares = assign_folds(slides, endpoints, 5, seed), {}
     for fold in sorted(set(fold_of.values())):
         sample = np.concatenate([tiles[s.key] for s in slides if fold_of[s.patient_id] != fold])
-        atlas = discover(sample, Origin(width=sample.shape[1]), fold, AtlasSettings(seed=seed))
+        atlas = discover(
+            sample,
+            Origin(width=sample.shape[1]),
+            fold,
+            AtlasSettings(seed=seed, atlas_k=250, resolution=3),
+        )
         shares[fold] = {key: memberships(atlas, own) for key, own in tiles.items()}
     largest = np.split(np.concatenate(list(shares[fold].values())), 2, axis=1)[1].max(axis=1)
     print(f"Seed {seed}: a tile's largest soft share is {np.median(largest):.2f} at the median")
@@ -55,7 +60,7 @@ def from_embeddings(sheet, seed):
             yield (
                 name,
                 metric,
-                CrossValidation(endpoint, ARMS["clusters"], folds, x, seed).run(truth)[metric],
+                CrossValidation(endpoint, ARMS["composition"], folds, x, seed).run(truth)[metric],
             )
         x = dict.fromkeys(shares, np.array([own.mean(axis=0) for own in pooled(tiles)], float))
         yield (
@@ -76,9 +81,9 @@ def from_counts(table, seed):
             yield (
                 name,
                 cancer,
-                CrossValidation(SurvivalEndpoint("survival"), ARMS["clusters"], folds, x, seed).run(
-                    outcome
-                )["c_index"],
+                CrossValidation(
+                    SurvivalEndpoint("survival"), ARMS["composition"], folds, x, seed
+                ).run(outcome)["c_index"],
             )
 
 

@@ -31,6 +31,7 @@ from histoprog.formats.study import Analysis
 from histoprog.formats.summaries import TileSummary
 from histoprog.models.arms import ARMS
 from histoprog.models.bags import Slide
+from histoprog.models.fitting import regress
 from histoprog.models.training import train
 from histoprog.nuclei.features import FEATURES, describe_tile
 from histoprog.simulate.regions import LAYOUT_MPP, GradedPatient, Region, render, vary_staining
@@ -112,7 +113,8 @@ class Study:
     def refits(self):
         def summary(tiles, counts):
             unranked = np.empty(0), np.empty((0, len(counts)))
-            return TileSummary(ORIGIN, len(tiles), len(tiles), counts, *unranked)
+            mean = TileSummary(ORIGIN, len(tiles), len(tiles), tiles.sum(axis=0), *unranked)
+            return TileSummary(ORIGIN, len(tiles), len(tiles), counts, *unranked, mean)
 
         views = {
             fold: dict(zip(NAMES, map(summary, self.tiles, counts), strict=True))
@@ -159,8 +161,14 @@ class Study:
             "nuclei": lambda: self._hottest_nuclei(training),
         }
         free = self.covariates.shape[1] * arm.covariates
-        x = np.hstack([self.covariates[:, :free], describe[arm.described_by]()])
-        model = self.endpoint.fit(arm, x[training], self.truth[training], self.seed, free, 0)
+        parts = [describe[part.described_by]() for part in reversed(arm.parts)]
+        x, clusters = (
+            np.hstack([self.covariates[:, :free], *parts]),
+            parts[-1].shape[1] * arm.needs_atlas,
+        )
+        model = regress(
+            self.endpoint, arm, x[training], self.truth[training], self.seed, free, clusters
+        )
         return model(x)[:, 0]
 
     def _hottest_nuclei(self, training):

@@ -16,6 +16,7 @@ from sklearn.metrics import roc_auc_score
 from histoprog.cohort.follow_up import Survival
 from histoprog.endpoints.survival import SurvivalEndpoint
 from histoprog.models.arms import ARMS
+from histoprog.models.fitting import regress
 
 folder = Path(sys.argv[1])
 sheet = pd.read_csv(folder / "samplesheet.csv").dropna(subset=["time", "event"])
@@ -27,7 +28,9 @@ for patients in (40, 150, 400, len(means)):
     aucs = []
     for seed in range(5):
         rows = np.random.default_rng(seed).permutation(len(means))[:patients]
-        model = SurvivalEndpoint("survival").fit(ARMS["mean"], means[rows], outcome[rows], seed, 0)
+        model = regress(
+            SurvivalEndpoint("survival"), ARMS["mean"], means[rows], outcome[rows], seed
+        )
         standard = (means[rows] - model.centre) / model.scale
         residuals = np.linalg.lstsq(standard.T, model.weights[0], rcond=1e-9)[0]
         guesses = residuals, model(means[rows])[:, 0]

@@ -30,6 +30,7 @@ from histoprog.formats.predictions import Prediction
 from histoprog.formats.settings import EvaluationSettings
 from histoprog.formats.study import Design
 from histoprog.models.arms import ARMS
+from histoprog.models.fitting import regress
 
 PATIENTS, WIDTH, SHUFFLES = 150, 12, 19
 NAMES = [f"P{number:03}" for number in range(PATIENTS)]
@@ -47,7 +48,7 @@ def cross_validated(endpoint, name, x, people, seed):
     settings = EvaluationSettings(seed=seed)
     for fold in np.unique(folds).tolist():
         out = folds == fold
-        linear = endpoint.fit(arm, x[~out], truth[~out], seed, int(arm.covariates), 0)
+        linear = regress(endpoint, arm, x[~out], truth[~out], seed, int(arm.covariates))
         outputs = endpoint.linear_outputs(linear(x[out]))
         model = EndpointModel(classes=truth.classes)
         bare = ({"score": score} for score in outputs[:, 0])

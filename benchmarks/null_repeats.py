@@ -31,6 +31,7 @@ from histoprog.formats.settings import EvaluationSettings
 from histoprog.formats.study import Analysis
 from histoprog.formats.summaries import TileSummary
 from histoprog.models.arms import ARMS
+from histoprog.models.fitting import regress
 
 WIDTH = 8
 
@@ -41,7 +42,7 @@ def cross_validated(endpoint, people, x, repeats, seed):
         folds = np.array([repeat[each.key] for each in people])
         for fold in np.unique(folds).tolist():
             own = folds == fold
-            scores = endpoint.fit(ARMS["mean"], x[~own], truth[~own], seed, 0)(x)[:, 0]
+            scores = regress(endpoint, ARMS["mean"], x[~own], truth[~own], seed)(x)[:, 0]
             names = {"cohort": DEVELOPMENT, "split": "held_out", "task": "survival", "arm": "mean"}
             rows += [
                 Prediction(**names, fold=fold, patient_id=people[row].key, score=scores[row])

@@ -19,7 +19,7 @@ from histoprog.formats.settings import AtlasSettings
 
 
 def main(folder: Path, seeds: int = 3, threads: int = 1):
-    settings = AtlasSettings()
+    settings = AtlasSettings(atlas_k=250, resolution=3)
     tiles = np.concatenate([np.load(path) for path in sorted(folder.glob("*.npy"))], dtype="f")
     points = PCA(min(settings.atlas_dimensions, tiles.shape[1])).fit_transform(tiles)
     true = exact(points, settings.atlas_k, 0, threads)

@@ -48,7 +48,7 @@ def recall(tiles: np.ndarray, found: np.ndarray) -> float:
 
 def cluster(size: int, threads: int, out: Path) -> dict:
     """Make an atlas as the stage does, and keep on the way what an atlas does not."""
-    tiles, settings, kept = embeddings(size), AtlasSettings(), {}
+    tiles, settings, kept = embeddings(size), AtlasSettings(atlas_k=250, resolution=3), {}
 
     def search(*arguments):
         found = neighbours.SEARCHES[settings.neighbours](*arguments)

@@ -66,7 +66,7 @@ def test_no_folds_model_has_a_column_for_a_cluster_of_ink(after, fold):
     arm = after.json(f"{fold}/model/arms/clusters.json")
     assert inky.any()
     assert arm["clusters"] == np.flatnonzero(~inky).tolist()
-    assert len(arm["models"]["subtype"]["linear"]["scale"]) == np.sum(~inky)
+    assert len(arm["models"]["subtype"]["linear"]["scale"]) == len(atlas.centre) + np.sum(~inky)
 
 
 def test_artefact_clusters_are_in_no_log_ratio_and_no_family_of_tests(after, review):

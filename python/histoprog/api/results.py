@@ -139,9 +139,9 @@ class Results:
                 and `predict(X)` gives higher scores for higher risk. For subtype, `fit(X, y)` gets
                 the labels, and `predict_proba(X)` gives their probabilities. For a number or an
                 ordinal endpoint, give a regressor, whose `y` is the value or the level's number.
-            features: `"mean"` for the mean embedding, or `"clusters"` for the log-ratios of each
-                fold's own clusters, which are found again. Or a DataFrame of your own, indexed
-                by `patient_id`, or by `slide_id` for subtype.
+            features: `"mean"` for the mean embedding, `"composition"` for the log-ratios of each
+                fold's own clusters, which are found again, or `"clusters"` for both. Or a
+                DataFrame of your own, indexed by `patient_id`, or by `slide_id` for subtype.
             task: The endpoint's name. By default, the study's first.
             name: The arm's name in the tables. By default, that of the estimator's class.
             samplesheet: Results hold no outcomes, so they are read again from the study's
