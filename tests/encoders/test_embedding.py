@@ -1,3 +1,7 @@
+import json
+import shutil
+from pathlib import Path
+
 import h5py
 import numpy as np
 import pytest
@@ -11,14 +15,15 @@ from transformers import AutoModel
 from cohorts import write_sheet
 from histoprog.devices import choose_device
 from histoprog.encoders.encoder import Encoder
+from histoprog.encoders.graphs import ov
 from histoprog.encoders.weights import fetch_weights
 from histoprog.errors import HistoprogError
 from histoprog.formats.cohort import key_of
-from histoprog.formats.embeddings import EncoderSettings
+from histoprog.formats.embeddings import Embeddings, EncoderSettings
 from histoprog.formats.pictures import read_crops
 from histoprog.simulate.canvas import write_pyramid
 from histoprog.simulate.tissue import PATTERNS, render
-from stages import Run, read_csv
+from stages import Run, job, plan, read_csv
 
 IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
@@ -67,6 +72,30 @@ def test_bfloat16_stays_close_to_float32(tmp_path, tiles):
 def test_the_gpu_stays_close_to_the_cpu(tmp_path, tiles, name):
     on_cpu = encoder(tmp_path, name, precision="float32")(tiles)
     assert centred_cosine(on_cpu, encoder(tmp_path, name, "cuda")(tiles)) > 0.995
+
+
+def test_a_gpu_that_runs_out_of_memory_gets_half_the_batch_from_then_on(tmp_path, tiles):
+    subject, tried = encoder(tmp_path, "resnet18", precision="float32"), []
+    expected, run = subject(tiles), subject._run
+
+    def small_gpu(batch, holds=2):
+        tried.append(len(batch))
+        if len(batch) > holds:
+            raise torch.OutOfMemoryError("CUDA out of memory")
+        return run(batch)
+
+    subject._run = small_gpu
+    for _ in range(2):
+        np.testing.assert_allclose(subject(tiles), expected, atol=1e-4)
+    assert tried == [5, 2, 2, 1, 2, 2, 1]
+    subject._run = lambda batch: small_gpu(batch, holds=0)
+    with pytest.raises(HistoprogError, match="too little free memory for one tile"):
+        subject(tiles)
+
+
+def test_openvino_is_imported_without_its_telemetry():
+    reporter = ov.tools.ovc.telemetry
+    assert type(reporter).__module__ == "openvino.tools.ovc.telemetry_stub"
 
 
 def test_an_absent_gpu_is_an_error(monkeypatch):
@@ -145,6 +174,36 @@ def test_a_corrupt_tile_is_left_out_and_not_filled(run):
 
 def test_one_thread_gives_the_same_bits_as_two(run, sheet):
     assert np.array_equal(stored(run, "good")[0], stored(embed(sheet, threads=1), "good")[0])
+
+
+@pytest.mark.parametrize(
+    "name", ["resnet18", pytest.param("dinov2-small", marks=pytest.mark.compiles)]
+)
+def test_the_default_arithmetic_stays_close_to_float32_and_is_recorded(sheet, tiles, name):
+    run = Run(sheet.parent / name, sheet, encoder=name, tile_mpp=0.5, device="cpu")
+    (weights,) = run.runner.outputs("fetch-weights/weights")
+    fast = Encoder(EncoderSettings(encoder=name), weights)
+    found = fast(tiles)
+    assert centred_cosine(found.astype(np.float32), by_library(name, tiles).numpy()) > 0.99
+    assert np.array_equal(found[3:], fast(tiles[3:]))
+    if name == "resnet18" and torch.cpu.get_capabilities().get("avx512_vnni"):
+        header = Embeddings.read(run.run("embed").folder / f"features/{key_of('good')}.h5").header
+        assert (header.precision, header.runtime[:8]) == ("int8", "OpenVINO")
+        assert stored(run, "good")[0].dtype == np.float16
+
+
+def test_a_model_that_learned_without_8_bits_is_scored_without(sheet, tmp_path):
+    released = Path(__file__).parents[1] / "released/version_1/model"
+    card = (shutil.copytree(released, tmp_path / "model") / "model.json").read_text()
+
+    def takes_int8(**stored):
+        told = json.loads(card)
+        told["parameters"] |= {"encoder": "resnet18", **stored}
+        (tmp_path / "model/model.json").write_text(json.dumps(told))
+        planned = plan(sheet, model=str(tmp_path / "model"), arms="mean")
+        return job(planned, "fetch-weights")["int8"]
+
+    assert [takes_int8(), takes_int8(precision="auto")] == [False, True]
 
 
 def test_slides_that_hold_no_tile_stop_the_study_with_a_scale_that_works(sheet):

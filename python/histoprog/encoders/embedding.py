@@ -220,10 +220,11 @@ class Embedder:
             yield np.concatenate(features)[order], coords[rows[order]]
 
     def _embed_block(self, request: Request) -> tuple[Floats, Readable]:
-        size, none = BATCH_TILES[self.encoder.device], np.empty((0, self.encoder.width), np.float32)
+        encoder = self.encoder
+        size, none = BATCH_TILES[encoder.device], np.empty((0, encoder.width), encoder.dtype)
         with self._readers.read(request) as (pixels, found):
             batches = (pixels[start : start + size] for start in range(0, len(pixels), size))
-            return np.concatenate([none, *self._lanes.map(self.encoder, batches)]), found
+            return np.concatenate([none, *self._lanes.map(encoder, batches)]), found
 
     def _normaliser(self, slide: TiledSlide, tiles: Tiles) -> Normaliser:
         if self.encoder.settings.stain == "none":
@@ -248,6 +249,7 @@ class Embedder:
         return EmbeddingsHeader(
             origin=origin,
             precision=encoder.precision,
+            runtime=encoder.runtime,
             slide_mpp=mpp,
             side=tiles.header.side,
             corner=corner_of(tiles.header.core),

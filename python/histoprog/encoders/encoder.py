@@ -1,8 +1,6 @@
 """Run a pretrained network as a function from tiles to embeddings."""
 
-import hashlib
 from collections.abc import Callable
-from itertools import pairwise
 from pathlib import Path
 from threading import Lock
 from typing import Any
@@ -10,34 +8,20 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
-from torch.nn.utils.fusion import fuse_conv_bn_eval
 
-from histoprog.encoders.network import Backbone, load_network, prepare
-from histoprog.encoders.table import WEIGHTS
+from histoprog.devices import has_fast_bfloat16
+from histoprog.encoders.converted import FLOAT_GRAPH, INT8_GRAPH, weights_sha256
+from histoprog.encoders.network import prepare
+from histoprog.encoders.shortcuts import blocks_of, load_for_embedding
 from histoprog.encoders.weights import describe, read_config
+from histoprog.errors import HistoprogError
 from histoprog.formats.arrays import Floats, Pixels
 from histoprog.formats.embeddings import EncoderSettings
 
-# Spare a network the work that changes nothing in its embeddings but their rounding.
+# Make a network fast on a GPU.
 
-# In these, a norm always takes the output of the convolution that is listed before it.
-_PLAIN_CONVOLUTIONAL = ("timm.models.resnet", "histoprog.encoders.hpl")
-# These end by adding a function of each token alone, which starts at `norm2`.
-_PLAIN_BLOCKS = (
-    "timm.models.vision_transformer.Block",
-    "transformers.models.dinov2.modeling_dinov2.Dinov2Layer",
-)
 # Below a ViT-L, an encoder waits for its tiles anyway.
 _WORTH_COMPILING = 200_000_000
-
-
-def _take_shortcuts(backbone: Backbone) -> None:
-    """The backbone must be in evaluation mode, and cannot be trained afterwards."""
-    if type(backbone.network).__module__ in _PLAIN_CONVOLUTIONAL:
-        _fold_norms(backbone)
-    if backbone.pooling == "cls":
-        _finish_class_token_alone(backbone)
 
 
 def _store_in_half(network: nn.Module, dtype: torch.dtype) -> None:
@@ -57,7 +41,7 @@ class _Compiled:
         self._network, self._batch = network, batch
         if sum(weights.numel() for weights in network.parameters()) >= _WORTH_COMPILING:
             # The last may differ, as it can finish the class token alone.
-            for block in _blocks(network)[:-1]:
+            for block in blocks_of(network)[:-1]:
                 block.compile(dynamic=False, options={"compile_threads": 1})
 
     def __call__(self, pixels: Tensor) -> Any:
@@ -67,25 +51,6 @@ class _Compiled:
             torch._dynamo.config.patch(suppress_errors=True),
         ):
             return self._network(pixels)
-
-
-def _blocks(network: nn.Module) -> list[Any]:
-    return [each for each in network.modules() if hasattr(each, "norm2")]
-
-
-def _fold_norms(network: nn.Module) -> None:
-    for parent in list(network.modules()):
-        for (name, layer), (next_name, norm) in pairwise(list(parent.named_children())):
-            if type(layer) is nn.Conv2d and type(norm) is nn.BatchNorm2d:
-                setattr(parent, name, fuse_conv_bn_eval(layer, norm))
-                setattr(parent, next_name, nn.Identity())
-
-
-def _finish_class_token_alone(network: nn.Module) -> None:
-    """The last block adds the class token's update to every token, and only that one is read."""
-    blocks = _blocks(network)
-    if blocks and f"{type(blocks[-1]).__module__}.{type(blocks[-1]).__name__}" in _PLAIN_BLOCKS:
-        blocks[-1].norm2.register_forward_pre_hook(lambda _, inputs: inputs[0][:, :1])
 
 
 # Carry batches to a GPU and their results back, while it works on others.
@@ -124,39 +89,44 @@ class _GpuTransfers:
 # The encoder, from bytes to embeddings.
 
 BATCH_TILES = {"cpu": 8, "cuda": 128}
-_FAST_BFLOAT16 = ("avx512_bf16", "amx_bf16")
+# Without these, a sum of 8-bit products can overflow.
+_FAST_INT8 = ("avx512_vnni", "avx_vnni")
 
 
 class Encoder:
-    """Several threads may call it at once."""
+    """Up to `threads` threads can call it at once.
 
-    def __init__(self, settings: EncoderSettings, weights: Path, device: str = "cpu") -> None:
-        self.settings, self.device = settings, device
+    On a CPU it runs any graph that lies beside the weights, which takes tiles of one size only.
+    """
+
+    def __init__(
+        self, settings: EncoderSettings, weights: Path, device: str = "cpu", threads: int = 1
+    ) -> None:
+        self.settings, self.device, self._batch = settings, device, BATCH_TILES[device]
         self.row = describe(settings.encoder, read_config(weights))
         self.precision = choose_precision(settings.precision, device, self.row.gpu_precision)
-        with (weights / WEIGHTS).open("rb") as file:
-            self.sha256 = hashlib.file_digest(file, "sha256").hexdigest()
-        self._network = load_network(self.row, weights, device).eval().requires_grad_(False)
-        _take_shortcuts(self._network)
-        if device == "cuda" and self.precision != "float32":
-            _store_in_half(self._network, getattr(torch, self.precision))
-        self._network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        self.pooling = self._network.pooling
-        self._forward = (
-            _Compiled(self._network, BATCH_TILES[device]) if device == "cuda" else self._network
-        )
-        self._run = _GpuTransfers(self.on_device) if device == "cuda" else self.on_device
+        self.sha256, self.pooling = weights_sha256(weights), self.row.pooling
+        native = self.precision in ("float32", choose_precision("auto", "cpu"))
+        converted = device == "cpu" and native and (weights / FLOAT_GRAPH).exists()
+        self._run = self._graph(weights, threads) if converted else self._torch(weights)
         blank = np.zeros((1, self.row.input_px, self.row.input_px, 3), np.uint8)
         self.width = self.row.width or self(blank).shape[1]
 
     def __call__(self, tiles: Pixels) -> Floats:
-        features = np.asarray(self._run(torch.from_numpy(tiles)).numpy())
-        if not np.isfinite(features).all():
+        """The embeddings are float16, unless they were computed in float32."""
+        features = self._in_batches(tiles)
+        if self.settings.embedding_norm == "l2":
+            features /= np.linalg.norm(features, axis=1, keepdims=True).clip(1e-12)
+        if not (np.abs(features) <= np.finfo(self.dtype).max).all():
             remedy = (
                 "Check --weights" if self.precision == "float32" else "Pass --precision float32"
             )
             raise FloatingPointError(f"The encoder overflowed in {self.precision}. {remedy}.")
-        return features
+        return features.astype(self.dtype, copy=False)
+
+    @property
+    def dtype(self) -> type[np.floating[Any]]:
+        return np.float32 if self.precision == "float32" else np.float16
 
     def on_device(self, tiles: torch.Tensor) -> torch.Tensor:
         """From N × H × W × 3 bytes, which are normalised and resized where the network is."""
@@ -166,7 +136,44 @@ class Encoder:
                 output = self._forward(pixels)
             # A class token is a view, which would keep every other token in memory.
             pooled: torch.Tensor = output.float().contiguous()
-            return functional.normalize(pooled) if self.settings.embedding_norm == "l2" else pooled
+            return pooled
+
+    def _in_batches(self, tiles: Pixels) -> Floats:
+        """Whenever a GPU runs out of memory, this batch and all later ones are halved."""
+        done: list[Floats] = []
+        while len(tiles):
+            batch = tiles[: self._batch]
+            try:
+                done.append(self._run(batch))
+                tiles = tiles[len(batch) :]
+            except torch.OutOfMemoryError:
+                if len(batch) == 1:
+                    raise HistoprogError(
+                        f"The GPU has too little free memory for one tile of "
+                        f"{self.settings.encoder}. Give the task a GPU of its own, or a larger one."
+                    ) from None
+                self._batch = min(self._batch, len(batch) // 2)
+        return np.concatenate(done)
+
+    def _graph(self, weights: Path, threads: int) -> Callable[[Pixels], Floats]:
+        from histoprog.encoders.graphs import Graph
+
+        self.runtime, floats, int8 = Graph.runtime, self.precision, weights / INT8_GRAPH
+        fast = any(map(torch.cpu.get_capabilities().get, _FAST_INT8))
+        if self.settings.precision == "auto" and int8.exists() and fast:
+            self.precision = "int8"
+            return Graph(int8, floats, threads)
+        return Graph(weights / FLOAT_GRAPH, floats, threads)
+
+    def _torch(self, weights: Path) -> Callable[[Pixels], Floats]:
+        network, on_gpu = load_for_embedding(self.row, weights, self.device), self.device == "cuda"
+        if on_gpu and self.precision != "float32":
+            _store_in_half(network, getattr(torch, self.precision))
+        network.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.runtime, self.pooling = f"torch {torch.__version__}", network.pooling
+        self._forward = _Compiled(network, self._batch) if on_gpu else network
+        run = _GpuTransfers(self.on_device) if on_gpu else self.on_device
+        return lambda tiles: run(torch.from_numpy(tiles)).numpy()
 
 
 def autocast(precision: str, device: str) -> torch.autocast:
@@ -179,5 +186,4 @@ def choose_precision(wanted: str, device: str, on_gpu: str = "float16") -> str:
         return wanted
     if device == "cuda":
         return on_gpu
-    capabilities = torch.cpu.get_capabilities()
-    return "bfloat16" if any(map(capabilities.get, _FAST_BFLOAT16)) else "float32"
+    return "bfloat16" if has_fast_bfloat16() else "float32"

@@ -27,7 +27,7 @@ class EncoderSettings(Record):
         "dinov2-small", description="Network that embeds the tiles; see `histoprog encoders`"
     )
     precision: Precision = Field(
-        "auto", description="Arithmetic of the encoder; auto takes 16 bits where they are faster"
+        "auto", description="Arithmetic of the encoder; auto takes 16 or 8 bits where faster"
     )
     stain: Stain = Field("none", description="Stain normalisation of each slide before embedding")
     embedding_norm: Literal["none", "l2"] = Field(
@@ -83,6 +83,8 @@ class Origin(Record):
 class EmbeddingsHeader(Document):
     origin: Origin
     precision: str | None = None
+    runtime: str | None = None
+    """The library that ran the encoder, and its version."""
     slide_mpp: float | None = None
     side: int | None = None
     """A tile's side in level-0 pixels."""

@@ -113,6 +113,22 @@ def render(pattern: str, size: tuple[int, int], mpp: float = 1.0, seed: int = 0)
     return Staining().colour(cut(pattern, size, mpp, np.random.default_rng(seed)))
 
 
+def assorted_tiles(count: int, px: int) -> Pixels:
+    """Each shows two patterns and perhaps glass, in its own stain and at its own scale."""
+    rng, patterns, tiles = np.random.default_rng(0), list(PATTERNS), []
+    for number in range(count):
+        size = (round(rng.uniform(100, 700)),) * 2
+        relief = cv2.resize(rng.random((5, 5)), size, interpolation=cv2.INTER_CUBIC)
+        pair = patterns[number % len(patterns)], str(rng.choice(patterns))
+        shores = np.quantile(relief, [rng.choice([0, 0, 0.15, 0.4]), rng.uniform(0.5, 1)])
+        stains = np.zeros((*size, 2), np.uint8)
+        for pattern, shore in zip(pair, shores, strict=True):
+            stains = np.where(relief[..., None] >= shore, cut(pattern, size, 1.0, rng), stains)
+        tile = Staining.vary(rng, strength_sd=0.4, hue_sd=0.15).colour(stains)
+        tiles.append(cv2.resize(tile, (px, px), interpolation=cv2.INTER_AREA))
+    return np.asarray(tiles, np.uint8)
+
+
 # Three stromas of one mean colour that differ only in texture, and nuclei that show a grade.
 
 MPP = 0.5

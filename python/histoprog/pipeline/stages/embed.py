@@ -53,7 +53,7 @@ def run(
             write_crops(out / "crops" / f"{key}.h5", crops)
         status.write(out / "statuses" / f"{key}.json")
 
-    encoder = Encoder(job.settings, weights, choose_device(job.device))
+    encoder = Encoder(job.settings, weights, choose_device(job.device), threads)
     make_folders(out, "features", "crops")
     with closing(Embedder(encoder, threads)) as embedder:
         in_threads(embed_slide, job.sources, "Embedding", threads)

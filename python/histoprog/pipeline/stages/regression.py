@@ -68,6 +68,8 @@ def _card(study: "Study") -> ModelCard:
     return ModelCard(
         version=metadata.version("histoprog"),
         parameters=study.parameters.frozen
+        # Only a model that says so may have new slides embedded in 8 bits.
+        | ({"precision": "auto"} if study.parameters.precision == "auto" else {})
         | (measured.origin.parameters if measured.origin else {}),
         kinds={endpoint.name: endpoint.kind for endpoint in study.endpoints},
         columns=study.columns,
