@@ -11,8 +11,10 @@ def fileParameter(value) {
     return value && value != true ? file(value.toString(), glob: false) : null
 }
 
+// A bucket takes `..` as part of a name. A disk resolves it itself, and only it knows the links.
 def beside(sheet, written) {
-    return written.contains('://') || written.startsWith('/') ? file(written, glob: false) : sheet.resolveSibling(written)
+    def path = written.contains('://') || written.startsWith('/') ? file(written, glob: false) : sheet.resolveSibling(written)
+    return isLocal(path) ? path : path.normalize()
 }
 
 def isLocal(path) {

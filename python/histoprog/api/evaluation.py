@@ -1,6 +1,5 @@
 """Judge any predictions with the evaluator that judges a study's arms."""
 
-import re
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -15,11 +14,14 @@ import pandas as pd
 
 from histoprog.api.tiles import File, as_parameters
 from histoprog.cohort.folds import fold_name
-from histoprog.cohort.grid import some
+from histoprog.cohort.grid import GridError, cleaned, find_header, some, stream_columns, text_grids
+from histoprog.cohort.rows import is_missing
 from histoprog.cohort.table import TableError, read_table
+from histoprog.cohort.values import marks_of, parse_number
 from histoprog.errors import HistoprogError
 from histoprog.evaluation import study as evaluator
 from histoprog.formats.cohort import DEVELOPMENT, EXTERNAL, FINAL
+from histoprog.formats.files import unguarded
 from histoprog.formats.model import Arm
 from histoprog.formats.predictions import Prediction, Predictions
 from histoprog.formats.study import Design
@@ -27,7 +29,7 @@ from histoprog.models.arms import ARMS
 from histoprog.pipeline.study import Study, read_study
 
 _TEXT = ("patient_id", "slide_id", "fold", "cohort", "task", "arm", "site", "subgroup", "name")
-_QUOTED_FORMULA = re.compile(r"^'(?=[=+\-@\t\r])")
+_PREDICTED = ("slide_id", "fold", "cohort", "task", "arm", "score", "repeat", "risk_group")
 _UNFOLDED = {"folds": 0, "repeats": 1}
 _ANY_ARM = Arm("a model of your own", "all", "embeddings", logistic="ridge")
 
@@ -74,7 +76,7 @@ def evaluate(
         HistoprogError: If either table cannot be used. It lists every mistake.
     """
     if isinstance(predictions, str | PathLike):
-        predictions = read_result_table(Path(predictions))
+        predictions = _read_predictions(Path(predictions))
     predictions = _with_columns(predictions)
     if "patient_id" not in predictions:
         raise HistoprogError('The predictions have no column "patient_id". Add it.')
@@ -132,6 +134,38 @@ def judge(study: Study, rows: list[Prediction], calibrations: Mapping[str, Any] 
     )
 
 
+def _read_predictions(path: Path) -> pd.DataFrame:
+    """As any other table is read, but of any length, and with the spelling of its classes."""
+    try:
+        found = (find_header(grid, ("patient_id",), _PREDICTED) for grid in text_grids(path))
+        header = max(filter(None, found), key=lambda header: header.merit, default=None)
+        if header is None or len(header.columns) < 2:
+            raise GridError(' needs a column "patient_id", and "score" or one "p_CLASS" for each.')
+        titles = zip(header.columns, header.grid.top[header.number], strict=True)
+        names = [f"p_{title[2:]}" if name.startswith("p_") else name for name, title in titles]
+        rows = dict(stream_columns(path, header.grid, header.number, list(range(len(names)))))
+    except GridError as error:
+        raise HistoprogError(f"{path.name}{error}") from None
+    columns: dict[str, list[object]] = {}
+    for place, name in enumerate(names):
+        if name and name in columns:
+            raise HistoprogError(f'{path.name} has two columns named "{name}". Keep one.')
+        texts = {number: cleaned(cells[place]) for number, cells in rows.items()}
+        columns[name] = [text or None for text in texts.values()]
+        if name in ("score", "repeat") or name.startswith("p_"):
+            columns[name] = list(_numbers(texts, header.grid.delimiter, path.name, name))
+    return pd.DataFrame(columns).dropna(how="all")
+
+
+def _numbers(texts: dict[int, str], delimiter: str, file: str, column: str) -> Iterator[float]:
+    marks = marks_of(texts.values(), delimiter)
+    for row, text in texts.items():
+        try:
+            yield np.nan if is_missing(column, text) else parse_number(text, marks)
+        except ValueError as error:
+            raise HistoprogError(f'{file}, row {row}: "{column}" {error}') from None
+
+
 def read_result_table(path: Path) -> pd.DataFrame:
     """IDs stay text, and lose the quote that kept a spreadsheet from running them."""
     table = pd.read_csv(
@@ -147,7 +181,7 @@ def read_result_table(path: Path) -> pd.DataFrame:
 
 
 def _unquoted(cell: object) -> object:
-    return _QUOTED_FORMULA.sub("", cell) if isinstance(cell, str) else cell
+    return unguarded(cell) if isinstance(cell, str) else cell
 
 
 def prediction_rows(table: pd.DataFrame, study: Study) -> Iterator[Prediction]:

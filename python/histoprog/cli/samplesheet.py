@@ -77,7 +77,7 @@ def samplesheet(
             fail("\n".join(draft.problems + hint))
         if os.path.lexists(out):
             fail(f"{out} has appeared meanwhile. Give --out another name.")
-        write_table(out, draft.columns, draft.cells)
+        write_table(out, draft.columns, draft.rows)
     except OSError as error:
         fail(f"{error.filename}: {error.strerror}.")
     except UnicodeEncodeError as error:

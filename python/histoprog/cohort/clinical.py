@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from statistics import median
 
 from histoprog.cohort.grid import fault, some
+from histoprog.cohort.levels import plain_spelling
 from histoprog.cohort.rows import SheetRow, is_missing
 from histoprog.cohort.table import Table, column_name
 from histoprog.cohort.values import Marks, marks_of, parse_number
@@ -54,7 +55,9 @@ class ClinicalReader:
         numeric = kind == "number" if kind else are_numbers([cell.text for cell in cells])
         numeric &= column != "site"
         # Of two spellings, the same one wins in any order of the rows.
-        spelling = {t.casefold(): t for t in sorted((c.text for c in cells), reverse=True)}
+        texts = sorted({cell.text for cell in cells}, reverse=True)
+        plain = {text: text if numeric else plain_spelling(text) for text in texts}
+        spelling = {plain[text]: text for text in texts}
         values: dict[str, float | str] = {}
         first: dict[str, Cell] = {}
         sites: dict[str, set[str]] = defaultdict(set)
@@ -62,7 +65,7 @@ class ClinicalReader:
             try:
                 if why := fault(column, cell.text):
                     raise ValueError(why)
-                text = spelling[cell.text.casefold()]
+                text = spelling[plain[cell.text]]
                 value = parse_number(text, cell.marks) if numeric else text
             except ValueError as error:
                 self.problems.append(f'{cell.where}: "{column}" {error}')

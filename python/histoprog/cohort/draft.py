@@ -6,7 +6,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 
-from histoprog.cohort.grid import GUARDED
 from histoprog.cohort.rows import SheetRow
 from histoprog.cohort.sheet import join_tables
 from histoprog.cohort.sources import ColumnSettings, Source, read_tables
@@ -37,14 +36,6 @@ class Draft:
         used |= {"time", "event"} if {"time", "event"} & used else set()
         used |= {"patient_id"}
         return [name for name in (*_OWN, *_JOINED) if name in used]
-
-    @property
-    def cells(self) -> list[dict[str, object]]:
-        """Reading takes one apostrophe from `'=a`, so text that begins so gets a second."""
-        return [
-            {n: f"'{v}" if isinstance(v, str) and GUARDED.match(v) else v for n, v in row.items()}
-            for row in self.rows
-        ]
 
 
 def draft_sheet(

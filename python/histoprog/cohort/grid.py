@@ -11,6 +11,9 @@ from functools import partial
 from itertools import chain, islice
 from operator import itemgetter
 from pathlib import Path
+from unicodedata import normalize
+
+from histoprog.formats.files import unguarded
 
 _MOST_BYTES = 50_000_000
 MOST_ROWS = 200_000
@@ -18,7 +21,6 @@ MOST_COLUMNS = 5_000
 MOST_CELLS = 10_000_000
 ROWS_TO_THE_HEADER = 100
 
-GUARDED = re.compile(r"'+[=+\-@]")
 _FORCED_TEXT = re.compile(r'="([^"]*)"')
 _INVISIBLE = "\ufeff\u200b\u200e\u200f\u2060\x1a"
 
@@ -62,21 +64,19 @@ def filled(rows: Iterable[list[str]]) -> Iterator[tuple[int, list[str]]]:
             raise too_large(f"{MOST_CELLS:,} cells")
         if any(row[MOST_COLUMNS:]):
             raise too_large(f"{MOST_COLUMNS:,} columns")
-        if any(row) and any(texts := list(map(_cleaned, row[:MOST_COLUMNS]))):
+        if any(row) and any(texts := list(map(cleaned, row[:MOST_COLUMNS]))):
             kept += 1
             if kept > MOST_ROWS:
                 raise too_large(f"{MOST_ROWS:,} rows")
             yield number, texts
 
 
-def _cleaned(cell: str) -> str:
+def cleaned(cell: str) -> str:
     """`'=a` and `="007"` are how a spreadsheet is told that `=a` and `007` are text."""
     text = cell.strip().strip(_INVISIBLE).strip()
-    if text.startswith("'") and GUARDED.match(text):
-        text = text[1:]
-    elif text.startswith("=") and (forced := _FORCED_TEXT.fullmatch(text)):
-        text = forced[1]
-    return sys.intern(text)
+    if text.startswith("=") and (forced := _FORCED_TEXT.fullmatch(text)):
+        return sys.intern(forced[1])
+    return sys.intern(unguarded(text))
 
 
 def some(names: Sequence[object], most: int = 10, between: str = ", ") -> str:
@@ -236,8 +236,15 @@ class Header:
     merit: tuple[bool, int, bool]
 
 
+# The GDC now puts a column's entity before its name. Only each entity's own ID needs that.
+_GDC_ENTITY = re.compile(
+    r"^((project|cases|demographic|diagnoses)\.(?!submitter_id$)|treatments\.(?=treatment_))"
+)
+
+
 def column_name(cell: str) -> str:
-    return re.sub(r"[\s_-]+", "_", cell.strip().casefold())
+    name = re.sub(r"[\s_-]+", "_", normalize("NFC", cell.strip().casefold()))
+    return "case_submitter_id" if name == "cases.submitter_id" else _GDC_ENTITY.sub("", name)
 
 
 def find_header(grid: Grid, anchors: tuple[str, ...], wanted: tuple[str, ...]) -> Header | None:

@@ -1,8 +1,11 @@
-"""The order in which people list the levels of a category."""
+"""How people spell the levels of a category, and the order in which they list them."""
 
 import re
 from collections import Counter
 from collections.abc import Iterable
+from unicodedata import normalize
+
+from histoprog.cohort.times_and_events import event_code
 
 _ROMAN = re.compile(r"(?<![a-z])(?=[ivx])(x{0,3})(ix|iv|v?i{0,3})(?=[a-d]?(?![a-z]))")
 _UNITS = ("", "i", "ii", "iii", "iv", "v", "vi", "vii", "viii", "ix")
@@ -11,6 +14,13 @@ _DEGREES |= {"moderate": 2, "moderately": 2, "high": 3, "severe": 3, "poor": 3, 
 _DEGREES |= {"absent": 0, "negative": 0, "weak": 1, "equivocal": 2, "strong": 3, "marked": 3}
 _DEGREES |= {"positive": 4, "present": 4, "undifferentiated": 4}
 _GLEASON = re.compile(r"(\d) ?\+ ?(\d)")
+
+
+def plain_spelling(level: str) -> str:
+    """Without case, accents, a closing stop or hyphens between words. `ER-` is still not `ER`."""
+    letters = re.sub("[\u0300-\u0333]", "", normalize("NFKD", level))
+    words = re.sub(r"(?<=[^\W\d_])[-_](?=[^\W\d_])", " ", letters).split()
+    return event_code(" ".join(words).rstrip(".,; "))
 
 
 def in_natural_order(levels: Iterable[str]) -> list[str]:

@@ -3,7 +3,13 @@
 from histoprog.cohort.clinical import ClinicalReader
 from histoprog.cohort.parsing import parse_rows
 from histoprog.cohort.rows import PatientRow, SheetRow, is_missing
-from histoprog.cohort.sheet import CoreRow, measured_labels, other_spellings, share_within_patients
+from histoprog.cohort.sheet import (
+    CoreRow,
+    measured_labels,
+    misspelled_labels,
+    other_spellings,
+    share_within_patients,
+)
 from histoprog.cohort.sources import ColumnSettings
 from histoprog.cohort.table import Line, Table
 from histoprog.cohort.times_and_events import EventCoding, event_code
@@ -45,6 +51,7 @@ def rows_from(
     for part, column in columns.items():
         problems = [problem.replace(f'"{part}"', f'"{column}"') for problem in problems]
     reader.problems += problems
+    reader.notes += misspelled_labels(rows, columns.get("label", ""))
     return rows
 
 

@@ -3,13 +3,14 @@
 import math
 import posixpath
 import re
-import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from difflib import get_close_matches
 
 from histoprog.cohort.clinical import are_numbers
 from histoprog.cohort.grid import some
+from histoprog.cohort.levels import plain_spelling
 from histoprog.cohort.parsing import Parsed, parse_rows
 from histoprog.cohort.rows import PatientRow, SheetRow, is_missing
 from histoprog.cohort.selection import Selection
@@ -136,6 +137,7 @@ def join_tables(
     sheet.problems += [f"{p} Spell them alike." for p in other_spellings(sheet.rows, "label")]
     sheet.problems += measured_labels(sheet.rows, tables.chosen.get("label", ["label"])[0])
     sheet.remarks += [f"{p} They count as two." for p in other_spellings(sheet.rows, "patient_id")]
+    sheet.remarks += misspelled_labels(sheet.rows, "label")
     if any((row.label or "").casefold() == "none" for row in sheet.rows):
         sheet.remarks.append('The label "None" is taken as a class. If it is missing, write NA.')
     if competing := {row.patient_id for row in sheet.rows if row.competing}:
@@ -222,6 +224,7 @@ def _join(sheet: Sheet, clinical: Table, columns: ColumnSettings) -> Parsed[Pati
 _PER_PATIENT = ("cohort", "fold", "time", "time_unit", "event")
 _FRACTION = re.compile(r"[-+−<>]?(\d*[.,]\d+(e[-+]?\d+)?|\d+e-\d+) ?%?")
 _MOST_CODES = 12
+_ALIKE, _COMMON = 0.9, 5
 _FEWEST_SCATTERED = 6
 _CONTROL = " If it is a control, name it in --tma_controls."
 
@@ -242,15 +245,26 @@ def share_within_patients(rows: list[SheetRow], clinical: list[PatientRow]) -> I
 
 
 def other_spellings(rows: list[SheetRow], column: str) -> Iterator[str]:
-    """Values that differ only in letter case, spacing, a trailing `.0` or how accents are coded."""
+    """Values that differ only in letter case, spacing, accents, a closing stop or a `.0`."""
     spellings: dict[str, dict[str, str]] = defaultdict(dict)
     for row in rows:
         if text := getattr(row, column):
-            plain = " ".join(unicodedata.normalize("NFKC", event_code(text)).split())
-            spellings[plain].setdefault(text, row.where)
+            spellings[plain_spelling(text)].setdefault(text, row.where)
     for (first, first_where), *others in map(dict.items, spellings.values()):
         for text, where in others:
             yield f'{where}: "{column}" is {text}, but {first} in {first_where}.'
+
+
+def misspelled_labels(rows: list[SheetRow], column: str) -> Iterator[str]:
+    """A rare label that is a letter or so from a common one. It may yet be a class of its own."""
+    counts = Counter(row.label for row in rows if row.label)
+    common = [label for label, count in counts.items() if count >= _COMMON]
+    for row in {row.label: row for row in rows if row.label and row.label not in common}.values():
+        for twin in get_close_matches(str(row.label), common, 1, _ALIKE):
+            yield (
+                f'{row.where}: "{column}" is {row.label}, which counts as a class of its own. '
+                f"If it is {twin}, spell it so."
+            )
 
 
 def measured_labels(rows: list[SheetRow], column: str) -> Iterator[str]:

@@ -36,7 +36,7 @@ def marks_of(texts: Iterable[str], delimiter: str) -> Marks:
 
 
 def parse_number(text: str, marks: Marks) -> float:
-    plain = text.replace("−", "-")
+    plain = text.replace("−", "-").replace("\N{FULLWIDTH FULL STOP}", ".")
     if grouped := _GROUPED.fullmatch(plain):
         mark = grouped[1]
         # Spaces can only group digits, and so can a mark that is repeated or precedes another.

@@ -2,6 +2,7 @@
 
 import csv
 import math
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -93,7 +94,8 @@ def open_hdf5(path: Path) -> h5py.File:
 
 # CSV tables for people.
 
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+_FORMULA = re.compile(r"'*[=+\-@\t\r]")
+"""Text that already looks guarded gets one more apostrophe, so that it is read back whole."""
 
 
 def write_table(path: Path, columns: Sequence[str], rows: Iterable[Mapping[str, object]]) -> None:
@@ -111,4 +113,9 @@ def _cell(value: object) -> object:
     """Keep a spreadsheet from running a user's text as a formula."""
     if isinstance(value, float) and math.isnan(value):
         return None
-    return f"'{value}" if isinstance(value, str) and value.startswith(_FORMULA_STARTS) else value
+    return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value
+
+
+def unguarded(text: str) -> str:
+    """Take off the apostrophe that tells a spreadsheet that a cell is no formula."""
+    return text[1:] if text.startswith("'") and _FORMULA.match(text) else text

@@ -67,8 +67,8 @@ def read_cores(path: Path, name: str, core_map: CoreMap) -> list[Core]:
             problems.append(f"{line.where}: core {core.name} is listed twice. Renumber one.")
         elif core.present or not twin:
             cores[core.name] = core
-    if problems:
-        raise ArrayError(*problems)
+    if problems or not cores:
+        raise ArrayError(*problems or [f"{name} lists no core. Start from the written cores.csv."])
     return sorted(cores.values(), key=lambda core: (core.row, core.column))
 
 
@@ -90,7 +90,8 @@ def _core_of_line(line: Line, marks: Marks, core_map: CoreMap) -> Core:
         try:
             lengths.append(parse_number(cells[name] or "0", marks))
         except ValueError as error:
-            raise ValueError(f'"{name}" {error}') from None
+            why = str(error).replace(", or leave it empty", "")
+            raise ValueError(f'"{name}" {why}') from None
     x, y, radius = lengths
     if present and radius <= 0:
         raise ValueError(f'"radius" is {cells["radius"]}. Give it in pixels of the full image.')
