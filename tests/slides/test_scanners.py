@@ -234,6 +234,7 @@ def test_a_sparse_dicom_places_each_frame_and_is_glass_elsewhere(path, scene):
 def test_a_dicom_level_in_two_files_needs_both(tmp_path, scene):
     for first, half in ((0, scene[:128]), (16, scene[128:])):
         part = {"ConcatenationFrameOffsetNumber": first, "TotalPixelMatrixRows": 256}
+        part |= {"ConcatenationUID": "1.2.4"}
         dicom(uid.JPEGLSLossless, imagecodecs.jpegls_encode, **part)(tmp_path / str(first), half)
     assert difference(whole(tmp_path / "0"), scene) == 0
     (tmp_path / "16").unlink()
@@ -265,6 +266,11 @@ def aperio_stack(path, *planes):
                 file.write(plane[::8, ::8], **APERIO)
 
 
+def dicom_files(path, *planes):
+    for number, plane in enumerate(planes):
+        JPEG_LS(path.with_name(f"plane{number}") if number else path, plane)
+
+
 STACKS = {
     "ome": ome_stack("ZYXS", (0, 1, 2, 3)),
     "ome, colours within planes": ome_stack("ZCYX", (0, 3, 1, 2)),
@@ -274,6 +280,7 @@ STACKS = {
         path, [(plane, (0, 0), 1, 0, z) for z, plane in enumerate(planes)], 1, codec=0
     ),
     "dicom": JPEG_LS,
+    "dicom, a file for each": dicom_files,
 }
 
 

@@ -100,7 +100,7 @@ _Plane = dict[tuple[int, int], _Frame]
 
 
 def read_dicom(path: Path, resources: ExitStack) -> Scan:
-    images: dict[Size, dict[float, _Plane]] = defaultdict(lambda: defaultdict(dict))
+    images: dict[Size, dict[tuple[float, str], _Plane]] = defaultdict(lambda: defaultdict(dict))
     try:
         with warnings.catch_warnings(action="ignore"):
             for name in level_files(path):
@@ -108,10 +108,12 @@ def read_dicom(path: Path, resources: ExitStack) -> Scan:
                 header = dcmread(file, stop_before_pixels=True)
                 _check(header)
                 size = int(header.TotalPixelMatrixColumns), int(header.TotalPixelMatrixRows)
+                # A plane may be several files, or a file of its own that records no depth.
+                image = str(header.get("ConcatenationUID") or header.SOPInstanceUID)
                 for (z, row, column), at in zip(
                     _places(header), _offsets(header, file), strict=True
                 ):
-                    images[size][z][row, column] = _Frame(header, file, at)
+                    images[size][z, image][row, column] = _Frame(header, file, at)
             if not images:
                 raise UnsuitableSlideError(
                     "The DICOM file is no level of a whole slide, and none lies beside it. Give a "
