@@ -2,17 +2,19 @@
 
 import json
 import shutil
+from itertools import permutations
 
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.metrics.pairwise import cosine_similarity
 from typer.testing import CliRunner
 
 from cohorts import write_sheet
 from histoprog.cli.app import app
 from histoprog.cohort.follow_up import Survival
 from histoprog.evaluation.scored import Scored
-from histoprog.evaluation.two_studies import differences, site_share
+from histoprog.evaluation.two_studies import differences, site_auc, site_auc_difference, site_share
 from histoprog.formats.predictions import Prediction
 from histoprog.formats.settings import EvaluationSettings
 from outcomes import followed
@@ -75,6 +77,12 @@ def test_it_finds_the_better_study_and_the_one_that_learned_the_hospital(home, s
         assert row.difference == pytest.approx(gain)
         assert 0 < row.ci_low < gain < row.ci_high
         assert (row.p < 0.05, row.n) == (True, N)
+    assert "The second is better for survival by mean" in output
+    assert "The second study's embeddings tell the hospital less" in output
+    told = pd.read_csv(tmp_path / "out.csv").set_index("metric").loc["site_auc"]
+    assert told["first"] > 0.6
+    assert told["second"] == pytest.approx(0.5, abs=0.05)
+    assert ("--repeats (1, then 2), --seed (0, then 1)" in output) == (second == "reseeded")
     assert "The second learned the hospital less" in output
     assert ("folds or repeats differ" in output) == (second == "reseeded")
 
@@ -82,7 +90,9 @@ def test_it_finds_the_better_study_and_the_one_that_learned_the_hospital(home, s
 def test_other_folds_alone_make_no_difference(home, tmp_path):
     output, table = table_of(home / "clean", home / "reseeded", tmp_path)
     assert (table.p > 0.05).all()
-    assert "Neither is shown" in output
+    assert "Neither is shown to learn" in output
+    assert "Neither is shown to be better" in output
+    assert "Neither study's embeddings" in output
 
 
 def test_a_moved_study_finds_its_tables_and_refuses_changed_ones(home, tmp_path):
@@ -128,3 +138,32 @@ def test_scores_of_different_folds_are_never_set_against_each_other():
     (found,) = differences(*arms, {}, EvaluationSettings(bootstraps=100))
     assert (found.first, found.second) == pytest.approx((1, 1))
     assert found.p > 0.05
+
+
+def test_the_site_auc_counts_every_three_patients():
+    rng = np.random.default_rng(0)
+    x, sites = rng.normal(size=(9, 4)), np.arange(9) % 3
+    standard = (x - x.mean(axis=0)) / x.std(axis=0)
+    cosine = cosine_similarity(standard)
+
+    def counted(patients):
+        threes = permutations(patients, 3)
+        return np.mean(
+            [cosine[a, b] > cosine[a, c] for a, b, c in threes if sites[a] == sites[b] != sites[c]]
+        )
+
+    expected = [counted(range(9)), *(counted({*range(9)} - {left}) for left in range(9))]
+    assert site_auc(x, sites, np.zeros(9, int)) == pytest.approx(expected)
+
+
+def test_an_encoder_that_sees_the_disease_is_not_blamed_for_the_hospital():
+    """Each site sends mostly one label, and only the second encoder shows the label."""
+    rng, sites, alarms = np.random.default_rng(0), np.arange(48) % 4, 0
+    for _ in range(20):
+        labels = np.where(rng.random(48) < 0.85, sites % 2, 1 - sites % 2)
+        blind, seeing = rng.normal(size=(2, 48, 8))
+        found = site_auc_difference(blind, seeing + 3 * labels[:, None], sites, labels)
+        alarms += found.p < 0.05
+    assert alarms <= 2
+    assert site_auc_difference(blind, seeing + 3 * labels[:, None], sites, [""] * 48).p < 0.05
+    assert site_auc_difference(blind, seeing, sites, sites) is None

@@ -10,17 +10,27 @@ from typing import Any
 import numpy as np
 
 from histoprog.api.evaluation import prediction_rows
+from histoprog.api.patient_embeddings import mean_embeddings
 from histoprog.api.results import Results
+from histoprog.cohort.clinical import UNKNOWN
 from histoprog.cohort.grid import some
+from histoprog.endpoints.classes import labels_in
 from histoprog.errors import HistoprogError
 from histoprog.evaluation.permutation import holm
 from histoprog.evaluation.scored import Scored, group_predictions
-from histoprog.evaluation.two_studies import SITE_SHARE, Difference, differences
+from histoprog.evaluation.two_studies import (
+    SITE_AUC,
+    SITE_SHARE,
+    Difference,
+    differences,
+    site_auc_difference,
+)
 from histoprog.formats.evaluation import SIGNIFICANT
 from histoprog.formats.settings import EvaluationSettings
 from histoprog.models.arms import ARMS
 from histoprog.pipeline.parameters import LOCATIONS
 from histoprog.pipeline.study import Study, read_study
+from histoprog.seeding import generator
 
 _ONLY_OUTCOMES: dict[str, Any] = {
     "arms": "mean",
@@ -29,6 +39,13 @@ _ONLY_OUTCOMES: dict[str, Any] = {
     "covariates": "",
     "reference": "",
 }
+_MOST_PATIENTS = 500
+"""Whose embeddings are read again."""
+_SHAPE_NO_SCORE = {"batch_slides", "device", "show_count", "show_slides", "zoom_mpp", "umap_tiles"}
+_UNMEASURED = (
+    "How much the embeddings tell the hospital is not measured. That takes both studies' features, "
+    "and patients of one label both within and across sites."
+)
 Arms = dict[tuple[str, str, str], Scored[Any]]
 """By cohort, task and arm."""
 
@@ -39,8 +56,31 @@ class Compared:
     notes: list[str]
 
     @property
+    def verdicts(self) -> Iterator[str]:
+        """By the first arm that both have, and within sites too where there are any."""
+        scored = [row for row in self.rows if row.metric not in (SITE_AUC, SITE_SHARE)]
+        for (cohort, task), group in groupby(scored, lambda row: (row.cohort, row.task)):
+            overall, *others = group
+            said = f"{_better(overall)} for {task} by {overall.arm} ({cohort}): {_gain(overall)}."
+            within = (row for row in others if row.arm == overall.arm)
+            yield " ".join(
+                [said, *(f"Within sites, {_better(r).lower()}: {_gain(r)}." for r in within)]
+            )
+
+    @property
     def about_sites(self) -> Iterator[str]:
-        for row in (row for row in self.rows if row.metric == SITE_SHARE):
+        for row in (row for row in self.rows if row.metric == SITE_AUC):
+            said = f"The {'second' if row.difference < 0 else 'first'} study's embeddings tell"
+            said = said if row.p <= SIGNIFICANT else "Neither study's embeddings are shown to tell"
+            yield (
+                f"{said} the hospital less. "
+                "A patient is more like another of their site than like one from elsewhere "
+                f"{row.first:.0%} of the time in the first, and {row.second:.0%} in the second. "
+                "Chance is 50%, and only patients with the same label are compared."
+            )
+        shares = [row for row in self.rows if row.metric == SITE_SHARE]
+        firsts = {(row.cohort, row.task): row for row in reversed(shares)}.values()
+        for row in (row for row in shares if row in firsts or row.p_holm <= SIGNIFICANT):
             which = "The second" if row.difference < 0 else "The first"
             said = f"{which} learned" if row.p_holm <= SIGNIFICANT else "Neither is shown to learn"
             yield (
@@ -48,6 +88,16 @@ class Compared:
                 f"explains {max(0, row.first):.0%} of the first's scores, and "
                 f"{max(0, row.second):.0%} of the second's."
             )
+
+
+def _better(row: Difference) -> str:
+    if row.p_holm > SIGNIFICANT:
+        return "Neither is shown to be better"
+    return f"The {'second' if row.difference > 0 else 'first'} is better"
+
+
+def _gain(row: Difference) -> str:
+    return f"{row.first:.3f} against {row.second:.3f}"
 
 
 def compare_studies(
@@ -69,7 +119,14 @@ def compare_studies(
     for key in shared:
         blind = key[2] in ARMS and ARMS[key[2]].described_by is None
         rows += differences(ours[key], theirs[key], {} if blind else sites, settings)
-    notes = []
+    notes = list(_about_parameters(first, second))
+    if len(set(sites.values())) > 1:
+        folders = [_tables(each, sheet, clinical)[0].parent for each in (first, second)]
+        found = _site_in_embeddings(
+            list(zip((first, second), studies, folders, strict=True)), sites
+        )
+        rows += [found] if found else []
+        notes += [] if found else [_UNMEASURED]
     if lone := sorted({f"{task} by {arm}" for _, task, arm in ours.keys() ^ theirs.keys()}):
         notes.append(f"Only one of the studies has these: {some(lone)}.")
     if any(_folds(ours[key]) != _folds(theirs[key]) for key in shared):
@@ -83,6 +140,39 @@ def compare_studies(
             "cross-validated scores cannot be compared. The figures within sites can."
         )
     return Compared(list(_corrected(rows)), [*notes, *_about_atlases(first, second)])
+
+
+def _site_in_embeddings(
+    both: list[tuple[Results, Study, Path]], sites: dict[str, str]
+) -> Difference | None:
+    """They are taken as the encoder gave them, so --harmonise has no part in it."""
+    study = both[0][1]
+    known = sorted(patient for patient, site in sites.items() if site != UNKNOWN)
+    drawn = set(generator(0, "compared patients").permutation(known)[:_MOST_PATIENTS])
+    ours, theirs = (mean_embeddings(*each, drawn) for each in both)
+    if not (patients := sorted(ours.keys() & theirs.keys())):
+        return None
+    classes = labels_in(study.outcomes) or study.labels
+    labels = {s.patient_id: classes[s.slide_id] for s in study.specimens if s.slide_id in classes}
+    return site_auc_difference(
+        np.array([ours[patient] for patient in patients]),
+        np.array([theirs[patient] for patient in patients]),
+        [sites[patient] for patient in patients],
+        [labels.get(patient, "") for patient in patients],
+    )
+
+
+def _about_parameters(first: Results, second: Results) -> Iterator[str]:
+    ours, theirs = first.parameters, second.parameters
+    names = sorted(ours.keys() & theirs.keys() - LOCATIONS - _SHAPE_NO_SCORE)
+    if differing := [f"--{n} ({ours[n]}, then {theirs[n]})" for n in names if ours[n] != theirs[n]]:
+        yield f"The studies differ in {some(differing)}."
+
+
+def _tables(
+    results: Results, sheet: Path | None, clinical: Path | None
+) -> tuple[Path, Path | None]:
+    return results.input_tables(sheet, clinical, ("--input ", "--clinical "))
 
 
 def _require_same_patients(first: Results, second: Results) -> None:
@@ -117,7 +207,7 @@ def _require_same_outcomes(first: Study, second: Study, tasks: set[str]) -> None
 def _outcomes_of(results: Results, sheet: Path | None, clinical: Path | None) -> Study:
     """No slide is needed, so a mistake counts only if the study's figures are not got again."""
     asked = {name: value for name, value in results.parameters.items() if name not in LOCATIONS}
-    sheet, clinical = results.input_tables(sheet, clinical, ("--input ", "--clinical "))
+    sheet, clinical = _tables(results, sheet, clinical)
     study = read_study(asked | _ONLY_OUTCOMES, sheet, clinical)
     if study.uncut:
         with TemporaryDirectory() as name:

@@ -38,7 +38,7 @@ def compare(
         for row in found.rows
     )
     show_table([*headings, "p", "p (Holm)", "n"], rows, 4)
-    for line in (*found.about_sites, *found.notes):
+    for line in (*found.verdicts, *found.about_sites, *found.notes):
         typer.echo(line)
     if out:
         write_records(out, Difference, found.rows)

@@ -7,14 +7,15 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.stats import norm, rankdata
 
 from histoprog.evaluation.comparisons import Measure, compare, concordance, in_common, on_average
 from histoprog.evaluation.scored import Scored
-from histoprog.formats.arrays import Floats
+from histoprog.formats.arrays import Floats, Integers
 from histoprog.formats.files import Record
 from histoprog.formats.settings import EvaluationSettings
 
-SITE_SHARE = "site_share"
+SITE_SHARE, SITE_AUC = "site_share", "site_auc"
 
 
 class Difference(Record):
@@ -89,3 +90,57 @@ def site_share(sites: dict[str, str], scored: Scored[Any], weights: Floats) -> F
 
     overall = spread(folds)
     return 1 - spread(folds, hospitals) / np.where(overall > 1e-12, overall, np.nan)
+
+
+def site_auc_difference(
+    first: Floats, second: Floats, sites: list[str], labels: list[str]
+) -> Difference | None:
+    """Of two encoders' mean embeddings of the same patients, with the jackknife's interval."""
+    codes = [np.unique(each, return_inverse=True)[1] for each in (sites, labels)]
+    ones, others = (site_auc(each, *codes) for each in (first, second))
+    if np.isnan(ones).any():
+        return None
+    difference, without = others[0] - ones[0], others[1:] - ones[1:]
+    error = max(np.sqrt((len(without) - 1) * without.var()), 1e-12)
+    p, margin = 2 * norm.sf(abs(difference) / error), norm.ppf(0.975) * error
+    return Difference(
+        cohort="all",
+        task="site",
+        arm="embeddings",
+        metric=SITE_AUC,
+        first=ones[0],
+        second=others[0],
+        difference=difference,
+        ci_low=difference - margin,
+        ci_high=difference + margin,
+        p=p,
+        p_holm=p,
+        n=len(sites),
+    )
+
+
+def site_auc(embeddings: Floats, sites: Integers, labels: Integers) -> Floats:
+    """How often a patient is more like one of their own site than like one of another.
+
+    Only patients of one label are compared, because hospitals differ in the diseases that they
+    send. The value for everyone comes first, and then that without each patient.
+    """
+    right, trials = np.zeros((2, 1 + len(sites)))
+    for label in np.unique(labels):
+        members = np.flatnonzero(labels == label)
+        own = embeddings[members] - embeddings[members].mean(axis=0)
+        own = own / own.std(axis=0).clip(1e-12)
+        own /= np.linalg.norm(own, axis=1, keepdims=True).clip(1e-12)
+        for patient, likeness in zip(members, own @ own.T, strict=True):
+            others, likeness = 1 + members[members != patient], likeness[members != patient]
+            same, ranks = sites[others - 1] == sites[patient], rankdata(likeness)
+            # Among both kinds and then among its own, the ranks count those of the other kind.
+            passed = ranks[same] - rankdata(likeness[same])
+            passed_by = same.sum() - (ranks[~same] - rankdata(likeness[~same]))
+            right[others[same]] += passed
+            right[others[~same]] += passed_by
+            right[[0, 1 + patient]] += passed.sum()
+            trials[others] += np.where(same, (~same).sum(), same.sum())
+            trials[[0, 1 + patient]] += same.sum() * (~same).sum()
+    right[1:], trials[1:] = right[0] - right[1:], trials[0] - trials[1:]
+    return np.asarray(right / np.where(trials, trials, np.nan))
