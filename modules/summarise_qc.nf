@@ -5,6 +5,7 @@ process SUMMARISE_QC {
     path statuses, stageAs: 'statuses/?'
     path samples, stageAs: 'samples/?.h5'
     path counts, stageAs: 'counts/?.json'
+    path vectors, stageAs: 'vectors/?.json'
 
     output:
     path 'qc_summary.json', emit: summary

@@ -7,12 +7,13 @@ include { SAMPLE_TILES } from '../modules/sample_tiles'
 include { PRETRAIN } from '../modules/pretrain'
 include { EMBED } from '../modules/embed'
 include { IMPORT_FEATURES } from '../modules/import_features'
+include { IMPORT_VECTORS } from '../modules/import_vectors'
 include { SAMPLE_EMBEDDINGS } from '../modules/sample_embeddings'
 include { MEASURE_NUCLEI } from '../modules/measure_nuclei'
 include { PREPARE_VIEWER } from '../modules/prepare_viewer'
 include { REGISTER } from '../modules/register'
 include { SUMMARISE_QC } from '../modules/summarise_qc'
-include { localWeights ; stageable ; writeWhole } from './inputs'
+include { beside ; localWeights ; stageable ; writeWhole } from './inputs'
 include { jobOf ; jobsOf ; latest ; allOf ; withLinked } from './tasks'
 
 def amongCheckpoints() {
@@ -43,19 +44,24 @@ workflow SLIDES {
     inPlace = batches.map { batch -> [batch.id, batch.in_place.collect { number -> batch.files[number - 1] }] }
     features = EMBED.out.features.mix(withLinked(IMPORT_FEATURES.out.features, inPlace))
     samples = SAMPLE_EMBEDDINGS(jobsOf(plan, 'sample-embeddings', [features])).toList()
+    vectorFiles = plan.flatMap { written ->
+        written.vectors.collect { batch -> [batch.id, batch.paths.collect { path -> stageable(beside(written.inputs.original, path)) }] }
+    }
+    IMPORT_VECTORS(jobsOf(plan, 'import-vectors', [vectorFiles]))
 
     MEASURE_NUCLEI(jobsOf(plan, 'measure-nuclei', [slides, masks]))
     PREPARE_VIEWER(jobsOf(plan, 'prepare-viewer', [slides, masks]))
     REGISTER(jobsOf(plan, 'register', [slides, batches.map { batch -> [batch.id, batch.sectionFiles] }, masks]))
 
     statuses = latest(TILE.out.statuses, EMBED.out.statuses.mix(IMPORT_FEATURES.out.statuses))
-    SUMMARISE_QC(jobOf(plan, 'summarise-qc'), allOf(statuses), samples, MEASURE_NUCLEI.out.counts.toList())
+    SUMMARISE_QC(jobOf(plan, 'summarise-qc'), allOf(statuses), samples, MEASURE_NUCLEI.out.counts.toList(), IMPORT_VECTORS.out.vectors.toList())
 
     emit:
     slides
     masks
     features
     samples
+    vectors = IMPORT_VECTORS.out.summary
     crops = EMBED.out.crops.mix(IMPORT_FEATURES.out.crops)
     nuclei = MEASURE_NUCLEI.out.nuclei
     patches = MEASURE_NUCLEI.out.patches

@@ -38,7 +38,7 @@ workflow TISSUE {
     nuclei
     scores = MAP_REGIONS.out.scores
     mapped = MAP_REGIONS.out.mapped.toList()
-    summaries = SUMMARISE_TILES.out.toList()
+    summaries = SUMMARISE_TILES.out.mix(measured.vectors).toList()
     parts = atlas.mix(APPLY_REVIEW.out.artefacts, regions.map { _fold, folder -> folder }, MAP_REGIONS.out.maps, MAP_REGIONS.out.mapped, MAP_REGIONS.out.extremes)
     results = ATLAS.out.results.mix(MAP_REGIONS.out.results)
 }

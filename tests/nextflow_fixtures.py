@@ -121,6 +121,7 @@ def main(out):
     request = Request(parameters=QUICK | PARAMETERS, source=source_digests())
     request.write(out / "request.json")
     np.save(out / "made_elsewhere.npy", np.arange(21.0).reshape(7, 3))
+    np.save(out / "vector.npy", np.arange(3.0))
 
 
 if __name__ == "__main__":

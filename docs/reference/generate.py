@@ -80,12 +80,13 @@ def encoders() -> Iterator[str]:
             row.width,
             _POOLING.get(row.pooling, row.pooling),
             f"{row.tile_px} px at {row.tile_mpp:g} µm/px",
+            f"{row.gmacs:g}",
             row.gpu_precision,
             row.licence + ("; gated" if row.gated else ""),
         )
         for name, row in ENCODERS.items()
     ]
-    yield table(["Encoder", "Width", "Pooling", "Tile", "On a GPU", "Licence"], rows)
+    yield table(["Encoder", "Width", "Pooling", "Tile", "GMACs", "On a GPU", "Licence"], rows)
 
 
 def stages() -> Iterator[str]:

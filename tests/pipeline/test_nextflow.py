@@ -37,5 +37,7 @@ def test_having_no_good_slide_stops_the_study_and_still_lists_them(tmp_path):
 
 def test_nextflows_own_help_lists_parameters_with_their_defaults(tmp_path):
     (tmp_path / "clone").symlink_to(ROOT)
-    assert "[dinov2-small]" in histoprog(tmp_path, "nextflow run ./clone --help")
+    assert "[midnight on a GPU, or dinov2-small]" in histoprog(
+        tmp_path, "nextflow run ./clone --help"
+    )
     assert not (tmp_path / "results").exists()

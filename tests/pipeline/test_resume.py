@@ -26,9 +26,11 @@ SLIDES = {
     "1(1,0).jpg": "pixels",
     **{f"{number}.svs": "plain" for number in (0, 2, 5, 7)},
     **{f"{number}.h5": "features" for number in (7, 8)},
+    "8.npy": "vector",
 }
 NAMED = ["s[1] $x.mrxs", "series/a?.dcm", "series/c.dcm", "0.svs", "1.vms", "2.svs", "5.svs"]
 EMBEDDED = {"slide": ["7.svs", ""], "features": ["7.h5", "8.h5"], "patient_id": ["7", "8"]}
+EMBEDDED |= {"vector": ["", "8.npy"]}
 KILL_NEXTFLOW = """
 process { withName: EMBED { maxForks = 1; afterScript = 'touch killed; kill -9 $PPID; exit 1' } }
 """
@@ -66,7 +68,7 @@ def study(tmp_path_factory):
 def test_a_plain_study_is_wired_as_the_runner_wires_it(study):
     tasks = tasks_under_nextflow(study.folder)
     assert tasks == tasks_in_process(study.folder, OPTIONS)
-    assert {"fetch-weights", "import-features"} < {task[0] for task in tasks}
+    assert {"fetch-weights", "import-features", "import-vectors"} < {task[0] for task in tasks}
 
 
 def test_a_task_finds_a_slides_companions_beside_it_by_their_true_names(study):

@@ -37,7 +37,7 @@ def test_every_task_gets_the_job_and_the_inputs_that_the_runner_gives_it(folder)
     assert tasks == tasks_in_process(folder, options)
     # These cannot go with --pretrain. test_resume.py compares a study with both, and no review.
     absent = set(stage_names()) - {task[0] for task in tasks}
-    assert absent == {"fetch-weights", "import-features"}
+    assert absent == {"fetch-weights", "import-features", "import-vectors"}
     assert "undefined parameter" not in log
 
 

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection
+from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -9,7 +10,8 @@ import numpy as np
 
 from histoprog.api.results import Results
 from histoprog.cohort.rows import SheetRow
-from histoprog.encoders.imported import import_features
+from histoprog.encoders.imported import BadFeaturesError, import_features
+from histoprog.encoders.vectors import read_vector
 from histoprog.formats.arrays import Floats
 from histoprog.formats.cohort import file_name_of
 from histoprog.formats.embeddings import Embeddings
@@ -22,7 +24,9 @@ def mean_embeddings(
 ) -> dict[str, Floats]:
     """Slides count alike. `beside` is the samplesheet's folder. Whoever has no file is absent."""
     used = set(results.slides.slide_id[results.slides.status == "ok"])
+    tiled = any(row.has_tiles for row in study.rows.values())
     rows = [r for r in study.rows.values() if r.slide_id in used and r.patient_id in patients]
+    rows = [row for row in rows if row.has_tiles == tiled]
     slides = defaultdict(list)
     with TemporaryDirectory() as scratch:
         for row in progress(rows, f"Reading the embeddings of {results.folder.name}"):
@@ -33,6 +37,9 @@ def mean_embeddings(
 
 def _mean(results: Results, row: SheetRow, beside: Path, copy: Path) -> Floats | None:
     path = results.folder / "features" / f"{file_name_of(row.slide_id)}.h5"
+    if row.vector and not row.has_tiles:
+        with suppress(BadFeaturesError, FileNotFoundError):
+            return read_vector(beside / row.vector)[0]
     if not path.is_file():
         source, path = beside / str(row.features), copy
         if not (source.is_file() and import_features(source, None, copy, row.slide_id).usable):

@@ -20,6 +20,7 @@ from histoprog.formats.arrays import Floats, Integers
 from histoprog.formats.cohort import FINAL
 from histoprog.formats.embeddings import Embeddings, Origin
 from histoprog.formats.settings import AtlasSettings
+from histoprog.pipeline.default_encoder import ON_A_CPU
 from histoprog.pipeline.runner import Runner, one_thread_each
 from histoprog.pipeline.study import read_study
 from histoprog.seeding import generator
@@ -76,11 +77,13 @@ def embed(
     row = {"slide": Path(slide).absolute(), "mpp": mpp}
     row |= {"annotation": Path(annotation).absolute()} if annotation else {}
     asked = as_parameters(parameters) | {"input": "the slide", "until": "features"}
+    # No study remembers a notebook's choice, so it is the same on any machine.
+    read = partial(read_study, earlier_encoders=[ON_A_CPU])
     with TemporaryDirectory() as name:
         sheet = Path(name, "slide.csv")
         with sheet.open("w", encoding="utf-8", newline="") as file:
             csv.writer(file).writerows([row, row.values()])
-        runner = Runner(partial(read_study, asked, sheet, None, None), Path(name), threads=threads)
+        runner = Runner(partial(read, asked, sheet, None, None), Path(name), threads=threads)
         ((key, status),) = runner.qc_summary().statuses.items()
         if not status.usable:
             raise HistoprogError(f"{slide} gives no tile: {status.reason}")

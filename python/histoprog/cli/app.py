@@ -18,7 +18,7 @@ COMMANDS = {
         "compare": "compare",
     },
     "Encoders": dict.fromkeys(
-        ["encoders", "fetch-encoder", "convert-hpl", "train-encoder"], "encoders"
+        ["encoders", "fetch-encoder", "encode-slides", "convert-hpl", "train-encoder"], "encoders"
     ),
     "One image at a time": dict.fromkeys(["dearray", "segment", "align", "cells"], "images"),
     "Simulated cohorts": dict.fromkeys(

@@ -47,6 +47,8 @@ def check(context: typer.Context) -> None:
                 "known only once their cores are found, so `histoprog run --until qc` goes further."
             )
             return
+        if study.about_encoder:
+            typer.echo(f"{study.about_encoder}\n")
         _show_cohort(study)
         _show_power(study)
         _show_work(study, Path(name))

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 import typer
 
 from histoprog.cli.options import Threads, fail
-from histoprog.progress import in_threads, working
+from histoprog.progress import in_threads, progress, working
 
 Folder = Annotated[Path, typer.Option(help="The encoder's folder to write, for --weights")]
 
@@ -49,6 +49,41 @@ def fetch_encoder(
         return copy_weights(encoder, source, out) if source else fetch_weights(encoder, out)
     except WrongWeightsError as error:
         fail(error)
+
+
+def encode_slides(
+    model: Annotated[Literal["titan", "prism"], typer.Argument(help="titan or prism")],
+    features: Annotated[
+        list[Path],
+        typer.Argument(exists=True, dir_okay=False, help="Tiles of conch-v1.5 or of virchow"),
+    ],
+    out: Annotated[Path, typer.Option(help="Folder that gets a file of the same name for each")],
+    trust_code: Annotated[
+        bool, typer.Option("--trust-code", help="Run its makers' code from Hugging Face")
+    ] = False,
+    device: Literal["auto", "cpu", "cuda"] = "auto",
+) -> None:
+    """Turn each slide's tile features into one vector, for the arm vector."""
+    from histoprog.devices import choose_device
+    from histoprog.encoders.slide_models import SLIDE_MODELS, check_tiles, load_slide_model
+    from histoprog.encoders.vectors import write_vector
+
+    row = SLIDE_MODELS[model]
+    if not trust_code:
+        fail(
+            f"{model} runs only as its makers' code, which could do all that you can. Read it at "
+            f"https://huggingface.co/{row.hub}/tree/{row.revision}, and then pass --trust-code."
+        )
+    if len({path.name for path in features}) < len(features):
+        fail("two of the files have one name, so one vector would replace the other. Rename one.")
+    for path in features:
+        if (out / path.name).resolve() == path.resolve():
+            fail(f"{path} would be replaced by its vector. Give another folder as --out.")
+        check_tiles(row, path)
+    encode = load_slide_model(row, choose_device(device))
+    for path in progress(features, "Encoding"):
+        write_vector(out / path.name, encode(path), model)
+    typer.echo(f"Pass --vector_path {out.absolute() / 'SLIDE_ID.h5'}")
 
 
 def convert_hpl(

@@ -56,7 +56,9 @@ def schema() -> None:
 def predict(
     files: Annotated[
         list[Path],
-        typer.Argument(exists=True, dir_okay=False, help="One patient's slides or feature files"),
+        typer.Argument(
+            exists=True, dir_okay=False, help="One patient's slides, features or vectors"
+        ),
     ],
     model: Annotated[Path, typer.Option(help="The model/ folder of a study's results")],
     covariate: Annotated[
@@ -65,6 +67,10 @@ def predict(
     annotation: Annotated[
         list[Path] | None,
         typer.Option(exists=True, dir_okay=False, help="Regions to keep, once for each slide"),
+    ] = None,
+    vector: Annotated[
+        list[Path] | None,
+        typer.Option(exists=True, dir_okay=False, help="Slide-level vector, once for each slide"),
     ] = None,
     annotation_classes: Annotated[str, typer.Option(help="Their classes; all by default")] = "",
     mpp: Annotated[float | None, typer.Option(help="µm/px, where the file lacks it")] = None,
@@ -83,7 +89,7 @@ def predict(
     chosen = {"device": device, "horizons": horizons, "annotation_classes": annotation_classes}
     chosen |= {"weights": str(weights)} if weights else {}
     report = predict_patient(
-        model, files, annotation or [], mpp, covariate or [], {**chosen}, threads, out
+        model, files, annotation or [], mpp, covariate or [], {**chosen}, threads, out, vector or []
     )
     report.write(out / "prediction.json")
     if report.declined:

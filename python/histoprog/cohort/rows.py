@@ -21,6 +21,7 @@ _VERBATIM = {"slide_id", "patient_id", "cohort"}
 FILES = (
     "slide",
     "features",
+    "vector",
     "annotation",
     "tma_map",
     "tma_cores",
@@ -90,6 +91,7 @@ class SheetRow(PatientRow):
     slide_id: str = ""
     slide: str | None = None
     features: str | None = None
+    vector: str | None = None
     mpp: float | None = None
     kind: str = "wsi"
     annotation: str | None = None
@@ -107,10 +109,18 @@ class SheetRow(PatientRow):
         return bool(self.if_image or self.cells)
 
     @property
-    def path(self) -> str:
-        return self.features or self.slide or ""
+    def has_tiles(self) -> bool:
+        return bool(self.features or self.slide)
 
-    @field_validator("features")
+    @property
+    def is_embedded_here(self) -> bool:
+        return bool(self.slide and not self.features)
+
+    @property
+    def path(self) -> str:
+        return self.features or self.slide or self.vector or ""
+
+    @field_validator("features", "vector")
     @classmethod
     def _known_format(cls, path: str) -> str:
         if not path.lower().endswith(FEATURE_SUFFIXES):
@@ -162,13 +172,15 @@ class SheetRow(PatientRow):
 
         for column in given("annotation", "tma_map", "if_image", "cells") if self.features else ():
             yield f'"{column}" needs the slide\'s own tiles, but "features" is given. Empty one.'
+        for column in given("annotation", "if_image", "cells") if not self.has_tiles else ():
+            yield f'"{column}" needs a "slide". Give one, or empty it.'
         if self.kind != "tma":
             for column in given("tma_map", "tma_cores", "tma_orientation"):
                 yield f'"{column}" is given, but "kind" is {self.kind}. Write tma, or empty it.'
         else:
             if not self.tma_map:
                 yield '"kind" is tma, but "tma_map" is empty. Give the table of its patients.'
-            for column in given("patient_id", "time", "event"):
+            for column in given("patient_id", "time", "event", "vector"):
                 yield (
                     f'"{column}" is given, but an array holds many patients. Empty it: '
                     '"tma_map" names them, and --clinical gives their outcomes.'

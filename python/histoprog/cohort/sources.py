@@ -37,6 +37,9 @@ class ColumnSettings(Record):
         None,
         description="Every row's feature file, such as h5_files/SLIDE_ID.h5, in place of a column",
     )
+    vector_path: str | None = Field(
+        None, description="The same for every row's slide-level vector, such as titan/SLIDE_ID.h5"
+    )
     event_value: str | None = Field(
         None,
         description="The value that means an event, where it is not 1, yes, true or dead; "
@@ -96,8 +99,10 @@ def read_tables(
     tables = Tables(columns, wanted=tuple(wanted))
     if isinstance(sheet, Source):
         tables.sheet = _open(sheet, ("slide", "features"), SheetRow, tables)
-        if tables.sheet and columns.features_path:
-            tables.sheet = with_features_path(tables.sheet, columns.features_path)
+        patterns = {"features": columns.features_path, "vector": columns.vector_path}
+        for column, pattern in patterns.items():
+            if tables.sheet and pattern:
+                tables.sheet = with_paths(tables.sheet, column, pattern)
     else:
         tables.sheet = sheet
     patient = column_name(columns.patient_column or "")
@@ -118,14 +123,18 @@ def _open(
         return None
     fields = kind.model_fields.keys() - {"where", "competing"}
     wanted = (*fields, "site", *named_columns(tables.columns), *tables.wanted)
-    theirs: tuple[str, ...] = PATIENT_ALIASES if kind is PatientRow else ("wsi", "filename")
-    theirs += ("slide_id", "slides") if kind is SheetRow and tables.columns.features_path else ()
+    theirs: tuple[str, ...] = (
+        PATIENT_ALIASES if kind is PatientRow else ("wsi", "filename", "vector")
+    )
+    tiles, vectors = tables.columns.features_path, tables.columns.vector_path
+    theirs += ("slide_id", "slides") if kind is SheetRow and (tiles or vectors) else ()
+    files = "vector" if vectors and not tiles else "features"
     errors = []
     # Other tools' names are common words, so they find the header only where ours do not.
     for names in (anchors, theirs):
         try:
             table = read_table(source.path, source.name, names, wanted)
-            return with_aliases(with_chosen(table, tables.columns))
+            return with_aliases(with_chosen(table, tables.columns), files)
         except TableError as error:
             errors.append(str(error))
         if "has no column named" not in errors[0]:
@@ -164,8 +173,8 @@ _ALIASES = {"patient_id": PATIENT_ALIASES, "slide": ("wsi",), "slide_id": ("slid
 _SPLITS = ("split", "data_split", "train_test", "partition", "subset", "set", "dataset")
 
 
-def with_aliases(table: Table) -> Table:
-    """Another tool's column stands in where ours is absent."""
+def with_aliases(table: Table, files: str = "features") -> Table:
+    """Another tool's column stands in where ours is absent. STAMP's names become `files`."""
     for ours, theirs in _ALIASES.items():
         found = next((name for name in theirs if name in table.columns), None)
         if found and ours not in table.columns:
@@ -174,20 +183,23 @@ def with_aliases(table: Table) -> Table:
     if split := next((values for values in columns if any(map(is_training, values))), None):
         folds = (line.cells.get("fold", "") for line in table.lines)
         table = _with(table, "fold", list(map(fold_of, split, folds)))
-    if "filename" in table.columns and not {"slide", "features"} & set(table.columns):
+    if "filename" in table.columns and not {"slide", "features", "vector"} & set(table.columns):
         names = (line.cells.get("filename", "").removesuffix(".h5") for line in table.lines)
-        table = _with(table, "features", [name and f"{name}.h5" for name in names])
+        table = _with(table, files, [name and f"{name}.h5" for name in names])
     return table
 
 
-def with_features_path(table: Table, pattern: str) -> Table:
-    """Give each row the feature file that the pattern makes of its slide's ID."""
+def with_paths(table: Table, column: str, pattern: str) -> Table:
+    """Give each row the file that the pattern makes of its slide's ID."""
     names = [
-        cells.get("slide_id") or PurePosixPath(cells.get("features") or cells.get("slide", "")).stem
+        cells.get("slide_id")
+        or PurePosixPath(
+            cells.get("features") or cells.get("slide") or cells.get("vector", "")
+        ).stem
         for cells in (line.cells for line in table.lines)
     ]
     paths = [name and pattern.replace("SLIDE_ID", name) for name in names]
-    return _with(_with(table, "slide_id", names), "features", paths)
+    return _with(_with(table, "slide_id", names), column, paths)
 
 
 def _with(table: Table, column: str, values: list[str]) -> Table:

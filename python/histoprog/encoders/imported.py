@@ -95,7 +95,9 @@ def _of_trident(file: h5py.File) -> _Stored:
 
 def _of_stamp(file: h5py.File) -> _Stored:
     if (kind := _text(file, "feat_type")) not in (None, "tile"):
-        raise BadFeaturesError(f"the file holds STAMP's features of a {kind}, not of its tiles")
+        raise BadFeaturesError(
+            f'the file holds STAMP\'s features of a {kind}, not of its tiles. Give it as "vector"'
+        )
     size = _numbers(file, ("tile_size", "tile_size_um", "tile_size_px"))
     _check_size(file["feats"].shape)
     stored = _Stored(file["feats"], encoder=_text(file, "extractor"), in_um=True)
@@ -273,7 +275,7 @@ def import_features(
 
 
 @contextmanager
-def _blaming_the_file(*also: type[Exception]) -> Iterator[None]:
+def blaming_the_file(*also: type[Exception]) -> Iterator[None]:
     """A failure of the system carries an error number, and must not pass for a bad file."""
     damage: tuple[type[Exception], ...] = (ValueError, EOFError, OSError, *also)
     try:
@@ -288,17 +290,17 @@ def _blaming_the_file(*also: type[Exception]) -> Iterator[None]:
 
 @contextmanager
 def _open_hdf5(path: Path, slide_id: str, tile_um: float) -> Iterator[_Stored]:
-    with _blaming_the_file():
+    with blaming_the_file():
         file = open_hdf5(path)
     with file:
-        with _blaming_the_file(TypeError):
+        with blaming_the_file(TypeError):
             stored = _find_features(file, slide_id, tile_um)
         yield stored
 
 
 @contextmanager
 def _open_numpy(path: Path) -> Iterator[_Stored]:
-    with _blaming_the_file():
+    with blaming_the_file():
         features = np.lib.format.open_memmap(path, mode="r")
     yield _Stored(features)
 
@@ -307,13 +309,13 @@ def _open_numpy(path: Path) -> Iterator[_Stored]:
 def _open_torch(path: Path) -> Iterator[_Stored]:
     import torch
 
-    with _blaming_the_file(pickle.UnpicklingError, RuntimeError, IndexError, KeyError):
+    with blaming_the_file(pickle.UnpicklingError, RuntimeError, IndexError, KeyError):
         loaded = torch.load(path, map_location="cpu", weights_only=True, mmap=True)
     named = loaded if isinstance(loaded, dict) else {"features": loaded}
     if not isinstance(features := named.get("features"), torch.Tensor):
         raise BadFeaturesError('the file holds neither a tensor nor one named "features"')
     _check_size(features.shape)
-    with _blaming_the_file(TypeError):
+    with blaming_the_file(TypeError):
         _check_size(getattr(named.get("coords"), "shape", ()))
         coords = np.asarray(named["coords"], float) if "coords" in named else None
         known = features.dtype in (torch.float16, torch.float64)
@@ -327,7 +329,10 @@ _PLAIN = {".npy": _open_numpy, ".pt": _open_torch}
 def _check(stored: _Stored) -> None:
     shape, kind = stored.features.shape, stored.features.dtype
     if len(shape) != 2 or not shape[1] or kind.kind not in "fiu":
-        raise BadFeaturesError(f"the features are {kind} of shape {shape}, not numbers in N × D")
+        remedy = '. Give a slide\'s one vector as "vector"' if len(shape) == 1 else ""
+        raise BadFeaturesError(
+            f"the features are {kind} of shape {shape}, not numbers in N × D{remedy}"
+        )
     _check_size(shape)
     if stored.coords is not None and getattr(stored.coords, "shape", None) != (shape[0], 2):
         raise BadFeaturesError(
@@ -350,7 +355,7 @@ def _has_gaps(features: h5py.Dataset) -> bool:
     """HDF5 reads a chunk that was never written as zeros."""
     if not features.chunks:
         return False
-    with _blaming_the_file(RuntimeError):
+    with blaming_the_file(RuntimeError):
         chunks = features.id.get_num_chunks()
     return bool(chunks < np.ceil(np.divide(features.shape, features.chunks)).prod())
 
@@ -360,7 +365,7 @@ def _to_pixels(stored: _Stored, mpp: float | None) -> None:
     if mpp is None or stored.coords is None:
         stored.coords = stored.side = None
         return
-    with _blaming_the_file(TypeError):
+    with blaming_the_file(TypeError):
         stored.coords = np.asarray(stored.coords, float) / mpp
     stored.side = stored.side and stored.side / mpp
 
@@ -375,13 +380,13 @@ def _header(stored: _Stored, mpp: float | None) -> EmbeddingsHeader:
 def _blocks(stored: _Stored, rows: Integers) -> Iterator[Floats]:
     """These rows, which are in order."""
     for own in np.split(rows, np.flatnonzero(np.diff(rows // BLOCK_ROWS)) + 1):
-        with _blaming_the_file(TypeError):
+        with blaming_the_file(TypeError):
             span = as_floats(stored.features[own[0] : own[-1] + 1])
         yield span if len(span) == len(own) else span[own - own[0]]
 
 
 def _coords(stored: _Stored) -> Integers | None:
-    with _blaming_the_file(TypeError):
+    with blaming_the_file(TypeError):
         return None if stored.coords is None else np.rint(stored.coords[:]).astype(np.int64)
 
 

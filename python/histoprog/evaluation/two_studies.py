@@ -139,8 +139,8 @@ def site_auc(embeddings: Floats, sites: Integers, labels: Integers) -> Floats:
             passed_by = same.sum() - (ranks[~same] - rankdata(likeness[~same]))
             right[others[same]] += passed
             right[others[~same]] += passed_by
-            right[[0, 1 + patient]] += passed.sum()
+            right[[0, 1 + int(patient)]] += passed.sum()
             trials[others] += np.where(same, (~same).sum(), same.sum())
-            trials[[0, 1 + patient]] += same.sum() * (~same).sum()
+            trials[[0, 1 + int(patient)]] += same.sum() * (~same).sum()
     right[1:], trials[1:] = right[0] - right[1:], trials[0] - trials[1:]
     return np.asarray(right / np.where(trials, trials, np.nan))

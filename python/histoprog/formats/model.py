@@ -16,6 +16,8 @@ from histoprog.formats.settings import ModelSettings, Seeded
 Architecture = Literal["clam", "transmil", "dsmil"]
 Network = Literal["adversarial", "plain"]
 Grid = Literal["nuclei", "embeddings"]
+VECTOR = "vector"
+"""In place of a slide-level encoder of ours: each slide came with its vector."""
 Choice = Literal["all", "hot", "cold", "random"]
 PSEUDO_COUNT = 0.05
 Kind = Literal["number", "category"]
@@ -73,6 +75,15 @@ class Arm:
     """Whether it is the baseline that knows only the hospital."""
     with_mean: bool = False
     """Whether the mean embedding of its tiles comes before the clusters' log-ratios."""
+
+    @classmethod
+    def of_vectors(cls) -> "Arm":
+        summary = "the slide-level vector"
+        return cls(summary, "all", "embeddings", "ridge", "ridge", slide_encoder=VECTOR)
+
+    @property
+    def takes_vectors(self) -> bool:
+        return self.slide_encoder == VECTOR
 
     @property
     def parts(self) -> list["Arm"]:

@@ -5,6 +5,13 @@ from histoprog.formats.files import Document
 from histoprog.formats.masks import SlideStatus
 
 
+class VectorChecks(Document):
+    """Of a batch's slide-level vectors, by key. Only those that could be read have an origin."""
+
+    statuses: dict[str, SlideStatus]
+    origins: dict[str, Origin]
+
+
 class QcSummary(Document):
     statuses: dict[str, SlideStatus]
     nuclei_tiles: dict[str, int]

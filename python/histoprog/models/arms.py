@@ -18,6 +18,7 @@ PLAIN_ARMS = {
         )
         for identity, row in slide_encoders().items()
     },
+    "vector": Arm.of_vectors(),
     "clinical": Arm("the clinical covariates", "all", None, "ridge", "lasso", covariates=True),
     "site": Arm("the hospital alone", "all", None, "ridge", "ridge", site=True),
     "clam": Arm("CLAM's attention over the tiles", "all", "embeddings", attention="clam"),

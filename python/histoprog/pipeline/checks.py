@@ -126,7 +126,7 @@ def mismatches(given: Given, rows: list[SheetRow], outcomes: Outcomes) -> Iterat
         )
     if parameters.covariates and not (outcomes.tasks or given.card or parameters.until):
         yield '--covariates needs outcomes. Add "time" and "event", or "label".'
-    slides = [row for row in rows if not row.features]
+    slides = [row for row in rows if row.is_embedded_here]
     wanted = set(filter(None, parameters.show_slides.split(",")))
     if absent := sorted(wanted - {row.slide_id for row in rows if row.slide}):
         yield f'--show_slides has {some(absent)}, which is the "slide_id" of no row with a "slide".'
@@ -144,7 +144,26 @@ def mismatches(given: Given, rows: list[SheetRow], outcomes: Outcomes) -> Iterat
     fetched = parameters.pretrain or parameters.weights or hub_name(parameters.encoder)
     if slides and not fetched and parameters.until != "qc":
         yield f"The encoder is {parameters.encoder}, which has no download. Give it --weights DIR."
+    yield from _vector_problems(given, rows)
     yield from _region_problems(given, rows, outcomes)
+
+
+def _vector_problems(given: Given, rows: list[SheetRow]) -> Iterator[str]:
+    of_vectors = [name for name, arm in given.arms.items() if arm.takes_vectors]
+    of_tiles = [name for name, arm in given.arms.items() if arm.grid and not arm.takes_vectors]
+    if of_vectors and not any(row.vector for row in rows):
+        yield (
+            f'The arm {of_vectors[0]} needs a column "vector", or --vector_path. '
+            "Give one, or name the other arms in --arms."
+        )
+    if rows and not any(row.has_tiles for row in rows):
+        if of_tiles:
+            yield (
+                f'The arm {of_tiles[0]} needs "slide" or "features", and the rows have only '
+                '"vector". Give one, or pass --arms vector.'
+            )
+        elif given.parameters.atlas or given.parameters.cluster_review:
+            yield 'Clusters need "slide" or "features", and the rows have only "vector". Give one.'
 
 
 def _region_problems(given: Given, rows: list[SheetRow], outcomes: Outcomes) -> Iterator[str]:
@@ -174,7 +193,7 @@ def _region_problems(given: Given, rows: list[SheetRow], outcomes: Outcomes) -> 
 
 
 def warnings(given: Given, rows: list[SheetRow], endpoints: list[Drawable[Any]]) -> Iterator[str]:
-    whole = [row.slide_id for row in rows if not (row.annotation or row.features)]
+    whole = [row.slide_id for row in rows if row.is_embedded_here and not row.annotation]
     if given.card and given.card.annotated and whole:
         yield f"The model learned from annotations, but these slides have none: {some(whole)}."
     if given.runaway_levels and given.uses_covariates:

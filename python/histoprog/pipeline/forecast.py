@@ -134,7 +134,7 @@ def measure_bulk(study: Study, folder: Path, scratch: Path) -> Bulk:
     return Bulk(
         slides=len(slides),
         cm2=len(slides) * each,
-        embedded=(len(rows) - len(features)) * each * per_cm2 * study.has_embeddings,
+        embedded=sum(row.is_embedded_here for row in rows) * each * per_cm2 * study.has_embeddings,
         imported=imported,
         width=widths[0] if widths else (row and row.width) or 1024,
         unread=unread,

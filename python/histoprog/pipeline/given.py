@@ -28,6 +28,7 @@ class Given:
     folder: Path | None = None
     card: ModelCard | None = None
     origin: Origin | None = None
+    vector_origin: Origin | None = None
     review: ClusterReview = field(default_factory=ClusterReview)
     has_atlas: bool = False
     runaway_levels: set[str] = field(default_factory=set)
@@ -104,7 +105,9 @@ def _read_model(given: Given, folder: Path) -> dict[str, JsonValue]:
     for name in str(given.card.parameters["arms"]).split(","):
         arm = FrozenArm.read(folder / "arms" / f"{name}.json")
         given.frozen_arms[name] = arm.row
-        if arm.row.slide_encoder not in slide_encoders():
+        if arm.row.takes_vectors:
+            given.vector_origin = arm.origin
+        elif arm.row.slide_encoder not in slide_encoders():
             given.problems.append(
                 f"The model's arm {name} needs the slide-level encoder {arm.row.slide_encoder}, "
                 f"which this histoprog lacks. Install version {given.card.version}."

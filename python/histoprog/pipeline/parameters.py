@@ -27,6 +27,7 @@ from histoprog.formats.settings import (
     UmapSettings,
 )
 from histoprog.models.arms import ARMS, GROUPS, PLAIN_ARMS
+from histoprog.pipeline.default_encoder import ON_A_GPU
 from histoprog.spatial.cells import parse_markers
 
 Settings = TypeVar("Settings", bound=Record)
@@ -311,6 +312,7 @@ def schema() -> dict[str, Any]:
         entry |= entry.pop("anyOf", [{}])[0]
         if (usual := entry.pop("default", None)) not in (None, ""):
             own = "the encoder's own, or " if name in ("tile_mpp", "tile_px") else ""
+            own = f"{ON_A_GPU} on a GPU, or " if name == "encoder" else own
             entry["description"] += f" [{own}{usual}]"
         properties[name] = {key: value for key, value in entry.items() if key != "title"}
     groups = {}

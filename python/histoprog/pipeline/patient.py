@@ -2,7 +2,7 @@
 
 import csv
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import zip_longest
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -50,11 +50,14 @@ def predict_patient(
     parameters: dict[str, JsonValue],
     threads: int = 1,
     maps: Path | None = None,
+    vectors: Sequence[Path] = (),
 ) -> PatientReport:
     """Run the stages that `--model` runs. With `maps`, draw the slides into that folder."""
     with TemporaryDirectory() as name:
         scratch = Path(name)
-        study = patient_study(model, files, annotations, mpp, covariates, parameters, scratch)
+        study = patient_study(
+            model, files, annotations, mpp, covariates, parameters, scratch, vectors
+        )
         runner, card = Runner(lambda _: study, scratch, threads=threads), study.given.card
         assert card
         measured = runner.qc_summary()
@@ -90,28 +93,35 @@ def patient_study(
     covariates: list[str],
     parameters: dict[str, JsonValue],
     scratch: Path,
+    vectors: Sequence[Path] = (),
 ) -> Study:
     given = read_given({"model": str(model)}, model)
     if given.problems or not (card := given.card):
         raise HistoprogError("\n".join(given.problems))
     if annotations and len(annotations) != len(files):
         raise HistoprogError("give one --annotation for each slide, in the same order.")
+    if vectors and (len(vectors) != len(files) or not given.vector_origin):
+        raise HistoprogError("give one --vector for each slide, if the model has the arm vector.")
     values = _covariates(card, covariates)
     arms = {name: arm for name, arm in given.arms.items() if not arm.site}
     if not arms:
         raise HistoprogError("the model knows only the site. Train one with another of the --arms.")
+    tiled = not given.vector_origin or any(a.grid and not a.takes_vectors for a in arms.values())
+    arms = {n: arm for n, arm in arms.items() if vectors or not (tiled and arm.takes_vectors)}
     usable = [name for name, arm in arms.items() if covariates or not arm.covariates]
     wanted = " ".join(f"--covariate {name}=VALUE" for name in card.covariates)
     if not usable:
         raise HistoprogError(f"every arm of the model needs covariates. Pass {wanted}.")
     with (scratch / "patient.csv").open("w", encoding="utf-8", newline="") as sheet:
         writer = csv.DictWriter(
-            sheet, ["patient_id", "slide", "features", "annotation", "mpp", *values]
+            sheet, ["patient_id", "slide", "features", "vector", "annotation", "mpp", *values]
         )
         writer.writeheader()
-        for file, annotation in zip_longest(files, map(Path.absolute, annotations)):
+        beside = (map(Path.absolute, each) for each in (annotations, vectors))
+        for file, annotation, vector in zip_longest(files, *beside):
             column = "features" if file.name.lower().endswith(FEATURE_SUFFIXES) else "slide"
-            row = {"patient_id": "patient", column: file.absolute(), "annotation": annotation}
+            row = {"patient_id": "patient", "annotation": annotation, "vector": vector}
+            row[column if tiled or vector else "vector"] = file.absolute()
             writer.writerow(row | {"mpp": mpp} | values)
     asked: dict[str, JsonValue] = parameters | {
         "model": str(model),
@@ -123,6 +133,8 @@ def patient_study(
     study.may_score_training_slides = True
     if study.problems:
         raise HistoprogError("\n".join(study.problems))
+    if given.vector_origin and tiled and not vectors:
+        study.notes.append("To apply the arm vector too, pass --vector.")
     if skipped := [name for name in arms if name not in usable]:
         study.notes.append(f"To apply {' and '.join(skipped)} too, pass {wanted}.")
     elif lacking := [name for name, value in values.items() if is_missing(name, value)]:

@@ -11,6 +11,7 @@ from pydantic import JsonValue
 from histoprog.formats.files import Document, Record
 from histoprog.formats.qc_summary import QcSummary
 from histoprog.formats.tma import Array
+from histoprog.pipeline.default_encoder import ON_A_CPU
 from histoprog.pipeline.digests import PACKAGE, source_digests, stage_digest
 from histoprog.pipeline.stage import STUDY, Job, Stage, load_stage, stage_names
 from histoprog.pipeline.study import Mention, Study, read_study
@@ -22,6 +23,8 @@ class Request(Document):
     parameters: dict[str, JsonValue]
     source: dict[str, str]
     """The SHA-256 of each file in the pipeline's own copy of the package."""
+    earlier_encoders: list[str] = [ON_A_CPU]
+    """Of the study's earlier runs. Only a request that lists them follows the hardware."""
 
 
 class Files(Record):
@@ -44,6 +47,8 @@ class Plan(Document):
     problems: list[str] = []
     mentions: list[Mention] = []
     notes: list[str] = []
+    about_encoder: str = ""
+    """Which the plan chose and why, where it chose one."""
     parameters: dict[str, JsonValue] = {}
     versions: dict[str, str] = {}
     file_names: dict[str, str] = {}
@@ -51,6 +56,7 @@ class Plan(Document):
     arrays: list[Files] = []
     """If there are any, only their cores are planned. `plan` runs again once those are found."""
     batches: list[Files] = []
+    vectors: list[Files] = []
     folds: list[str] = []
     given: list[str] = []
     """The stages whose outputs come from `--model` or `--atlas`."""
@@ -91,6 +97,7 @@ def plan_study(study: Study) -> Plan:
     return Plan(
         mentions=study.mentions if early else [],
         notes=study.notes if early else [],
+        about_encoder=study.about_encoder,
         parameters=study.parameters.model_dump(),
         versions=_versions(),
         file_names=study.file_names,
@@ -99,6 +106,7 @@ def plan_study(study: Study) -> Plan:
             Files(id=b.id, paths=b.paths, sections=b.section_paths, in_place=b.in_place)
             for b in study.batches
         ],
+        vectors=[Files(id=n, paths=[*own.values()]) for n, own in study.vector_files.items()],
         folds=[fold.id for fold in study.folds],
         given=given,
         tasks={
@@ -116,7 +124,14 @@ def write_plan(request: Request, inputs: Path, out: Path) -> None:
         for name in ("sheet", "clinical", "given", "qc_summary.json")
     )
     arrays = map(Array.read, inputs.glob("arrays/*/array.json"))
-    study = read_study(request.parameters, sheet, clinical, given, arrays)
+    study = read_study(
+        request.parameters,
+        sheet,
+        clinical,
+        given,
+        arrays,
+        earlier_encoders=request.earlier_encoders,
+    )
     if request.source != source_digests():
         study.problems.append(
             f"The installed histoprog ({PACKAGE}) is not the version of this pipeline. "

@@ -1,9 +1,10 @@
 """Read a run's command line and look for its files as Nextflow does, but without starting it.
 
-subworkflows/inputs.nf, planning.nf and results.nf make the same checks, in the same words.
+subworkflows/inputs.nf, planning.nf, encoder.nf and results.nf do the same, in the same words.
 """
 
 import hashlib
+import json
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -74,13 +75,25 @@ def checked_study(asked: dict[str, JsonValue], scratch: Path) -> Study:
     given = _given_files(paths)
     for name, path in given.items():
         (scratch / name).symlink_to(path.absolute())
-    study = read_study(asked, paths.get("input"), paths.get("clinical"), scratch)
+    study = read_study(
+        asked,
+        paths.get("input"),
+        paths.get("clinical"),
+        scratch,
+        earlier_encoders=_earlier_encoders(Path(str(asked.get("outdir") or "results"))),
+    )
     folder = paths.get("input", Path()).absolute().parent
     study.problems += [*_missing_sources(study, folder), *_missing_weights(study)]
     if not study.problems:
         sources = [folder / each.path for each in study.mentions if not is_remote(each.path)]
         study.problems += _clashes(study, [*paths.values(), *given.values(), *sources])
     return study
+
+
+def _earlier_encoders(outdir: Path) -> list[str]:
+    records = (at / "pipeline_info/parameters.json" for at in (outdir, outdir / "unfinished"))
+    studies = (json.loads(path.read_bytes()) for path in records if path.exists())
+    return [each["encoder"] for each in studies if each["until"] != "qc"]
 
 
 def _given_files(paths: dict[str, Path]) -> dict[str, Path]:

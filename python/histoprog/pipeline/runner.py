@@ -152,6 +152,8 @@ class Runner:
         batch = next((batch for batch in study.batches if batch.id == identifier), None)
         if batch:
             paths = batch.section_paths if at.name == "sections" else batch.paths
+        elif identifier in study.vector_files:
+            paths = list(study.vector_files[identifier].values())
         else:
             paths = study.array_files[identifier]
         # Only a layout, which sends `staged` to each file where it lies, among its companions.

@@ -144,7 +144,7 @@ Samples = Annotated[Path, FromEvery("sample-embeddings/sample.h5")]
 FinalAtlas = Annotated[Path, From("atlas/atlas.h5", of=FINAL)]
 Atlases = Annotated[Path, FromEvery("atlas/atlas.h5")]
 Regions = Annotated[Path, FromEvery("learn-regions/regions")]
-Summaries = Annotated[Path, FromEvery("summarise-tiles/summary.h5")]
+Summaries = Annotated[Path, FromEvery("summarise-tiles/summary.h5", "import-vectors/summary.h5")]
 
 
 class Source(Record):

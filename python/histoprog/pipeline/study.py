@@ -1,6 +1,6 @@
 """Check everything that the user gave, before any slide is read."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import zip_longest
@@ -37,7 +37,7 @@ from histoprog.formats.model import Columns
 from histoprog.formats.qc_summary import QcSummary
 from histoprog.formats.settings import EvaluationSettings, ModelSettings
 from histoprog.formats.tma import Array
-from histoprog.pipeline.batches import Batch, batches_of
+from histoprog.pipeline.batches import Batch, batches_of, split
 from histoprog.pipeline.checks import (
     Clinical,
     Reviews,
@@ -46,6 +46,7 @@ from histoprog.pipeline.checks import (
     read_reviews,
     warnings,
 )
+from histoprog.pipeline.default_encoder import default_encoder
 from histoprog.pipeline.given import Given, read_given
 from histoprog.pipeline.outcomes import (
     open_endpoints,
@@ -58,6 +59,7 @@ from histoprog.report.findings import Drawable
 
 _FEWEST_TO_CROSS_VALIDATE = 10
 _FEWEST_PATIENTS_WITH_CORES = 20
+_VECTORS_A_TASK = 500
 
 
 class Mention(Record):
@@ -87,6 +89,7 @@ class Study:
     given: Given
     problems: list[str]
     notes: list[str] = field(default_factory=list)
+    about_encoder: str = ""
     mentions: list[Mention] = field(default_factory=list)
     rows: dict[str, SheetRow] = field(default_factory=dict)
     specimens: list[Specimen] = field(default_factory=list)
@@ -152,9 +155,10 @@ class Study:
 
     @property
     def has_embeddings(self) -> bool:
-        used = any(arm.grid == "embeddings" for arm in self.given.arms.values())
+        used = any(a.grid == "embeddings" and not a.takes_vectors for a in self.given.arms.values())
         reviewed = self.reviews.clusters.atlas is not None
-        return self.parameters.until != "qc" and (not self.has_models or used or reviewed)
+        wanted = self.parameters.until != "qc" and (not self.has_models or used or reviewed)
+        return wanted and any(row.has_tiles for row in self.rows.values())
 
     @property
     def has_atlas(self) -> bool:
@@ -172,7 +176,15 @@ class Study:
         parameters = self.parameters
         # Only a copy can be published, and features are all that this run is for.
         copied = parameters.feature_files == "copy" or parameters.until == "features"
-        return list(batches_of(self.specimens, self.rows, parameters.batch_slides, copied=copied))
+        tiled = {key: row for key, row in self.rows.items() if row.has_tiles}
+        return list(batches_of(self.specimens, tiled, parameters.batch_slides, copied=copied))
+
+    @cached_property
+    def vector_files(self) -> dict[str, dict[str, str]]:
+        """In batches of their own, by key, so that adding them reruns nothing of the tiles."""
+        paths = {key: row.vector for key, row in self.rows.items() if row.vector}
+        batches = split(list(paths), _VECTORS_A_TASK)
+        return {f"vectors{bits}": {key: paths[key] for key in keys} for bits, keys in batches}
 
     @property
     def slide_batches(self) -> list[Batch]:
@@ -288,6 +300,7 @@ def read_study(
     arrays: Iterable[Array] = (),
     *,
     learning: bool = True,
+    earlier_encoders: Sequence[str] = (),
 ) -> Study:
     """`frozen` holds the files of `--model` or `--atlas`, and the review tables."""
     given = read_given(asked, frozen)
@@ -320,6 +333,14 @@ def read_study(
     if sheet.uncut:
         study.problems += sheet.problems
         return study
+    implied = _arms_for_vectors(asked, given, sheet.rows)
+    settled = any(asked.get(name) for name in ("encoder", "weights", "pretrain", "model", "atlas"))
+    if not settled and any(row.is_embedded_here for row in sheet.rows):
+        implied["encoder"], study.about_encoder = default_encoder(
+            parameters.device, earlier_encoders
+        )
+    if implied:
+        given.parameters = parameters = read_given(asked | implied, frozen).parameters
     reader = ClinicalReader(tables.both, sheet.rows)
     study.clinical = read_clinical(reader, given)
     reading = open_endpoints(endpoints, reader, given)
@@ -350,12 +371,24 @@ def read_study(
         parameters = parameters.model_copy(update={"endpoints": named})
     given.parameters = with_enough_permutations(parameters, len(study.endpoints))
     _settle_site_arm(study)
+    study.about_encoder = study.about_encoder if study.has_embeddings else ""
     folds, *study.later_folds = _folds(study) or [{}]
     study.specimens = in_folds(study.specimens, folds)
     if not study.problems:
         study.reviews = read_reviews(given, frozen, {row.slide_id for row in sheet.rows})
         study.problems += [*mismatches(given, sheet.rows, study.outcomes), *study.reviews.problems]
     return study
+
+
+def _arms_for_vectors(
+    asked: dict[str, JsonValue], given: Given, rows: list[SheetRow]
+) -> dict[str, JsonValue]:
+    """Unless the arms are named, vectors bring theirs: after those of any tiles, or alone."""
+    if asked.get("arms") or given.parameters.model or not any(row.vector for row in rows):
+        return {}
+    if any(row.has_tiles for row in rows):
+        return {"arms": f"{given.parameters.arms},vector"}
+    return {"arms": "vector,vector-clinical" if given.parameters.covariates else "vector"}
 
 
 def _settle_site_arm(study: Study) -> None:

@@ -1,7 +1,7 @@
 """Account for every slide, and decide whether the study can go on."""
 
 from collections import ChainMap, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -9,7 +9,7 @@ from histoprog.formats.cohort import DEVELOPMENT, Decision, Specimen, unfolded
 from histoprog.formats.embeddings import Origin, Sample, read_samples
 from histoprog.formats.files import write_table
 from histoprog.formats.masks import ARTEFACTS, SlideStatus, TileCounts
-from histoprog.formats.qc_summary import QcSummary
+from histoprog.formats.qc_summary import QcSummary, VectorChecks
 from histoprog.formats.settings import TileSettings
 from histoprog.pipeline.stage import STUDY, FromEvery, Job, Samples, Stage, Tasks
 
@@ -25,6 +25,8 @@ class SummariseQcJob(Job):
     origin: Origin | None
     trained_on: list[str]
     """The origin and fingerprints of the model or atlas that was given."""
+    vector_origin: Origin | None = None
+    """Of the vectors that the model was trained on."""
     tiling: TileSettings | None
     """Where the study embeds slides at a scale that the user is free to change."""
 
@@ -38,6 +40,7 @@ def plan(study: "Study") -> Tasks:
         decisions=study.reviews.decisions,
         distinct=bool(study.outcomes.tasks),
         origin=given.origin if embeds else None,
+        vector_origin=given.vector_origin,
         trained_on=guarded.fingerprints if guarded else [],
         tiling=study.parameters.only(TileSettings) if free_scale else None,
     )
@@ -49,11 +52,13 @@ def run(
     statuses: Annotated[Path, FromEvery("embed/statuses|import-features/statuses|tile/statuses")],
     samples: Samples,
     counts: Annotated[Path, FromEvery("measure-nuclei/counts.json")],
+    vectors: Annotated[Path, FromEvery("import-vectors/vectors.json")],
     out: Path,
 ) -> None:
     found = {path.stem: SlideStatus.read(path) for path in statuses.glob("*/*.json")}
     nuclei_tiles = ChainMap(*(TileCounts.read(path).tiles for path in counts.glob("*.json")))
-    summary = summarise_slides(job, found, read_samples(samples), dict(nuclei_tiles))
+    checks = list(map(VectorChecks.read, vectors.glob("*.json")))
+    summary = summarise_slides(job, found, read_samples(samples), dict(nuclei_tiles), checks)
     summary.write(out / "qc_summary.json")
     write_slides_table(out / "slides.csv", job.specimens, summary)
 
@@ -67,11 +72,14 @@ def summarise_slides(
     statuses: dict[str, SlideStatus],
     samples: dict[str, Sample],
     nuclei_tiles: dict[str, int],
+    checks: Sequence[VectorChecks] = (),
 ) -> QcSummary:
     from histoprog.encoders.checks import check_features
     from histoprog.slides.tiles import coarse_tiling
 
     keys = [specimen.key for specimen in job.specimens]
+    vectors = ChainMap(*(each.statuses for each in checks))
+    statuses = {key: _with_vector(statuses.get(key), vectors.get(key)) for key in keys}
     statuses = {key: _reviewed(statuses[key], job.decisions.get(key)) for key in keys}
     embedded = {key: samples[key] for key in keys if key in samples and statuses[key].usable}
     excluded, doubts = check_features(job.specimens, job.decisions, statuses, embedded)
@@ -83,7 +91,10 @@ def summarise_slides(
         statuses[key] = statuses[key].model_copy(update={"tiles": nuclei_tiles[key]})
     usable = [s for s in job.specimens if statuses[s.key].usable or nuclei_tiles.get(s.key)]
     origins = {s.key: samples[s.key].origin for s in usable if s.key in samples}
-    prints = {s.key: _fingerprints(statuses[s.key], samples.get(s.key)) for s in usable}
+    prints = {
+        s.key: _fingerprints(statuses[s.key], samples.get(s.key), vectors.get(s.key))
+        for s in usable
+    }
     coarse = list(coarse_tiling(job.tiling, statuses.values())) if job.tiling else []
     return QcSummary(
         statuses=statuses,
@@ -92,13 +103,43 @@ def summarise_slides(
         unembedded=[key for key in keys if key not in origins],
         origin=next(iter(origins.values()), None),
         fingerprints=prints,
-        problems=[*_problems(job, usable, origins, coarse), *_repeats(job, usable, prints)],
+        problems=[
+            *_problems(job, usable, origins, coarse),
+            *_vector_problems(job, checks),
+            *_repeats(job, usable, prints),
+        ],
         doubts=[*coarse, *doubts],
     )
 
 
-def _fingerprints(status: SlideStatus, sample: Sample | None) -> list[str]:
-    return list(filter(None, [status.fingerprint, sample.fingerprint if sample else None]))
+def _fingerprints(*parts: SlideStatus | Sample | None) -> list[str]:
+    return list(dict.fromkeys(part.fingerprint for part in parts if part and part.fingerprint))
+
+
+def _with_vector(tiles: SlideStatus | None, vector: SlideStatus | None) -> SlideStatus:
+    """A slide that has tiles stands or falls by them. A bad vector costs it only that arm."""
+    if tiles and vector:
+        reason = "; ".join(filter(None, [tiles.reason, vector.reason]))
+        return tiles.model_copy(update={"reason": reason})
+    status = tiles or vector
+    assert status
+    return status
+
+
+def _vector_problems(job: SummariseQcJob, checks: Sequence[VectorChecks]) -> Iterator[str]:
+    def named(origin: Origin) -> str:
+        return f"{origin.width} numbers from {origin.encoder or 'an unnamed encoder'}"
+
+    origins, slides = ChainMap(*(each.origins for each in checks)), defaultdict(list)
+    for specimen in (specimen for specimen in job.specimens if specimen.key in origins):
+        slides[origins[specimen.key]].append(specimen.slide_id)
+    if checks and not slides:
+        status = min((s for each in checks for s in each.statuses.values()), key=str)
+        yield f"No slide's vector can be read, as slides.csv shows. One has {status.reason}."
+    if len({*slides, *filter(None, [job.vector_origin])}) > 1:
+        kinds = [f"{len(ids)} like {ids[0]} have {named(kind)}" for kind, ids in slides.items()]
+        kinds += [f"the model learned from {named(job.vector_origin)}"] if job.vector_origin else []
+        yield f"The slides' vectors differ: {'; '.join(kinds)}. Encode all slides in one way."
 
 
 def _reviewed(status: SlideStatus, decision: Decision | None) -> SlideStatus:

@@ -37,7 +37,7 @@ def plan(study: "Study") -> Tasks:
     """Besides the arms that are fitted, take those that the report describes regardless."""
     fitted = study.given.arms.values() if study.has_models else ()
     arms = {ARMS[name] for name in COMPARED if study.has_regions}
-    arms |= {arm for arm in fitted if arm.grid and not arm.attention}
+    arms |= {arm for arm in fitted if arm.grid and not (arm.attention or arm.takes_vectors)}
     for batch in study.batches if study.has_atlas or study.has_models else ():
         job = SummariseTilesJob(
             keys=study.admitted_keys(batch.specimens),
