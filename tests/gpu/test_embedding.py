@@ -128,8 +128,10 @@ def test_an_encoder_that_overflows_fails_its_task(tmp_path):
     ("name", "precision"),
     [("virchow2", "float16"), ("uni2-h", "bfloat16"), ("phikon", "float32"), ("hpl", "float32")],
 )
-def test_a_gpu_computes_as_the_encoders_makers_do(name, precision):
-    assert choose_precision("auto", "cuda", ENCODERS[name].gpu_precision) == precision
+def test_a_gpu_computes_as_the_encoders_makers_do(name, precision, monkeypatch):
+    for native, expected in [(True, precision), (False, precision.removeprefix("b"))]:
+        monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda _, native=native: native)
+        assert choose_precision("auto", "cuda", ENCODERS[name].gpu_precision) == expected
 
 
 @pytest.mark.gpu

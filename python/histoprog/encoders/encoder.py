@@ -185,5 +185,7 @@ def choose_precision(wanted: str, device: str, on_gpu: str = "float16") -> str:
     if wanted != "auto":
         return wanted
     if device == "cuda":
-        return on_gpu
+        # A V100 or a T4 only emulates bfloat16.
+        emulated = on_gpu == "bfloat16" and not torch.cuda.is_bf16_supported(False)
+        return "float16" if emulated else on_gpu
     return "bfloat16" if has_fast_bfloat16() else "float32"
