@@ -2,7 +2,13 @@
 // that the study does not need gets none. Channels by batch or by fold hold [id, path].
 
 def planned(plan, stage) {
-    return plan.flatMap { written -> written.tasks[stage] ?: [] }
+    return plan.flatMap { written ->
+        // For conf/resources.config, which cannot see the plan. As a task's input, it would be hashed.
+        written.needs[stage]?.findAll { _what, amount -> amount != null }?.each { what, amount ->
+            System.setProperty("histoprog.${what}.${stage.toUpperCase().replace('-', '_')}", amount.toString())
+        }
+        written.tasks[stage] ?: []
+    }
 }
 
 // Of a stage that has one task for the whole study.

@@ -59,7 +59,7 @@ def summarise_specimen(
 ) -> dict[str, TileSummary]:
     """In one pass over the tiles. Leave out the views in which no tile is eligible."""
     whole = [v for v in views if (v.arm.tiles, v.arm.described_by) == ("all", "embeddings")]
-    whole = [view for view in whole if not slide_encoders()[view.arm.slide_encoder].sums_tiles]
+    whole = [view for view in whole if slide_encoders()[view.arm.slide_encoder].encode]
     summaries = dict(_encoded(tiles, whole)) if tiles.tiles else {}
     views = [view for view in views if view.name not in {each.name for each in whole}]
     rankings = {view.name: _ranking(view, tiles, scores, settings) for view in views}
@@ -75,10 +75,9 @@ def summarise_specimen(
 def _encoded(tiles: Embeddings, views: list[Viewpoint]) -> Iterator[tuple[str, TileSummary]]:
     for view in views:
         encoder = slide_encoders()[view.arm.slide_encoder]
-        if (vector := encoder.encode(tiles)) is not None:
-            count = tiles.tiles if encoder.sums_tiles else 1
+        if encoder.encode and (vector := encoder.encode(tiles)) is not None:
             unranked = np.empty(0), np.empty((0, len(vector)), np.float32)
-            yield view.name, TileSummary(tiles.header.origin, tiles.tiles, count, vector, *unranked)
+            yield view.name, TileSummary(tiles.header.origin, tiles.tiles, 1, vector, *unranked)
 
 
 def _ranking(

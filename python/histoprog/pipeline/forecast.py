@@ -1,7 +1,4 @@
-"""What a study would take and what it could show, from its tables and a few of its files.
-
-The rates are those of docs/performance.md, on one core.
-"""
+"""What a study would take and what it could show, from its tables and a few of its files."""
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -19,16 +16,11 @@ from histoprog.formats.cohort import DEVELOPMENT, Specimen, trains
 from histoprog.formats.embeddings import Embeddings
 from histoprog.formats.masks import SlideStatus
 from histoprog.formats.qc_summary import QcSummary
-from histoprog.formats.settings import NUCLEI_TILING
+from histoprog.pipeline.costs import SECONDS_TO_START, USUAL_CM2, Bulk, cost_of, tiles_embedded
 from histoprog.pipeline.plan import is_given, jobs_of, stages
 from histoprog.pipeline.study import Study
 
-USUAL_CM2 = 2.0
-"""The tissue of a slide that cannot be looked at."""
 _SAMPLED, _COARSE_MPP, _GLASS = 5, 40, 210
-_ONE_GPU_IN_CORES, _TILES_READ_A_SECOND = 5000, 1500
-_TRAINING_ON_A_GPU = 20
-"""Times as fast as on a core. Embedding gains far more, since its batches are large."""
 
 
 def cohorts_of(study: Study) -> dict[str, list[Specimen]]:
@@ -73,19 +65,6 @@ class Work:
     """Of one core, or of one GPU where the stage embeds on one."""
     stored: float
     """Bytes."""
-
-
-@dataclass(frozen=True)
-class Bulk:
-    slides: int
-    cm2: float
-    """Of those slides' tissue."""
-    embedded: float
-    imported: float
-    """Tiles."""
-    width: int
-    unread: list[str]
-    """Why some of the files that were sampled could not be."""
 
 
 def measure_bulk(study: Study, folder: Path, scratch: Path) -> Bulk:
@@ -134,7 +113,7 @@ def measure_bulk(study: Study, folder: Path, scratch: Path) -> Bulk:
     return Bulk(
         slides=len(slides),
         cm2=len(slides) * each,
-        embedded=sum(row.is_embedded_here for row in rows) * each * per_cm2 * study.has_embeddings,
+        embedded=sum(row.is_embedded_here for row in rows) * tiles_embedded(study, each),
         imported=imported,
         width=widths[0] if widths else (row and row.width) or 1024,
         unread=unread,
@@ -143,52 +122,8 @@ def measure_bulk(study: Study, folder: Path, scratch: Path) -> Bulk:
 
 def forecast(study: Study, bulk: Bulk) -> Iterator[Work]:
     assume_all_usable(study)
-    parameters, tiles = study.parameters, bulk.embedded + bulk.imported
-    patients = len({specimen.patient_id for specimen in study.development})
-    learned = tiles * len(study.development) / len(study.specimens)
-    clustered = min(learned, parameters.atlas_tiles, patients * parameters.atlas_tiles_per_patient)
-    attended = min(learned, len(study.development) * parameters.mil_tiles) * len(study.endpoints)
-    small_tiles, folds = bulk.cm2 * 1e8 / NUCLEI_TILING.tile_um**2, len(study.folds)
-    speed = _TRAINING_ON_A_GPU if parameters.device == "cuda" else 1
-    whole = {
-        "qc": (bulk.slides + 1.3 * bulk.cm2, 2e6 * bulk.cm2),
-        "embed": (bulk.embedded / _tiles_a_second(study), 4 * bulk.embedded * bulk.width),
-        "import-features": (0.005 * len(study.specimens), 4 * bulk.imported * bulk.width),
-        "measure-nuclei": (0.013 * small_tiles, 6.5e6 * bulk.cm2),
-        "summarise-tiles": (1e-5 * tiles * folds, 0),
-        "describe-clusters": (0.02 * patients + 30 * bool(parameters.umap_tiles), 0),
-        "evaluate": (0.002 * patients * len(study.given.arms) * len(study.endpoints) * folds, 0),
-        "report": (15, 1e7),
-    }
-    pretrained = min(learned, parameters.pretrain_tiles)
-    each = {
-        "atlas": (5.7e-4 * clustered, 0),
-        "permutation-test": (
-            _SECONDS_A_PATIENT * patients * (folds - 1) * parameters.permutations,
-            0,
-        ),
-        "train-mil": (2e-5 * attended * parameters.mil_epochs / speed, 0),
-        "learn-regions": (0.1 * parameters.region_steps * len(parameters.sizes), 0),
-        "pretrain": (0.24 * pretrained * parameters.pretrain_epochs / speed, 1.5e5 * pretrained),
-    }
-    yield Work("plan", 2, 2 * _SECONDS_TO_START, 0)
+    yield Work("plan", 2, 2 * SECONDS_TO_START, 0)
     for name, stage in stages().items():
         if tasks := 0 if is_given(study, stage) else len(jobs_of(study, name)):
-            seconds, stored = whole.get(name) or (tasks * it for it in each.get(name, (0, 0)))
-            yield Work(name, tasks, seconds + _SECONDS_TO_START * tasks, stored)
-
-
-_SECONDS_TO_START = 2
-_SECONDS_A_PATIENT = 5e-5
-"""In one regression, with the search for its penalty."""
-
-
-def _tiles_a_second(study: Study) -> float:
-    """From ResNet-18's 25 and DINOv2-small's 6, by how a network's cost grows with its width."""
-    rate = 6.0
-    if (row := ENCODERS.get(study.parameters.encoder)) and row.width:
-        width = row.width / (2 if row.pooling == "cls+mean" else 1)
-        is_vit = row.pooling.startswith("cls")
-        rate = 6 * (384 / width) ** 2.5 if is_vit else 25 * min(1, 512 / width)
-    on_gpu = study.parameters.device == "cuda"
-    return min(rate * _ONE_GPU_IN_CORES, _TILES_READ_A_SECOND) if on_gpu else rate
+            cost = cost_of(study, bulk, name, tasks)
+            yield Work(name, tasks, cost.seconds + SECONDS_TO_START * tasks, cost.stored)

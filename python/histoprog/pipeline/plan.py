@@ -11,6 +11,7 @@ from pydantic import JsonValue
 from histoprog.formats.files import Document, Record
 from histoprog.formats.qc_summary import QcSummary
 from histoprog.formats.tma import Array
+from histoprog.pipeline.costs import Need, needs_of
 from histoprog.pipeline.default_encoder import ON_A_CPU
 from histoprog.pipeline.digests import PACKAGE, source_digests, stage_digest
 from histoprog.pipeline.stage import STUDY, Job, Stage, load_stage, stage_names
@@ -61,6 +62,8 @@ class Plan(Document):
     given: list[str] = []
     """The stages whose outputs come from `--model` or `--atlas`."""
     tasks: dict[str, list[PlannedTask]] = {}
+    needs: dict[str, Need] = {}
+    """By stage. They are no part of a job, so that a larger cohort reruns nothing for them."""
 
 
 def stages() -> dict[str, Stage]:
@@ -109,6 +112,7 @@ def plan_study(study: Study) -> Plan:
         vectors=[Files(id=n, paths=[*own.values()]) for n, own in study.vector_files.items()],
         folds=[fold.id for fold in study.folds],
         given=given,
+        needs=needs_of(study, {name: len(own) for name, own in jobs.items() if own}),
         tasks={
             name: [_task(name, *each) for each in own]
             for name, own in jobs.items()

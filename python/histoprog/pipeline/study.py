@@ -58,6 +58,8 @@ from histoprog.pipeline.parameters import Parameters
 from histoprog.report.findings import Drawable
 
 _FEWEST_TO_CROSS_VALIDATE = 10
+_MOST_SLIDES = 50_000
+"""With outcomes. Their statistics hold every pair of patients, in about 30 GB at this size."""
 _FEWEST_PATIENTS_WITH_CORES = 20
 _VECTORS_A_TASK = 500
 
@@ -363,6 +365,12 @@ def read_study(
         )
         for key, row in study.rows.items()
     ]
+    if study.has_models and len(study.specimens) > _MOST_SLIDES:
+        study.problems.append(
+            f"The study has {len(study.specimens):,} slides, and the limit is {_MOST_SLIDES:,}. "
+            "Choose some with --where, or pass --until features."
+        )
+        return study
     study.notes += [*sheet.notes, *dict.fromkeys(reader.notes)]
     study.notes += warnings(given, sheet.rows, endpoints)
     if given.card and any(each.name != each.usual_name for each in endpoints if each.values):
