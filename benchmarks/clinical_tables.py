@@ -1,6 +1,7 @@
-"""Read four clinical downloads as `--clinical`, and compare every value with what pandas reads.
+"""Read clinical downloads as `--clinical`, and compare every value with what pandas reads.
 
-Usage: python benchmarks/clinical_tables.py FOLDER, which holds the four files named below.
+Usage: python benchmarks/clinical_tables.py FOLDER, which holds the four files named below, and any
+downloads in the GDC's newer layout, as gdc_dotted*.tsv.
 """
 
 import sys
@@ -36,6 +37,16 @@ def downloads(folder: Path) -> Iterator[Download]:
     )
     columns = ["case_submitter_id", "days_to_death,days_to_last_follow_up", "vital_status"]
     yield path, [*columns, "project_id"], ["days_to_birth", "ajcc_pathologic_stage"], frame
+
+    for path in sorted(folder.glob("gdc_dotted*.tsv")):
+        frame = pd.read_csv(path, sep="\t", na_values=[*MISSING, "Not Reported"], low_memory=False)
+        frame = frame[frame["diagnoses.diagnosis_is_primary_disease"].eq(True)]
+        times = ["demographic.days_to_death", "diagnoses.days_to_last_follow_up"]
+        dead = frame["demographic.vital_status"].map({"Dead": True, "Alive": False})
+        frame = frame.assign(time=frame[times[0]].where(dead.eq(True), frame[times[1]]), event=dead)
+        columns = ["cases.submitter_id", ",".join(times), "demographic.vital_status"]
+        covariates = ["demographic.age_at_index", "diagnoses.ajcc_pathologic_stage"]
+        yield path, [*columns, "project.project_id"], covariates, frame
 
     path = folder / "xena_TCGA-LUAD.survival.tsv"
     frame = pd.read_csv(path, sep="\t")

@@ -35,6 +35,88 @@ def test_a_dead_patient_without_a_date_of_death_does_not_die_at_last_follow_up(r
     assert "T-3" in sheet.notes[0]
 
 
+GDC_TODAY = (
+    "project.project_id\tcases.submitter_id\tdemographic.days_to_death\tdemographic.submitter_id\t"
+    "demographic.vital_status\tdiagnoses.ajcc_pathologic_stage\tdiagnoses.days_to_last_follow_up\t"
+    "diagnoses.diagnosis_is_primary_disease\tdiagnoses.submitter_id\n"
+    "COAD\tT-1\t822\tT-1_d\tDead\tStage IV\t'--\tfalse\tT-1_2\n"
+    "COAD\tT-1\t822\tT-1_d\tDead\tStage II\t700.0\ttrue\tT-1_1\n"
+    "READ\tT-2\t'--\tT-2_d\tAlive\t'--\t1490.0\ttrue\tT-2_1\n"
+    "READ\tT-2\t'--\tT-2_d\tAlive\tStage I\t'--\tfalse\tT-2_2\n"
+    "READ\tT-3\t'--\tT-3_d\tAlive\tStage I\t'--\t'--\tT-3_1\n"
+)
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        GDC_COLUMNS | {"patient_column": "case_submitter_id", "label_column": "project_id"},
+        {
+            "patient_column": "cases.submitter_id",
+            "time_column": "demographic.days_to_death,diagnoses.days_to_last_follow_up",
+            "event_column": "demographic.vital_status",
+            "label_column": "project.project_id",
+        },
+    ],
+    ids=["older names", "its own names"],
+)
+def test_todays_gdc_table_gives_the_primary_disease_under_either_names(read, tmp_path, columns):
+    sheet = read(SLIDES, GDC_TODAY, **columns)
+    assert survival(sheet) == {"T-1": (822, True), "T-2": (1490, False)}
+    assert labels_of(sheet) == {"a": "COAD", "b": "READ", "c": "READ"}
+    assert any("T-3" in note and "follow_up.tsv" in note for note in sheet.notes)
+    stages = traits(tmp_path, "diagnoses.ajcc_pathologic_stage", SLIDES, GDC_TODAY, **columns)
+    assert stages == ({"T-1": "Stage II", "T-3": "Stage I"}, [])
+    assert "the outcome" in traits(tmp_path, "vital_status", SLIDES, GDC_TODAY, **columns)[1][0]
+
+
+def test_slide_ids_that_keep_their_suffix_find_features_named_without_it(read):
+    text = "case_id,slide_id\nP,T-1.DX1.svs\nQ,b.NDPI\nR,c.pt\nS,T-4.DX1"
+    sheet = read(text, features_path="pt/SLIDE_ID.pt")
+    assert {row.slide_id: row.features for row in sheet.rows} == {
+        "T-1.DX1.svs": "pt/T-1.DX1.pt",
+        "b.NDPI": "pt/b.pt",
+        "c.pt": "pt/c.pt",
+        "T-4.DX1": "pt/T-4.DX1.pt",
+    }
+    assert read("PATIENT,FILENAME\nP,a.svs").rows[0].features == "a.h5"
+
+
+def test_spss_null_is_missing(read, tmp_path):
+    text = "slide,patient_id,time,event,label,age\na,P,#NULL!,#NULL!,#NULL!,#NULL!\nb,Q,5,1,X,61"
+    assert (survival(read(text)), labels_of(read(text))) == ({"Q": (5, True)}, {"b": "X"})
+    assert traits(tmp_path, "age", text) == ({"Q": 61}, [])
+    assert "#NULL!" in read("slide,patient_id,label\na,#NULL!,X").problems[0]
+
+
+def test_accents_are_one_however_they_are_coded_but_a_path_is_left_as_it_is(read):
+    whole, apart = "\u00e9", "e\u0301"
+    slides = f"slide,patient_id,label\n{apart}.svs,Ren{apart},{apart}pi\nb.svs,Q,{whole}pi"
+    sheet = read(slides, f"patient_id,time,event\nRen{whole},5,1")
+    assert survival(sheet) == {f"Ren{whole}": (5, True)}
+    assert labels_of(sheet) == {apart: f"{whole}pi", "b": f"{whole}pi"}
+
+
+@pytest.mark.parametrize("twin", ["non epithelioid.", "Non-epithelioid", "non épithélioïd"])
+def test_a_near_twin_stops_a_label_and_is_one_level_of_a_covariate(read, tmp_path, twin):
+    rows = f"a,P,non epithelioid\nb,Q,{twin}\nc,R,ER-\nd,S,ER+\ne,T,ER"
+    (problem,) = read("slide,patient_id,label\n" + rows).problems
+    assert f"is {twin}, but non epithelioid in" in problem
+    kinds, _ = traits(tmp_path, "kind_of", "slide,patient_id,kind_of\n" + rows)
+    assert kinds["P"] == kinds["Q"]
+    assert len(set(kinds.values())) == 4
+
+
+def test_a_rare_label_one_letter_from_a_common_one_is_pointed_out(read):
+    labels = 5 * ["epithelioid", "KIRC"] + ["epitheloid", "KIRP"]
+    sheet = read(
+        "slide,patient_id,label\n" + "".join(f"{n},{n},{x}\n" for n, x in enumerate(labels))
+    )
+    (note,) = sheet.notes
+    assert "is epitheloid" in note
+    assert "If it is epithelioid" in note
+
+
 def test_a_row_for_each_sample_and_ids_with_dots_join(read):
     xena = (
         "sample\t_EVENT\t_PATIENT\t_OS\nT.1.01\t1\tT.1\t4\nT.1.11\t1\tT.1\t4\nT.2.01\t0\tT.2\t9\n"

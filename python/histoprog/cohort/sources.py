@@ -5,13 +5,18 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from pathlib import Path, PurePath, PurePosixPath
+from unicodedata import normalize
 
 from pydantic import Field
 
-from histoprog.cohort.rows import PatientRow, SheetRow
+from histoprog.cohort.grid import some
+from histoprog.cohort.rows import FEATURE_SUFFIXES, FILES, PatientRow, SheetRow, is_missing
 from histoprog.cohort.splits import fold_of, is_training
 from histoprog.cohort.table import Table, TableError, column_name, read_table
 from histoprog.formats.files import Record
+from histoprog.formats.suffixes import SLIDE_SUFFIXES
+
+_LAST_SEEN = "days_to_last_follow_up"
 
 
 class ColumnSettings(Record):
@@ -108,6 +113,7 @@ def read_tables(
     patient = column_name(columns.patient_column or "")
     anchors = tuple(dict.fromkeys(filter(None, [patient, "patient_id"])))
     tables.clinical = _open(clinical, anchors, PatientRow, tables)
+    _compose_accents(tables.both)
     tables.notes += [note for table in tables.both for note in table.notes]
     if tables.sheet and not tables.problems:
         tables.problems += choice_problems(tables.both, columns)
@@ -134,7 +140,7 @@ def _open(
     for names in (anchors, theirs):
         try:
             table = read_table(source.path, source.name, names, wanted)
-            return with_aliases(with_chosen(table, tables.columns), files)
+            return with_aliases(with_chosen(_primary_diagnoses(table), tables.columns), files)
         except TableError as error:
             errors.append(str(error))
         if "has no column named" not in errors[0]:
@@ -143,6 +149,40 @@ def _open(
     option = "--patient_column" if kind is PatientRow else "--features_path"
     tables.problems.append(f"{errors[0]} Or name it with {option}.")
     return None
+
+
+def _compose_accents(tables: list[Table]) -> None:
+    """A Mac may save an accented letter as two characters.
+
+    A file's name must stay as it is, and an ID changes only to meet its other spelling.
+    """
+    lines = [line.cells for table in tables for line in table.lines]
+    patients = {cells.get("patient_id") for cells in lines}
+    for cells in lines:
+        for column, text in cells.items():
+            if not text.isascii() and column not in (*FILES, "slide_id"):
+                whole = normalize("NFC", text)
+                cells[column] = whole if column != "patient_id" or whole in patients else text
+
+
+def _primary_diagnoses(table: Table) -> Table:
+    """The GDC also lists a patient's earlier cancers and recurrences, each with its own stage."""
+    patient, primary = "case_submitter_id", "diagnosis_is_primary_disease"
+    if not {patient, primary} <= set(table.columns):
+        return table
+    said = [(line.cells.get(patient), line.cells.get(primary, "").lower()) for line in table.lines]
+    known = {who for who, answer in said if answer == "true"}
+    pairs = zip(table.lines, said, strict=True)
+    lines = [line for line, (who, answer) in pairs if answer != "false" or who not in known]
+    living = [line.cells for line in lines if line.cells.get("vital_status") == "Alive"]
+    followed = {c[patient] for c in living if not is_missing("time", c.get(_LAST_SEEN, ""))}
+    notes = [f"Of {table.name}, only each patient's primary disease is read."]
+    if unfollowed := sorted({cells[patient] for cells in living} - followed):
+        notes.append(
+            f'Living patients with no "{_LAST_SEEN}" ({len(unfollowed)}): {some(unfollowed)}. '
+            "Survival looks worse without them. The GDC may have their times in follow_up.tsv."
+        )
+    return replace(table, lines=lines, notes=table.notes + notes)
 
 
 def _undo_dots(sheet: Table, clinical: Table) -> list[str]:
@@ -184,7 +224,7 @@ def with_aliases(table: Table, files: str = "features") -> Table:
         folds = (line.cells.get("fold", "") for line in table.lines)
         table = _with(table, "fold", list(map(fold_of, split, folds)))
     if "filename" in table.columns and not {"slide", "features", "vector"} & set(table.columns):
-        names = (line.cells.get("filename", "").removesuffix(".h5") for line in table.lines)
+        names = (_without_suffix(line.cells.get("filename", "")) for line in table.lines)
         table = _with(table, files, [name and f"{name}.h5" for name in names])
     return table
 
@@ -198,8 +238,14 @@ def with_paths(table: Table, column: str, pattern: str) -> Table:
         ).stem
         for cells in (line.cells for line in table.lines)
     ]
-    paths = [name and pattern.replace("SLIDE_ID", name) for name in names]
+    paths = [name and pattern.replace("SLIDE_ID", _without_suffix(name)) for name in names]
     return _with(_with(table, "slide_id", names), column, paths)
+
+
+def _without_suffix(name: str) -> str:
+    """MCAT's and SurvPath's IDs end in `.svs`. Any other dot is part of a name, as in TCGA's."""
+    stem, dot, suffix = name.rpartition(".")
+    return stem if stem and dot + suffix.lower() in (*SLIDE_SUFFIXES, *FEATURE_SUFFIXES) else name
 
 
 def _with(table: Table, column: str, values: list[str]) -> Table:

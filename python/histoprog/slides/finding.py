@@ -10,16 +10,16 @@ from pathlib import Path
 from openslide import OpenSlide
 
 from histoprog.formats.masks import Disc
-from histoprog.slides.dicom import level_files, series_of
-from histoprog.slides.formats import (
+from histoprog.formats.suffixes import (
     DICOM_SUFFIXES,
     HAMAMATSU_INDEX_SUFFIXES,
     MIRAX_SUFFIX,
     PICTURE_SUFFIXES,
     SLIDE_SUFFIXES,
     TIFF_SUFFIXES,
-    TO_CONVERT,
 )
+from histoprog.slides.dicom import level_files, series_of
+from histoprog.slides.formats import TO_CONVERT
 from histoprog.slides.reader import PICTURE_FORMATS
 
 # The files that hold one slide's pixels.

@@ -1,4 +1,4 @@
-"""What slides' files are called, their scale, and what can be wrong with them."""
+"""The formats that need converting, a slide's scale, and what can be wrong with a slide."""
 
 import errno
 import math
@@ -7,21 +7,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
-
-PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg")
-TIFF_SUFFIXES = (".tif", ".tiff", ".btf", ".tf2", ".tf8", ".qptiff")
-MIRAX_SUFFIX = ".mrxs"
-DICOM_SUFFIXES = (".dcm", ".dicom")
-HAMAMATSU_INDEX_SUFFIXES = (".vms", ".vmu")
-SLIDE_SUFFIXES = (
-    *(".svs", ".ndpi", ".scn", ".bif", ".czi", ".svslide", ".avs"),
-    MIRAX_SUFFIX,
-    *DICOM_SUFFIXES,
-    *HAMAMATSU_INDEX_SUFFIXES,
-    *TIFF_SUFFIXES,
-    *PICTURE_SUFFIXES,
-)
-"""In lower case."""
 
 BFCONVERT = (
     "Convert it with Bio-Formats: "

@@ -25,10 +25,10 @@ from tifffile import TiffFile
 
 from histoprog.formats.arrays import Flags, Integers, Pixels
 from histoprog.formats.masks import Disc, Icc, MaskHeader, QcSettings
+from histoprog.formats.suffixes import MIRAX_SUFFIX
 from histoprog.slides.filling import without_black_filling
 from histoprog.slides.formats import (
     BFCONVERT,
-    MIRAX_SUFFIX,
     TO_CONVERT,
     GlassCentre,
     NotBrightfieldError,
