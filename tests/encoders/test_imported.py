@@ -1,3 +1,6 @@
+from io import BytesIO
+from zipfile import ZipFile
+
 import h5py
 import numpy as np
 import pytest
@@ -25,7 +28,17 @@ class Payload:
         return self.path.touch, ()
 
 
+def as_numpy_1_saves(path):
+    torch.save(FEATURES, saved := BytesIO())
+    with ZipFile(saved) as ours, ZipFile(path, "w") as theirs:
+        for name in ours.namelist():
+            theirs.writestr(name, ours.read(name).replace(b"numpy._core", b"numpy.core"))
+
+
 GOOD = {
+    "trident.pt": lambda path: torch.save(FEATURES.astype("f4"), path),
+    "older.pt": as_numpy_1_saves,
+    "placed_arrays.pt": lambda path: torch.save({"features": FEATURES, "coords": COORDS}, path),
     "bare.npy": lambda path: np.save(path, FEATURES),
     "bare.pt": lambda path: torch.save(torch.tensor(FEATURES).bfloat16(), path),
     "bare.h5": lambda path: hdf5(path, features=FEATURES),
@@ -53,6 +66,14 @@ BAD = {
     "text.npy": (lambda path: np.save(path, FEATURES.astype(str)), "N × D"),
     "objects.npy": (lambda path: np.save(path, np.array([Payload(path.parent / "ran")])), "plain"),
     "code.pt": (lambda path: torch.save(Payload(path.parent / "ran"), path), "plain"),
+    "objects.pt": (
+        lambda path: torch.save(np.array([Payload(path.parent / "ran")]), path),
+        "plain",
+    ),
+    "old.pt": (
+        lambda path: torch.save(torch.ones(2, 2), path, _use_new_zipfile_serialization=False),
+        "before 1.6",
+    ),
     "other.pt": (lambda path: torch.save({"weights": torch.ones(2)}, path), "tensor"),
     "other.h5": (lambda path: hdf5(path, tiles=FEATURES), "only tiles"),
     "group.h5": (lambda path: hdf5(path, features=FEATURES, **{"coords/x": COORDS}), "coordinates"),

@@ -13,6 +13,7 @@ from typing import Any
 
 import h5py
 import numpy as np
+from numpy.typing import NDArray
 
 from histoprog.cohort.grid import some
 from histoprog.encoders.checks import TILE_FACTOR, outlying_tiles
@@ -305,22 +306,52 @@ def _open_numpy(path: Path) -> Iterator[_Stored]:
     yield _Stored(features)
 
 
-@contextmanager
-def _open_torch(path: Path) -> Iterator[_Stored]:
+_OLD_TORCH = bytes.fromhex("80028a0a6cfc9c46f9206aa85019")
+# TRIDENT saves a NumPy array with torch. NumPy 2 renamed the module that rebuilds one.
+_REBUILD = np.empty(0).__reduce__()[0]
+_PARTS_OF_AN_ARRAY: list[Any] = [
+    *((_REBUILD, f"numpy.{core}.multiarray._reconstruct") for core in ("core", "_core")),
+    *(np.ndarray, np.dtype),
+    *{type(np.dtype(kind)) for kind in np.typecodes["AllInteger"] + np.typecodes["Float"]},
+]
+
+
+def load_arrays(path: Path) -> dict[str, Any]:
+    """The tensors and arrays of a `.pt` file, with a bare one as "features". No code is run."""
     import torch
 
-    with blaming_the_file(pickle.UnpicklingError, RuntimeError, IndexError, KeyError):
+    with path.open("rb") as file:
+        if file.read(len(_OLD_TORCH)) == _OLD_TORCH:
+            raise BadFeaturesError(
+                "the file is in the format of torch before 1.6, which cannot be read without "
+                "running its code. If you trust it, load it and save it again with a newer torch"
+            )
+    torch.serialization.add_safe_globals(_PARTS_OF_AN_ARRAY)
+    with blaming_the_file(pickle.UnpicklingError, RuntimeError, LookupError, TypeError):
         loaded = torch.load(path, map_location="cpu", weights_only=True, mmap=True)
-    named = loaded if isinstance(loaded, dict) else {"features": loaded}
-    if not isinstance(features := named.get("features"), torch.Tensor):
-        raise BadFeaturesError('the file holds neither a tensor nor one named "features"')
-    _check_size(features.shape)
+    return loaded if isinstance(loaded, dict) else {"features": loaded}
+
+
+def as_array(stored: object) -> NDArray[Any]:
+    import torch
+
+    if isinstance(stored, np.ndarray):
+        return stored
+    if not isinstance(stored, torch.Tensor):
+        raise BadFeaturesError('the file holds no tensor or array, bare or named "features"')
+    known = stored.dtype in (torch.float16, torch.float64)
+    return (stored if known else stored.float()).detach().numpy()
+
+
+@contextmanager
+def _open_torch(path: Path) -> Iterator[_Stored]:
+    named = load_arrays(path)
     with blaming_the_file(TypeError):
-        _check_size(getattr(named.get("coords"), "shape", ()))
+        for name in ("features", "coords"):
+            _check_size(getattr(named.get(name), "shape", ()))
+        features = as_array(named.get("features"))
         coords = np.asarray(named["coords"], float) if "coords" in named else None
-        known = features.dtype in (torch.float16, torch.float64)
-        numbers = (features if known else features.float()).detach().numpy()
-    yield _Stored(numbers, coords)
+    yield _Stored(features, coords)
 
 
 _PLAIN = {".npy": _open_numpy, ".pt": _open_torch}

@@ -1,6 +1,5 @@
 """A slide's one vector, in the files that slide-level encoders leave."""
 
-import pickle
 import re
 from pathlib import Path
 from typing import Any
@@ -8,7 +7,13 @@ from typing import Any
 import h5py
 import numpy as np
 
-from histoprog.encoders.imported import MOST_WIDTH, BadFeaturesError, blaming_the_file
+from histoprog.encoders.imported import (
+    MOST_WIDTH,
+    BadFeaturesError,
+    as_array,
+    blaming_the_file,
+    load_arrays,
+)
 from histoprog.formats.arrays import Floats
 from histoprog.formats.embeddings import Origin
 from histoprog.formats.files import atomically, open_hdf5
@@ -21,7 +26,7 @@ _TRIDENTS_FOLDER = re.compile(r"slide_features_([\w-]+)/?$")
 def read_vector(path: Path) -> tuple[Floats, Origin]:
     """Raises BadFeaturesError."""
     read = {".npy": _of_numpy, ".pt": _of_torch}.get(path.suffix.lower(), _of_hdf5)
-    with blaming_the_file(pickle.UnpicklingError, RuntimeError, TypeError, LookupError):
+    with blaming_the_file(RuntimeError, TypeError, LookupError):
         vector, encoder = read(path)
     if not np.isfinite(vector).all():
         raise BadFeaturesError("some of its numbers are NaN or infinite")
@@ -40,14 +45,7 @@ def _of_numpy(path: Path) -> tuple[Floats, None]:
 
 
 def _of_torch(path: Path) -> tuple[Floats, None]:
-    import torch
-
-    loaded = torch.load(path, map_location="cpu", weights_only=True)
-    if not isinstance(
-        tensor := _named(loaded) if isinstance(loaded, dict) else loaded, torch.Tensor
-    ):
-        raise BadFeaturesError("the file holds no tensor")
-    return _flat(tensor.detach().float().numpy()), None
+    return _flat(as_array(_named(load_arrays(path)))), None
 
 
 def _of_hdf5(path: Path) -> tuple[Floats, str | None]:
