@@ -1,4 +1,6 @@
-include { PLANNING ; REPLANNING ; usage } from './subworkflows/planning'
+include { slipsOfTyping } from './subworkflows/parameters'
+include { fitToSite } from './subworkflows/site'
+include { PLANNING ; REPLANNING ; stopFor ; usage } from './subworkflows/planning'
 include { SLIDES } from './subworkflows/slides'
 include { TISSUE } from './subworkflows/tissue'
 include { MODELS } from './subworkflows/models'
@@ -12,6 +14,8 @@ workflow {
         log.info(usage())
     }
     else {
+        stopFor(slipsOfTyping(args))
+        fitToSite()
         def run = beginRun()
         def study = [:]
         study.planning = PLANNING()             // check what the user gave, and plan the work on slides

@@ -1,5 +1,6 @@
-// Train an encoder by Barlow Twins. A retry gets a new work folder, so checkpoints lie outside it.
-// An empty file stands for their folder: containers then mount it, and the cache ignores the rest.
+include { checkpointsOption } from '../subworkflows/site'
+
+// Train an encoder by Barlow Twins.
 process PRETRAIN {
     label 'threaded'
     label 'gpu'
@@ -17,7 +18,7 @@ process PRETRAIN {
 
     script:
     """
-    histoprog pretrain - --checkpoints "\$(dirname "\$(readlink -f among_checkpoints)")" --threads ${task.cpus}
+    histoprog pretrain - ${checkpointsOption()} --threads ${task.cpus}
     add-results weights encoder
     add-results loss.csv encoder/loss.csv
     """

@@ -1,5 +1,6 @@
+include { checkpointsOption } from '../subworkflows/site'
+
 // Train one attention arm on one fold's training patients. Its job holds no other outcome.
-// Its checkpoints lie outside the task's folder, as PRETRAIN's do.
 process TRAIN_MIL {
     tag "${name}"
     label 'gpu'
@@ -8,7 +9,6 @@ process TRAIN_MIL {
     input:
     tuple val(fold), val(name), stdin
     path features, stageAs: 'features/?'
-    path 'among_checkpoints'
 
     output:
     tuple val(fold), path('model'), emit: model
@@ -17,7 +17,7 @@ process TRAIN_MIL {
 
     script:
     """
-    histoprog train-mil - --checkpoints "\$(dirname "\$(readlink -f among_checkpoints)")"
+    histoprog train-mil - ${checkpointsOption()}
     [ ${fold} != final ] || add-results model model
     """
 

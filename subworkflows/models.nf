@@ -5,7 +5,6 @@ include { TRAIN_MIL } from '../modules/train_mil'
 include { SCORE_MIL } from '../modules/score_mil'
 include { PERMUTATION_TEST } from '../modules/permutation_test'
 include { EVALUATE } from '../modules/evaluate'
-include { amongCheckpoints } from './slides'
 include { jobOf ; jobsOf ; taggedJobsOf ; givenFor ; allOf } from './tasks'
 
 workflow MODELS {
@@ -20,7 +19,7 @@ workflow MODELS {
     REGRESSION(jobsOf(plan, 'regression', [tissue.atlases, tissue.regions, frozen]), tissue.summaries)
     PERMUTATION_TEST(taggedJobsOf(plan, 'permutation-test'), allOf(tissue.atlases), tissue.summaries)
 
-    TRAIN_MIL(taggedJobsOf(plan, 'train-mil'), allOf(tissue.features), jobOf(plan, 'train-mil').first().map { _job -> amongCheckpoints() })
+    TRAIN_MIL(taggedJobsOf(plan, 'train-mil'), allOf(tissue.features))
     networks = TRAIN_MIL.out.model.mix(givenFor(plan, 'train-mil', '')).groupTuple()
     SCORE_MIL(jobsOf(plan, 'score-mil', [networks]), allOf(tissue.features), allOf(study.slides.masks))
 

@@ -2,7 +2,9 @@
 
 include { PLAN ; PLAN as PLAN_WITH_CORES ; PLAN as PLAN_AFTER_QC } from '../modules/plan'
 include { FIND_CORES } from '../modules/find_cores'
+include { earlierEncoders ; keepEncoder } from './encoder'
 include { readJson ; fileParameter ; beside ; snapshot ; dataFolder ; withCompanions ; givenFiles ; givenFolder ; localWeights } from './inputs'
+include { parameterGroups ; parametersForPlan } from './parameters'
 include { outdir ; clashes ; startPublishing } from './results'
 include { software ; sourceDigests } from './software'
 include { jobsOf } from './tasks'
@@ -22,7 +24,7 @@ process EXAMPLE {
 }
 
 def usage() {
-    def groups = readJson(projectDir.resolve('nextflow_schema.json'))['$defs'].collect { _key, group ->
+    def groups = parameterGroups().collect { group ->
         def rows = group['properties'].collect { name, entry ->
             "  --${name.padRight(24)} ${entry.description}" + (entry['enum'] ? " (${entry['enum'].join(', ')})" : '')
         }
@@ -81,7 +83,7 @@ def accept(written, inputs) {
         batch.sectionFiles = withCompanions(batch.sections.collect { path -> beside(sheet, path) })
     }
     startPublishing(plan.file_names, written)
-    return plan + [inputs: inputs]
+    return plan + [inputs: keepEncoder(plan, inputs)]
 }
 
 // The user needs an array's table and picture to mend its map. No earlier copy is touched, since it may have been corrected.
@@ -109,7 +111,7 @@ workflow PLANNING {
     def clinical = table('clinical', params.clinical)
     def source = sourceDigests()
     def common = [
-        request: groovy.json.JsonOutput.toJson([parameters: new TreeMap(params.findAll { name, _value -> name != 'help' }), source: source]),
+        request: groovy.json.JsonOutput.toJson([parameters: parametersForPlan(), source: source, earlier_encoders: earlierEncoders()]),
         clinical: clinical ? snapshot(clinical.bytes, '.csv', '') : [],
         given: givenFolder(),
         arrays: [],

@@ -8,39 +8,45 @@ def outputOf(command) {
     return [text: text, ok: started.waitFor() == 0]
 }
 
-def sifFile(name) {
+def sifFile(option, name) {
     def path = fileParameter(name)
     return path.exists()
         ? [identity: "${path.size()} ${path.lastModified()}"]
-        : [problem: "--container is ${name}, but there is no file at ${path}. Build it with `make image sif`."]
+        : [problem: "--${option} is ${name}, but there is no file at ${path}. Build it with `make image sif`."]
 }
 
 // Pulled here, so that a wrong name is one error and not one for each task.
-def engineImage(engine, name) {
+def engineImage(option, engine, name) {
     def inspect = [engine, 'image', 'inspect', '--format', '{{.Id}}', name]
     def pulled = outputOf(inspect).ok ? [ok: true] : outputOf([engine, 'pull', '--quiet', name])
     return pulled.ok
         ? [identity: outputOf(inspect).text.find(/\p{XDigit}{64}/) ?: name]
-        : [problem: "--container is ${name}, which ${engine} neither has nor can pull. Build it with `make image`. ${pulled.text}"]
+        : [problem: "--${option} is ${name}, which ${engine} neither has nor can pull. Build it with `make image`. ${pulled.text}"]
+}
+
+def image(option) {
+    def name = params[option].toString()
+    if (workflow.containerEngine in ['docker', 'podman'] && isLocal(workflow.workDir)) {
+        return engineImage(option, workflow.containerEngine, name)
+    }
+    return !name.contains('://') && name.find(/^[.\/]|\.(sif|img)$/) ? sifFile(option, name) : [identity: name]
 }
 
 // Either a `problem`, or an `identity` that changes whenever the software does.
 def software() {
     def engine = workflow.containerEngine
-    def name = params.container && params.container != true ? params.container.toString() : null
-    def inCloud = !isLocal(workflow.workDir)
-    if (!engine && !inCloud) {
-        return name
-            ? [problem: "--container is ${name}, but no profile runs it. Add -profile docker, podman, apptainer or singularity."]
+    def given = ['container', 'gpu_container'].findAll { option -> params[option] && params[option] != true }
+    if (!engine && isLocal(workflow.workDir)) {
+        return given
+            ? [problem: "--${given[0]} is ${params[given[0]]}, but no profile runs it. Add -profile docker, podman, apptainer or singularity."]
             : [identity: outputOf(['sh', '-c', 'PATH="$PATH:$0" histoprog --version', projectDir.resolve('bin')]).text]
     }
-    if (!name) {
+    if (!given.contains('container')) {
         return [problem: "--container is missing. Name the image that ${engine ?: 'the cloud'} is to run; `make image` builds it."]
     }
-    if (engine in ['docker', 'podman'] && !inCloud) {
-        return engineImage(engine, name)
-    }
-    return !name.contains('://') && name.find(/^[.\/]|\.(sif|img)$/) ? sifFile(name) : [identity: name]
+    // The plan runs in the first. GPU tasks check for themselves that theirs holds the same software.
+    def images = given.take(params.device == 'cuda' ? 2 : 1).collect { option -> image(option) }
+    return images.find { found -> found.problem } ?: images.first()
 }
 
 // Planning is cached on these digests, and refuses an installed package that differs from them.

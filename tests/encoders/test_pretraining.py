@@ -1,8 +1,11 @@
 import json
+import os
 import shutil
 import signal
 import subprocess
 import sys
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from threading import Thread
 
 import numpy as np
 import pytest
@@ -95,6 +98,45 @@ def test_a_killed_run_goes_on_to_the_same_bits(folder, unbroken, tmp_path):
     assert "after step 4 of 12" in second.output
     for name in ("weights/model.safetensors", "loss.json"):
         assert (tmp_path / name).read_bytes() == (unbroken / name).read_bytes()
+
+
+class Bucket(BaseHTTPRequestHandler):
+    """As much of S3 as it takes to put and get an object."""
+
+    def do_PUT(self):
+        self.server.objects[self.path] = self.rfile.read(int(self.headers["Content-Length"]))
+        self.answer(b"")
+
+    def do_GET(self):
+        self.answer(self.server.objects.get(self.path))
+
+    def answer(self, content):
+        self.send_response_only(404 if content is None else 200)
+        self.send_header("ETag", "1")
+        self.send_header("Content-Length", str(len(content or b"")))
+        self.end_headers()
+        self.wfile.write(content or b"")
+
+
+def test_another_machine_goes_on_from_a_checkpoint_in_a_bucket(
+    folder, unbroken, tmp_path, monkeypatch
+):
+    with HTTPServer(("127.0.0.1", 0), Bucket) as server:
+        server.objects = {}
+        Thread(target=server.serve_forever, daemon=True).start()
+        access = {"ACCESS_KEY_ID": "a", "SECRET_ACCESS_KEY": "b", "ALLOW_HTTP": "true"}
+        access["ENDPOINT"] = f"http://127.0.0.1:{server.server_port}"
+        for name in [name for name in os.environ if name.startswith("AWS_")]:
+            monkeypatch.delenv(name)
+        for name, value in access.items():
+            monkeypatch.setenv(f"AWS_{name}", value)
+        command = ["pretrain", "-", "--pixels", folder / "sampled", "--checkpoints", "s3://b/work"]
+        assert call(*command, "--out", tmp_path / "first", job=job()).exit_code == 0
+        assert "12 of 12" in call(*command, "--out", tmp_path, job=job()).output
+        server.shutdown()
+    assert [name.rpartition("/")[0] for name in server.objects] == ["/b/work"]
+    weights = "weights/model.safetensors"
+    assert (tmp_path / weights).read_bytes() == (unbroken / weights).read_bytes()
 
 
 def test_a_checkpoint_serves_only_its_own_job_and_tiles(folder, unbroken, tmp_path):

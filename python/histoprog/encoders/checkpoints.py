@@ -2,13 +2,15 @@
 
 import json
 import os
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors import SafetensorError, safe_open
-from safetensors.torch import load_file, save_file
+from obstore.store import from_url
+from safetensors import SafetensorError
+from safetensors.torch import load, save
 
 from histoprog.errors import HistoprogError
 from histoprog.formats.files import atomically
@@ -16,6 +18,36 @@ from histoprog.formats.files import atomically
 
 class TrainingError(HistoprogError):
     """The message is for users."""
+
+
+class CheckpointFile:
+    """In a folder, or under a bucket's address such as s3://bucket/work/checkpoints."""
+
+    def __init__(self, folder: str | Path, digest: str) -> None:
+        self.folder, self.name = folder, f"{digest[:32]}.safetensors"
+        self._bucket = from_url(str(folder)) if "://" in str(folder) else None
+        self._path = Path(folder, self.name)
+
+    def read(self) -> bytes | None:
+        with suppress(FileNotFoundError):
+            if self._bucket:
+                return bytes(self._bucket.get(self.name).bytes())
+            return self._path.read_bytes()
+        return None
+
+    def write(self, content: bytes) -> None:
+        if self._bucket:
+            self._bucket.put(self.name, content, use_multipart=False)
+            return
+        with atomically(self._path) as draft, draft.open("wb") as file:
+            file.write(content)
+            # A pre-empted machine may lose what is still in its cache.
+            file.flush()
+            os.fsync(file)
+
+    def delete(self) -> None:
+        with suppress(FileNotFoundError):
+            self._bucket.delete(self.name) if self._bucket else self._path.unlink()
 
 
 @dataclass
@@ -30,25 +62,26 @@ class TrainingState:
     losses: list[Any] = field(default_factory=list)
     """One, or its terms, for each step or epoch that is done."""
 
-    def save(self, path: Path) -> None:
+    def save(self, file: CheckpointFile) -> None:
         tensors = {f"learner/{name}": each for name, each in self.learner.state_dict().items()}
         for number, slots in self.optimiser.state_dict()["state"].items():
             tensors |= {f"adam/{number}/{name}": each for name, each in slots.items()}
         tensors["losses"] = torch.tensor(self.losses, dtype=torch.float64)
-        stored = {name: each.cpu().contiguous() for name, each in tensors.items()}
-        with atomically(path) as draft:
-            save_file(stored, draft, {"scaler": json.dumps(self.scaler.state_dict())})
-            # A pre-empted machine may lose what is still in its cache.
-            with draft.open("r+b") as file:
-                os.fsync(file)
+        scaler = json.dumps(self.scaler.state_dict()).encode()
+        tensors["scaler"] = torch.tensor(list(scaler), dtype=torch.uint8)
+        file.write(save({name: each.cpu().contiguous() for name, each in tensors.items()}))
 
-    def restore(self, path: Path) -> None:
+    def restore(self, file: CheckpointFile) -> None:
+        """If anything was saved there."""
+        if (content := file.read()) is None:
+            return
         try:
-            tensors = load_file(path)
+            tensors = load(content)
         except SafetensorError as error:
-            raise TrainingError(f"{path} is damaged ({error}). Delete it to start anew.") from None
-        with safe_open(path, "pt") as file:
-            self.scaler.load_state_dict(json.loads(file.metadata()["scaler"]))
+            raise TrainingError(
+                f"{file.folder}/{file.name} is damaged ({error}). Delete it to start anew."
+            ) from None
+        self.scaler.load_state_dict(json.loads(bytes(tensors.pop("scaler").tolist())))
         self.losses = tensors.pop("losses").tolist()
         weights, adam = {}, self.optimiser.state_dict()
         for key, each in tensors.items():

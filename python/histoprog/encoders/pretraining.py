@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from histoprog.encoders.barlow_twins import Learner, barlow_twins, random_view
-from histoprog.encoders.checkpoints import TrainingError, TrainingState
+from histoprog.encoders.checkpoints import CheckpointFile, TrainingError, TrainingState
 from histoprog.encoders.encoder import autocast, choose_precision
 from histoprog.encoders.network import prepare
 from histoprog.formats.arrays import Pixels
@@ -32,7 +32,7 @@ class Pretraining:
         precision: Precision,
         samples: list[TileSample],
         device: str,
-        checkpoints: Path,
+        checkpoints: str | Path,
         code: str = "",
     ) -> None:
         self.settings, self.device = settings, device
@@ -58,9 +58,8 @@ class Pretraining:
         digest = hashlib.sha256(f"{code} {settings.model_dump_json()} {self.precision}".encode())
         for jpeg in self.jpegs:
             digest.update(jpeg)
-        self.checkpoint = checkpoints / f"{digest.hexdigest()[:32]}.safetensors"
-        if self.checkpoint.exists():
-            self.state.restore(self.checkpoint)
+        self.checkpoint = CheckpointFile(checkpoints, digest.hexdigest())
+        self.state.restore(self.checkpoint)
         self.remaining = range(
             len(self.state.losses), self.settings.pretrain_epochs * self.epoch_steps
         )

@@ -15,7 +15,7 @@ from safetensors.torch import load_file, save
 from histoprog.cohort.endpoint import Known
 from histoprog.cohort.folds import deal_patients
 from histoprog.devices import has_fast_bfloat16
-from histoprog.encoders.checkpoints import TrainingState
+from histoprog.encoders.checkpoints import CheckpointFile, TrainingState
 from histoprog.formats.arrays import Flags, Floats, Integers
 from histoprog.formats.files import atomically
 from histoprog.formats.model import Architecture, MilHeader, MilSettings
@@ -72,28 +72,27 @@ class MilModel:
 class Checkpoints:
     """A file for each network of one job, in a folder that other jobs share."""
 
-    folder: Path
+    folder: str
     job: str
     """With the digest of its code."""
     save_every: float
-    paths: list[Path] = field(default_factory=list)
+    files: list[CheckpointFile] = field(default_factory=list)
     saved: float = field(default_factory=time.monotonic)
 
     def restore(self, state: TrainingState, learned_from: bytes) -> None:
         """Begin a network, or go on with the one that learned from the same data."""
         digest = hashlib.sha256(self.job.encode() + learned_from).hexdigest()
-        self.paths.append(self.folder / f"{digest[:32]}.safetensors")
-        if self.paths[-1].exists():
-            state.restore(self.paths[-1])
+        self.files.append(CheckpointFile(self.folder, digest))
+        state.restore(self.files[-1])
 
     def save(self, state: TrainingState, *, finished: bool) -> None:
         if finished or time.monotonic() - self.saved >= self.save_every:
-            state.save(self.paths[-1])
+            state.save(self.files[-1])
             self.saved = time.monotonic()
 
     def delete(self) -> None:
-        for path in self.paths:
-            path.unlink(missing_ok=True)
+        for file in self.files:
+            file.delete()
 
 
 HANDS = 5

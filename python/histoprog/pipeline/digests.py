@@ -222,7 +222,12 @@ def _libraries(packages: set[str]) -> set[str]:
 
 
 _providers = cache(metadata.packages_distributions)
-_version = cache(metadata.version)
+
+
+@cache
+def _version(library: str) -> str:
+    """Without torch's +cpu or +cu126, since the plan and a GPU task may have different images."""
+    return metadata.version(library).partition("+")[0]
 
 
 @cache

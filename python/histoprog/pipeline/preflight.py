@@ -1,6 +1,6 @@
 """Read a run's command line and look for its files as Nextflow does, but without starting it.
 
-subworkflows/inputs.nf, planning.nf, encoder.nf and results.nf do the same, in the same words.
+subworkflows/{inputs,parameters,planning,encoder,results}.nf do the same, in the same words.
 """
 
 import hashlib
@@ -15,9 +15,11 @@ from pydantic import JsonValue
 from histoprog.encoders.table import CONFIG, WEIGHTS
 from histoprog.errors import HistoprogError
 from histoprog.pipeline.launcher import pipeline_folder
+from histoprog.pipeline.parameters import Parameters
 from histoprog.pipeline.study import Study, read_study
 
 _LARGEST_HASHED = 20_000_000
+_NF_CORE = re.compile(r"config_profile_\w+|max_(cpus|memory|time)")
 _TABLES = ("slides", "predictions", "metrics", "comparisons", "controls")
 
 
@@ -26,9 +28,12 @@ def split_arguments(words: list[str]) -> tuple[dict[str, JsonValue], dict[str, s
     parameters: dict[str, JsonValue] = {}
     options, rest = {}, list(words)
     while rest:
-        name, joined, value = rest.pop(0).partition("=")
-        if not name.startswith("-"):
-            continue
+        if not (word := rest.pop(0)).startswith("-"):
+            raise HistoprogError(
+                f'"{word}" belongs to no parameter. '
+                "Put commas, and no spaces, between the items of a list."
+            )
+        name, joined, value = word.partition("=")
         if not joined and rest and not re.fullmatch(r"-[^ ]+", rest[0]):
             joined, value = "=", rest.pop(0)
         if name.startswith("--"):
@@ -45,6 +50,9 @@ def asked_by(parameters: dict[str, JsonValue], options: dict[str, str]) -> dict[
     for name, body in re.findall(r"^    (\w+) \{$(.*?)^    \}$", config, re.MULTILINE | re.DOTALL):
         if name in options.get("-profile", "").split(","):
             asked |= dict(re.findall(r"^ +params\.(\w+) = '?(\w+)", body, re.MULTILINE))
+            if re.search(r"\.(executor|enabled) =", body):
+                # This machine's GPU says nothing of tasks in a container or on a cluster.
+                asked.setdefault("device", "cpu")
     if path := options.get("-params-file"):
         try:
             asked |= yaml.safe_load(Path(path).read_text(encoding="utf-8").expandtabs())
@@ -52,7 +60,14 @@ def asked_by(parameters: dict[str, JsonValue], options: dict[str, str]) -> dict[
             raise HistoprogError(
                 f"-params-file is {path}, but there is no JSON or YAML of parameters there."
             ) from error
-    return asked | parameters
+    site = Path(options.get("-c") or options.get("-config") or "")
+    text = site.read_text(encoding="utf-8") if site.is_file() else ""
+    theirs = set(re.findall(r"params\.(\w+)", text)) - Parameters.model_fields.keys()
+    return {
+        name: value
+        for name, value in (asked | parameters).items()
+        if name not in theirs and not _NF_CORE.fullmatch(str(name))
+    }
 
 
 def is_remote(path: object) -> bool:

@@ -39,10 +39,10 @@ def run(
     pixels: Annotated[Path, FromEvery("sample-tiles/pixels")],
     out: Path,
     threads: int = 1,
-    checkpoints: Path | None = None,
+    checkpoints: str | None = None,
     save_every: float = 300,
 ) -> None:
-    """`checkpoints` is a folder that outlives the task, and gets one every `save_every` seconds."""
+    """`checkpoints` is a folder or a bucket's address, and gets one every `save_every` seconds."""
     files = sorted(pixels.glob("*/*.h5"), key=lambda path: path.name)
     train_on(list(map(TileSample.read, files)), job, out, threads, checkpoints, save_every)
 
@@ -52,14 +52,13 @@ def train_on(
     job: PretrainJob,
     out: Path,
     threads: int,
-    checkpoints: Path | None = None,
+    checkpoints: str | None = None,
     save_every: float = 300,
 ) -> None:
     from histoprog.devices import choose_device
     from histoprog.encoders.pretraining import Pretraining
 
-    checkpoints, device = checkpoints or out / "checkpoints", choose_device(job.device)
-    checkpoints.mkdir(parents=True, exist_ok=True)
+    checkpoints, device = checkpoints or str(out / "checkpoints"), choose_device(job.device)
     training = Pretraining(job.settings, job.precision, samples, device, checkpoints, job.code)
     if done := training.remaining.start:
         print(f"Going on after step {done} of {training.remaining.stop}", file=sys.stderr)

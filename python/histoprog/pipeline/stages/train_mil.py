@@ -40,10 +40,10 @@ def run(
     job: TrainMilJob,
     features: Annotated[Path, FromEvery(KEPT_FEATURES)],
     out: Path,
-    checkpoints: Path | None = None,
+    checkpoints: str | None = None,
     save_every: float = 300,
 ) -> None:
-    """`checkpoints` is a folder that outlives the task, and gets one every `save_every` seconds."""
+    """`checkpoints` is a folder or a bucket's address, and gets one every `save_every` seconds."""
     from histoprog.devices import choose_device
     from histoprog.endpoints import endpoints_of
     from histoprog.models.attention import ArmTraining
