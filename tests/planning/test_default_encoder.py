@@ -6,8 +6,10 @@ import pytest
 
 from cohorts import write_sheet
 from histoprog.pipeline.preflight import checked_study
-from pipelines import write_files
+from pipelines import histoprog, programs, write_files
 from stages import job, plan
+
+GPU = 'echo "GPU 0: Tesla V100 (UUID: GPU-0)"'
 
 
 @pytest.fixture
@@ -52,3 +54,16 @@ def test_a_study_keeps_the_default_that_it_embedded_with(sheet, earlier, until, 
     write_files(sheet.parent, {"out/pipeline_info/parameters.json": stored})
     asked = {"input": str(sheet), "outdir": str(sheet.parent / "out"), "device": "cuda"}
     assert checked_study(asked, sheet.parent / "out").parameters.encoder == encoder
+
+
+def test_a_resumed_run_keeps_its_encoder_when_the_gpu_is_gone(sheet):
+    def run(options, smi):
+        command = f"run --input sheet.csv --until features -stub-run {options}"
+        return histoprog(sheet.parent, command, PATH=programs(sheet.parent, **{"nvidia-smi": smi}))
+
+    assert "The encoder is midnight, the default on a GPU." in run("", GPU)
+    assert "The encoder is midnight, as in" in run("-resume --outdir other", "exit 9")
+    jobs = [json.loads(path.read_text()) for path in sheet.parent.glob("work/*/*/.command.in")]
+    assert [
+        each["settings"]["encoder"] for each in jobs if "sources" in each and "row" in each
+    ] == ["midnight"]
