@@ -43,16 +43,6 @@ def main() -> None:
     except MemoryError:
         print("Error: out of memory. Give this task more.", file=sys.stderr)
         sys.exit(_RETRIED_WITH_MORE_MEMORY)
-    finally:
-        if os.environ.get("HISTOPROG_OBJECT_STORE"):
-            _keep_empty_folders()
-
-
-def _keep_empty_folders() -> None:
-    """S3 has no empty folders, so Nextflow would find such an output missing."""
-    for folder in Path().iterdir():
-        if folder.is_dir() and not any(folder.iterdir()):
-            (folder / ".keep").touch()
 
 
 if __name__ == "__main__":

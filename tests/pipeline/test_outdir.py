@@ -85,8 +85,7 @@ def home(tmp_path_factory):
 def runs(home):
     """What each run said, and what the results folder then held."""
     results = home / OUTDIR
-    # As in the cloud profiles, where an empty output would be lost.
-    environment = {"PYTHONPATH": str(home / "site"), "LC_ALL": "C", "HISTOPROG_OBJECT_STORE": "1"}
+    environment = {"PYTHONPATH": str(home / "site"), "LC_ALL": "C"}
 
     def run(options, succeeds=True):
         log = histoprog(home, f"{STUDY} {options}", succeeds, **environment)

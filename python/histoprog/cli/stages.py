@@ -1,5 +1,6 @@
 """The commands that Nextflow's tasks call. Each stage's is derived from its declaration."""
 
+import os
 from collections.abc import Callable
 from inspect import Parameter, Signature, signature
 from pathlib import Path
@@ -8,7 +9,7 @@ from typing import Annotated, Any
 
 import typer
 
-from histoprog.cli.options import Threads
+from histoprog.cli.options import Threads, fail
 
 Json = Annotated[typer.FileBinaryRead, typer.Argument(help="As JSON; - for standard input")]
 Out = Annotated[Path, typer.Option(help="Folder to write in")]
@@ -43,7 +44,12 @@ def stage_command(name: str) -> Callable[..., None]:
         changes[key] = {"annotation": Annotated[Path, option], "default": Path(each.file_name(key))}
 
     def command(job: Any, **options: Any) -> None:
-        stage.run(stage.job.model_validate_json(job.read()), **options)
+        job = stage.job.model_validate_json(job.read())
+        if getattr(job, "device", None) == "cuda" and job.code:
+            _refuse_other_software(name, job.code)
+        stage.run(job, **options)
+        for output in stage.outputs:
+            _keep_empty_folders(options["out"] / output)
 
     parameters = [
         each.replace(kind=Parameter.KEYWORD_ONLY, **changes.get(key, {}))
@@ -55,3 +61,21 @@ def stage_command(name: str) -> Callable[..., None]:
         filter(None, [modules[stage.run.__module__].__doc__, stage.run.__doc__])
     )
     return command
+
+
+def _refuse_other_software(stage: str, planned: str) -> None:
+    """A GPU task may have an image of its own, and its result is cached under the plan's digest."""
+    from histoprog.pipeline.digests import stage_digest
+
+    if stage_digest(stage) != planned:
+        fail(
+            "this task's histoprog or libraries are not those that planned it. "
+            "Build --container and --gpu_container from the same source."
+        )
+
+
+def _keep_empty_folders(output: Path) -> None:
+    """Object stores have no empty folders, so Nextflow would take such an output for absent."""
+    for folder, folders, files in os.walk(output):
+        if not folders and not files:
+            Path(folder, ".keep").touch()
