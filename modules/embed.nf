@@ -5,7 +5,7 @@ process EMBED {
     label 'gpu'
 
     input:
-    tuple val(batch), stdin, path(slides, stageAs: 'slides/?/*'), path('tiles'), path('tiled')
+    tuple val(batch), stdin, path(slides, stageAs: 'slides/?/*'), path('tiles'), path('tiled'), path('chosen.json')
     path 'weights'
 
     output:

@@ -3,7 +3,7 @@ process MAP_CLUSTERS {
     tag "${batch}"
 
     input:
-    tuple val(batch), stdin, path(features, stageAs: 'features/?'), path('masks'), path('crops')
+    tuple val(batch), stdin, path(features, stageAs: 'features/?'), path('masks'), path('crops'), path('whole')
     path 'atlas.h5'
 
     output:

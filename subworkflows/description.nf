@@ -16,7 +16,7 @@ workflow DESCRIPTION {
     tissue = study.tissue
 
     DESCRIBE_CLUSTERS(jobOf(plan, 'describe-clusters'), tissue.atlas, tissue.summaries, measured.samples)
-    MAP_CLUSTERS(jobsOf(plan, 'map-clusters', [measured.features, measured.masks, measured.crops]), tissue.atlas)
+    MAP_CLUSTERS(jobsOf(plan, 'map-clusters', [measured.features, measured.masks, measured.crops, measured.whole]), tissue.atlas)
     COMPARE_REGIONS(jobOf(plan, 'compare-regions'), allOf(tissue.atlases), allOf(tissue.regions), tissue.summaries, tissue.mapped)
     COMPARE_CELLS(jobOf(plan, 'compare-cells'), measured.cells, allOf(measured.masks), allOf(tissue.nuclei), allOf(tissue.scores), allOf(tissue.regions))
 

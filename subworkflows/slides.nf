@@ -5,7 +5,9 @@ include { QC } from '../modules/qc'
 include { TILE } from '../modules/tile'
 include { SAMPLE_TILES } from '../modules/sample_tiles'
 include { PRETRAIN } from '../modules/pretrain'
+include { CHOOSE_TILES } from '../modules/choose_tiles'
 include { EMBED } from '../modules/embed'
+include { EMBED_SHOWN } from '../modules/embed_shown'
 include { IMPORT_FEATURES } from '../modules/import_features'
 include { IMPORT_VECTORS } from '../modules/import_vectors'
 include { SAMPLE_EMBEDDINGS } from '../modules/sample_embeddings'
@@ -39,7 +41,11 @@ workflow SLIDES {
 
     SAMPLE_TILES(jobsOf(plan, 'sample-tiles', tiled))
     PRETRAIN(jobOf(plan, 'pretrain'), SAMPLE_TILES.out.toList(), jobOf(plan, 'pretrain').map { _job -> amongCheckpoints() })
-    EMBED(jobsOf(plan, 'embed', tiled), FETCH_WEIGHTS.out.mix(PRETRAIN.out.weights).first())
+    weights = FETCH_WEIGHTS.out.mix(PRETRAIN.out.weights).first()
+    chosen = CHOOSE_TILES(jobsOf(plan, 'choose-tiles', [TILE.out.tiles]))
+    EMBED(jobsOf(plan, 'embed', tiled + [chosen]), weights)
+    // Where no tile was skipped, a task would wait for a GPU only to do nothing.
+    EMBED_SHOWN(jobsOf(plan, 'embed-shown', [slides, TILE.out.tiles, EMBED.out.features, chosen]).filter { row -> row.last() != [] }, weights)
     IMPORT_FEATURES(jobsOf(plan, 'import-features', [slides, masks]))
     inPlace = batches.map { batch -> [batch.id, batch.in_place.collect { number -> batch.files[number - 1] }] }
     features = EMBED.out.features.mix(withLinked(IMPORT_FEATURES.out.features, inPlace))
@@ -63,10 +69,11 @@ workflow SLIDES {
     samples
     vectors = IMPORT_VECTORS.out.summary
     crops = EMBED.out.crops.mix(IMPORT_FEATURES.out.crops)
+    whole = EMBED_SHOWN.out.whole
     nuclei = MEASURE_NUCLEI.out.nuclei
     patches = MEASURE_NUCLEI.out.patches
     cells = REGISTER.out.cells.toList()
     summary = SUMMARISE_QC.out.summary
     parts = SUMMARISE_QC.out.summary.mix(TILE.out.overlays, PRETRAIN.out.loss, PREPARE_VIEWER.out.zoom, REGISTER.out.registration, REGISTER.out.sections)
-    results = SUMMARISE_QC.out.results.mix(TILE.out.results, PRETRAIN.out.results, EMBED.out.results, IMPORT_FEATURES.out.results, PREPARE_VIEWER.out.results, REGISTER.out.results)
+    results = SUMMARISE_QC.out.results.mix(TILE.out.results, PRETRAIN.out.results, EMBED.out.results, EMBED_SHOWN.out.results, IMPORT_FEATURES.out.results, PREPARE_VIEWER.out.results, REGISTER.out.results)
 }

@@ -113,11 +113,18 @@ def array_study(out, sheet):
     plant_scores(out / "array", lambda key, _: regions[key])
 
 
+def capped_study(out, sheet):
+    one = write_sheet(sheet.with_name("one.csv"), read_csv(sheet).query("slide_id == 'D002-A'"))
+    settings = {name: PARAMETERS[name] for name in ("encoder", "tile_mpp", "show_count")}
+    lay_out(Run(out / "capped", one, **settings, max_tiles=2, until="atlas"), "embed-shown")
+
+
 def main(out):
     shutil.rmtree(out, ignore_errors=True)
     sheet = write_cohort(out / "cohort")
     reviewed_study(out, sheet)
     array_study(out, sheet)
+    capped_study(out, sheet)
     request = Request(parameters=QUICK | PARAMETERS, source=source_digests())
     request.write(out / "request.json")
     np.save(out / "made_elsewhere.npy", np.arange(21.0).reshape(7, 3))

@@ -38,7 +38,7 @@ def test_only_gpu_tasks_ask_slurm_and_apptainer_for_a_gpu(tmp_path):
         )
     assert asked.pop("PLAN") == asked.pop("FETCH_WEIGHTS") == asked.pop("PLAN_AFTER_QC") == set()
     with_gpu = {"-p fast", "--account=lab", "--gres=gpu:1", "--nv"}
-    assert asked.pop("EMBED") == asked.pop("ATLAS") == with_gpu
+    assert asked.pop("EMBED") == asked.pop("EMBED_SHOWN") == asked.pop("ATLAS") == with_gpu
     assert asked["QC"] == {"-p short", "--account=lab"}
     assert all(options == asked["QC"] for options in asked.values())
 

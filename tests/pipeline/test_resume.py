@@ -34,7 +34,7 @@ EMBEDDED |= {"vector": ["", "8.npy"]}
 KILL_NEXTFLOW = """
 process { withName: EMBED { maxForks = 1; afterScript = 'touch killed; kill -9 $PPID; exit 1' } }
 """
-OPTIONS = "--input sheet.csv --weights w --batch_slides 5 --folds 0"
+OPTIONS = "--input sheet.csv --weights w --batch_slides 5 --folds 0 --max_tiles 50"
 
 
 class Study:
@@ -68,7 +68,8 @@ def study(tmp_path_factory):
 def test_a_plain_study_is_wired_as_the_runner_wires_it(study):
     tasks = tasks_under_nextflow(study.folder)
     assert tasks == tasks_in_process(study.folder, OPTIONS)
-    assert {"fetch-weights", "import-features", "import-vectors"} < {task[0] for task in tasks}
+    stages = {task[0] for task in tasks}
+    assert {"fetch-weights", "import-features", "import-vectors", "embed-shown"} < stages
 
 
 def test_a_task_finds_a_slides_companions_beside_it_by_their_true_names(study):

@@ -35,9 +35,10 @@ def test_every_task_gets_the_job_and_the_inputs_that_the_runner_gives_it(folder)
     log = histoprog(folder, f"run {options} -stub-run")
     tasks = tasks_under_nextflow(folder)
     assert tasks == tasks_in_process(folder, options)
-    # These cannot go with --pretrain. test_resume.py compares a study with both, and no review.
+    # These cannot go with --pretrain or the review. test_resume.py compares a study with them.
     absent = set(stage_names()) - {task[0] for task in tasks}
-    assert absent == {"fetch-weights", "import-features", "import-vectors"}
+    capped = {"choose-tiles", "embed-shown"}
+    assert absent == {"fetch-weights", "import-features", "import-vectors", *capped}
     assert "undefined parameter" not in log
 
 

@@ -4,7 +4,7 @@ import mmap
 import multiprocessing
 import os
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
@@ -179,17 +179,25 @@ class Embedder:
         self._readers.close()
 
     def embed(
-        self, key: str, path: Path, tiles: Tiles, status: SlideStatus, out: Path
+        self,
+        key: str,
+        path: Path,
+        tiles: Tiles,
+        status: SlideStatus,
+        out: Path,
+        rows: Sequence[int] | None = None,
     ) -> tuple[SlideStatus, list[Crop]]:
-        """Write the slide's embeddings to `out`, unless most of its tiles are corrupt."""
-        slide, total = TiledSlide(path, status.mpp, tiles.header), len(tiles.coords)
+        """Write the embeddings of the grid, or of these rows of it, unless most are corrupt."""
+        coords = tiles.coords if rows is None else tiles.coords[rows]
+        slide, total = TiledSlide(path, status.mpp, tiles.header), len(coords)
         crops: list[Crop] = []
-        blocks = self._embed_bands(key, slide, tiles, crops)
-        count = Embeddings.write(out, self._header(tiles, status.mpp), blocks).tiles
+        blocks = self._embed_bands(key, slide, coords, self._normaliser(slide, tiles), crops)
+        count = Embeddings.write(out, self._header(tiles, status.mpp, total), blocks).tiles
         dropped, unreadable = dict(status.dropped_tiles), total - count
         if unreadable:
             dropped["unreadable"] = dropped.get("unreadable", 0) + unreadable
-        status = status.model_copy(update={"tiles": count, "dropped_tiles": dropped})
+        counts = {"tiles": count, "skipped_tiles": len(tiles.coords) - total}
+        status = status.model_copy(update={**counts, "dropped_tiles": dropped})
         if unreadable <= count:
             return status, crops
         out.unlink()
@@ -199,10 +207,14 @@ class Embedder:
         return status.model_copy(update={"status": "unreadable", "reason": reason, "tiles": 0}), []
 
     def _embed_bands(
-        self, key: str, slide: TiledSlide, tiles: Tiles, crops: list[Crop]
+        self,
+        key: str,
+        slide: TiledSlide,
+        coords: Integers,
+        normalise: Normaliser,
+        crops: list[Crop],
     ) -> Iterator[Block]:
         """Yield in the grid's order, and add to `crops`, which count among the readable tiles."""
-        coords, normalise = tiles.coords, self._normaliser(slide, tiles)
         pictured, written = pictured_rows(key, len(coords)), 0
         requests = (
             [Request(slide, normalise, rows, coords[rows], pictured[rows]) for rows in band]
@@ -232,7 +244,7 @@ class Embedder:
         with slide.open() as opened:
             return slide_normaliser(self.encoder.settings.stain, opened, tiles)
 
-    def _header(self, tiles: Tiles, mpp: float | None) -> EmbeddingsHeader:
+    def _header(self, tiles: Tiles, mpp: float | None, embedded: int) -> EmbeddingsHeader:
         encoder, settings = self.encoder, self.encoder.settings
         origin = Origin(
             width=encoder.width,
@@ -250,6 +262,7 @@ class Embedder:
             origin=origin,
             precision=encoder.precision,
             runtime=encoder.runtime,
+            tile_share=embedded / len(tiles.coords),
             slide_mpp=mpp,
             side=tiles.header.side,
             corner=corner_of(tiles.header.core),

@@ -85,6 +85,8 @@ class EmbeddingsHeader(Document):
     precision: str | None = None
     runtime: str | None = None
     """The library that ran the encoder, and its version."""
+    tile_share: float = 1
+    """Of the slide's clean tiles, those that --max_tiles let be embedded."""
     slide_mpp: float | None = None
     side: int | None = None
     """A tile's side in level-0 pixels."""

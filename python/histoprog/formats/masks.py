@@ -133,6 +133,8 @@ class SlideStatus(Document):
     lost_shares: dict[str, float] = {}
     """The share of that tissue lost to each artefact, by the lower-case name of its class."""
     tiles: int = 0
+    skipped_tiles: int = 0
+    """Clean tiles, beyond those, that --max_tiles left unembedded."""
     dropped_tiles: dict[str, int] = {}
     """Tiles on tissue that were dropped, by the same names."""
     fingerprint: str | None = None
@@ -169,6 +171,11 @@ class Tiles:
     def read(cls, path: Path) -> Self:
         with open_hdf5(path) as file:
             return cls(TilesHeader.from_hdf5(file), file["coords"][:])
+
+
+class ChosenTiles(Document):
+    rows: dict[str, list[int]]
+    """Of the grid, by the key of each specimen that is not embedded whole."""
 
 
 class TileCounts(Document):

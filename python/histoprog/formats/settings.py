@@ -2,7 +2,7 @@
 
 from typing import Literal, Self
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from histoprog.formats.files import Record
 
@@ -24,6 +24,28 @@ class TileSettings(Record):
 
 
 NUCLEI_TILING = TileSettings(tile_mpp=0.5, tile_px=256)
+
+
+USUAL_CAP, EVERY = 4000, "all"
+
+
+class CapSettings(Record):
+    max_tiles: str = Field(
+        "",
+        description="Most tiles embedded from a slide, spread evenly over its tissue, or all; "
+        f"by default {USUAL_CAP} where the arms need only proportions",
+    )
+
+    @property
+    def tile_cap(self) -> int | None:
+        return int(self.max_tiles) if self.max_tiles.isdecimal() else None
+
+    @field_validator("max_tiles")
+    @classmethod
+    def _a_count_or_all(cls, most: str) -> str:
+        if most not in ("", EVERY) and not (most.isdecimal() and int(most)):
+            raise ValueError(f"give a whole number above 0, or {EVERY}")
+        return str(int(most)) if most.isdecimal() else most
 
 
 class SampleSettings(Seeded):

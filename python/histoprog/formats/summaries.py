@@ -25,12 +25,17 @@ class TileSummary:
     best_scores: Floats
     """Of the first few tiles of the ranking, padded with NaN."""
     best_rows: Floats
+    tile_share: float = 1
+    """Of the slide's tiles, those that were embedded."""
     embeddings: "TileSummary | None" = None
     """Of the same tiles, for an arm that sees their mean embedding beside their clusters."""
 
 
 def pool(summaries: Sequence[TileSummary]) -> TileSummary:
-    """Treat the tiles of several slides as those of one."""
+    """Treat the tiles of several slides as those of one. A capped slide weighs as if whole."""
+    weights = np.array([summaries[0].tile_share / summary.tile_share for summary in summaries])
+    if np.ptp(weights):
+        weights /= np.average(weights, weights=[summary.tiles for summary in summaries])
     scores = np.concatenate([summary.best_scores for summary in summaries])
     best = np.argsort(-scores, kind="stable")[: len(summaries[0].best_scores)]
     embeddings = [summary.embeddings for summary in summaries if summary.embeddings]
@@ -38,16 +43,17 @@ def pool(summaries: Sequence[TileSummary]) -> TileSummary:
         origin=summaries[0].origin,
         tiles=sum(summary.tiles for summary in summaries),
         passed=sum(summary.passed for summary in summaries),
-        total=np.sum([summary.total for summary in summaries], axis=0),
+        total=np.sum([w * s.total for w, s in zip(weights, summaries, strict=True)], axis=0),
         best_scores=scores[best],
         best_rows=np.concatenate([summary.best_rows for summary in summaries])[best],
+        tile_share=summaries[0].tile_share * weights[0],
         embeddings=pool(embeddings) if embeddings else None,
     )
 
 
 View = dict[str, TileSummary]
 """By specimen key. A specimen with no tile in the view is absent."""
-_ARRAYS = ["tiles", "passed", "total", "best_scores", "best_rows"]
+_ARRAYS = ["tiles", "passed", "total", "best_scores", "best_rows", "tile_share"]
 
 
 class _Header(Document):

@@ -112,7 +112,8 @@ def _summarise(tiles: Embeddings, rows: Floats, ranking: Floats | None, most: in
     origin = tiles.header.origin
     if ranking is None:
         total = rows.sum(axis=0, dtype=np.float64)
-        return TileSummary(origin, len(rows), len(rows), total, np.empty(0), rows[:0])
+        unranked, share = (np.empty(0), rows[:0]), tiles.header.tile_share
+        return TileSummary(origin, len(rows), len(rows), total, *unranked, share)
     passed = ranking > RELEVANT
     padded = np.concatenate([ranking, np.full(most, np.nan)])
     best = np.argsort(-padded, kind="stable")[:most]

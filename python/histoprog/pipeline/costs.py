@@ -5,6 +5,7 @@ The rates are those of docs/performance.md, on one core.
 
 from collections import Counter
 from dataclasses import dataclass, field
+from math import inf
 
 from histoprog.encoders.table import ENCODERS
 from histoprog.formats.files import Record
@@ -52,7 +53,11 @@ def known_bulk(study: Study) -> Bulk:
 
 def tiles_embedded(study: Study, cm2: float) -> float:
     """Of a slide with this much tissue."""
-    return cm2 * 1e8 / study.parameters.tile_um**2 * study.has_embeddings
+    return min(_tiles_in(study, cm2), study.parameters.tile_cap or inf) * study.has_embeddings
+
+
+def _tiles_in(study: Study, cm2: float) -> float:
+    return cm2 * 1e8 / study.parameters.tile_um**2
 
 
 @dataclass(frozen=True)
@@ -81,13 +86,17 @@ def cost_of(study: Study, bulk: Bulk, stage: str, tasks: int) -> Cost:
     fitting = _GB + 8 * slides * (width + 100) * (2 * folds + 10)
     bags = 4 * _GB + 12 * tiles + 64 * parameters.mil_width * bulk.largest_patient
     fit = 2e-5 * (patients + 300) * (1 + width / 500)
+    cm2 = bulk.cm2 / max(1, bulk.slides)
+    skipped = len(study.shown) * (_tiles_in(study, cm2) - tiles_embedded(study, cm2))
+
+    def embedding(count: float) -> Cost:
+        memory = 5 * _GB + 1.5 * weights if weights > _GB else None
+        return Cost(count / _tiles_a_second(study), 2 * count * width, memory)
+
     costs = {
         "qc": Cost(bulk.slides + 1.3 * bulk.cm2, 2e6 * bulk.cm2),
-        "embed": Cost(
-            bulk.embedded / _tiles_a_second(study),
-            2 * bulk.embedded * width,
-            5 * _GB + 1.5 * weights if weights > _GB else None,
-        ),
+        "embed": embedding(bulk.embedded),
+        "embed-shown": embedding(skipped),
         "import-features": Cost(0.004 * slides + 3e-9 * bulk.imported * width, 36 * bulk.imported),
         "sample-embeddings": Cost(0.002 * slides + 2e-5 * sampled, 2 * sampled * width),
         "measure-nuclei": Cost(1.3e6 * bulk.cm2 / NUCLEI_TILING.tile_um**2, 6.5e6 * bulk.cm2),
@@ -141,5 +150,5 @@ def needs_of(study: Study, tasks: dict[str, int]) -> dict[str, Need]:
             megabytes=round(cost.memory / 2**20) if cost.memory else None,
         )
         for stage, cost in costs.items()
-        if cost.memory or stage == "embed"
+        if cost.memory or stage in ("embed", "embed-shown")
     }

@@ -16,6 +16,7 @@ from histoprog.formats.embeddings import Origin
 from histoprog.formats.files import NewerFormatError
 from histoprog.formats.model import Arm, FrozenArm, ModelCard
 from histoprog.formats.regions import RegionFit
+from histoprog.formats.settings import EVERY
 from histoprog.models.arms import ARMS
 from histoprog.models.covariates import runaway_levels
 from histoprog.pipeline.parameters import FROZEN, Parameters, read_parameters, with_rivals
@@ -123,7 +124,7 @@ def _read_model(given: Given, folder: Path) -> dict[str, JsonValue]:
             RegionFit.read(folder / "regions/regions.json").digests if arm.network else ()
         ):
             (folder / "regions" / f"{network}.safetensors").stat()
-    return given.card.parameters
+    return {"max_tiles": EVERY} | given.card.parameters
 
 
 def _read_atlas(given: Given, folder: Path) -> dict[str, JsonValue]:

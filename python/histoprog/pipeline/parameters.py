@@ -19,6 +19,7 @@ from histoprog.formats.pretraining import PretrainSettings
 from histoprog.formats.regions import RegionSettings
 from histoprog.formats.settings import (
     AtlasSettings,
+    CapSettings,
     EvaluationSettings,
     ModelSettings,
     OutcomeSettings,
@@ -122,6 +123,7 @@ class Parameters(
     AtlasSettings,
     PretrainSettings,
     EncoderSettings,
+    CapSettings,
     TileSettings,
     QcSettings,
     ColumnSettings,
@@ -220,7 +222,7 @@ class Parameters(
 
 LOCATIONS = {*Locations.model_fields, *Deployment.model_fields, "qc_review", "cluster_review"}
 FROZEN = {"arms", "covariates", "encoder", "stain", "embedding_norm"}.union(
-    *(kind.model_fields for kind in (QcSettings, TileSettings, AtlasSettings)),
+    *(kind.model_fields for kind in (QcSettings, TileSettings, CapSettings, AtlasSettings)),
     *(kind.model_fields for kind in (ModelSettings, MilSettings, RegionSettings)),
 )
 """The parameters that a model is stored with."""
@@ -287,7 +289,7 @@ HEADINGS: dict[str, tuple[type[Record], ...]] = {
     "Input and output": (Locations,),
     "The study": (StudySettings, OutcomeSettings),
     "Columns of the tables": (ColumnSettings,),
-    "Slides and tiles": (QcSettings, TileSettings),
+    "Slides and tiles": (QcSettings, TileSettings, CapSettings),
     "Embedding": (EncoderSettings,),
     "Training an encoder": (PretrainSettings,),
     "Tissue patterns": (AtlasSettings, UmapSettings),

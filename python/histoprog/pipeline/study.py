@@ -55,6 +55,7 @@ from histoprog.pipeline.outcomes import (
     with_enough_permutations,
 )
 from histoprog.pipeline.parameters import Parameters
+from histoprog.pipeline.tile_cap import settle_max_tiles
 from histoprog.report.findings import Drawable
 
 _FEWEST_TO_CROSS_VALIDATE = 10
@@ -385,6 +386,7 @@ def read_study(
     if not study.problems:
         study.reviews = read_reviews(given, frozen, {row.slide_id for row in sheet.rows})
         study.problems += [*mismatches(given, sheet.rows, study.outcomes), *study.reviews.problems]
+        settle_max_tiles(study)
     return study
 
 

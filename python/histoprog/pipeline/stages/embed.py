@@ -7,13 +7,17 @@ from typing import TYPE_CHECKING, Annotated
 from histoprog.encoders.table import ENCODERS, EncoderRow
 from histoprog.formats.embeddings import EncoderSettings
 from histoprog.formats.files import make_folders
-from histoprog.formats.masks import SlideStatus, Tiles
+from histoprog.formats.masks import ChosenTiles, SlideStatus, Tiles
 from histoprog.formats.pictures import write_crops
 from histoprog.pipeline.stage import From, Job, Slides, Source, Stage, Tasks, staged
 from histoprog.progress import in_threads
 
 if TYPE_CHECKING:
+    from histoprog.encoders.embedding import Embedder
     from histoprog.pipeline.study import Study
+
+Chosen = Annotated[Path, From("choose-tiles/chosen.json")]
+Weights = Annotated[Path, From("fetch-weights/weights|pretrain/weights")]
 
 
 class EmbedJob(Job):
@@ -25,10 +29,23 @@ class EmbedJob(Job):
 
 
 def plan(study: "Study") -> Tasks:
+    for batch in study.slide_batches if study.has_embeddings else ():
+        yield batch.id, job_for(study, batch.sources)
+
+
+def job_for(study: "Study", sources: list[Source]) -> EmbedJob:
     settings, device = study.parameters.only(EncoderSettings), study.parameters.device
     row = ENCODERS.get(settings.encoder)
-    for batch in study.slide_batches if study.has_embeddings else ():
-        yield batch.id, EmbedJob(sources=batch.sources, settings=settings, device=device, row=row)
+    return EmbedJob(sources=sources, settings=settings, device=device, row=row)
+
+
+def embedder_for(job: EmbedJob, weights: Path, threads: int) -> "closing[Embedder]":
+    from histoprog.devices import choose_device
+    from histoprog.encoders.embedding import Embedder
+    from histoprog.encoders.encoder import Encoder
+
+    encoder = Encoder(job.settings, weights, choose_device(job.device), threads)
+    return closing(Embedder(encoder, threads))
 
 
 def run(
@@ -36,26 +53,23 @@ def run(
     slides: Slides,
     tiles: Annotated[Path, From("tile/tiles")],
     tiled: Annotated[Path, From("tile/statuses")],
-    weights: Annotated[Path, From("fetch-weights/weights|pretrain/weights")],
+    chosen: Chosen,
+    weights: Weights,
     out: Path,
     threads: int = 1,
 ) -> None:
-    from histoprog.devices import choose_device
-    from histoprog.encoders.embedding import Embedder
-    from histoprog.encoders.encoder import Encoder
-
     def embed_slide(source: Source) -> None:
-        number, key = source.number, source.key
+        path, key = staged(slides, source.number), source.key
         status = SlideStatus.read(tiled / f"{key}.json")
         if status.tiles:
             grid, features = Tiles.read(tiles / f"{key}.h5"), out / "features" / f"{key}.h5"
-            status, crops = embedder.embed(key, staged(slides, number), grid, status, features)
+            status, crops = embedder.embed(key, path, grid, status, features, rows.get(key))
             write_crops(out / "crops" / f"{key}.h5", crops)
         status.write(out / "statuses" / f"{key}.json")
 
-    encoder = Encoder(job.settings, weights, choose_device(job.device), threads)
+    rows = ChosenTiles.read(chosen).rows if chosen.exists() else {}
     make_folders(out, "features", "crops")
-    with closing(Embedder(encoder, threads)) as embedder:
+    with embedder_for(job, weights, threads) as embedder:
         in_threads(embed_slide, job.sources, "Embedding", threads)
 
 

@@ -57,6 +57,7 @@ def run(
     features: Features,
     masks: Masks,
     crops: Annotated[Path, From("embed/crops|import-features/crops")],
+    whole: Annotated[Path, From("embed-shown/whole")],
     out: Path,
 ) -> None:
     from histoprog.atlas.composition import clusters_of
@@ -67,16 +68,16 @@ def run(
     specimens = [specimen for specimen in job.specimens if specimen.key in batch]
     drawn = [specimen.key for specimen in specimens if job.drawn]
     make_folders(out, "cluster_maps", "overviews", "anndata")
-    placed, candidates = {}, list[Crop]()
+    placed, candidates, mapped = {}, list[Crop](), batch | dict(embeddings_in(whole))
     for key in progress(drawn, "Mapping"):
         overview, slide = read_picture(masks / f"{key}.jpg"), Mask.read(masks / f"{key}.h5").header
-        tiles, clusters = batch[key], job.review.merged(clusters_of(final, batch[key]))
+        tiles, clusters = mapped[key], job.review.merged(clusters_of(final, mapped[key]))
         write_cluster_maps(out / "cluster_maps" / key, overview, slide, tiles, clusters, job.review)
         write_overview(out / "overviews" / f"{key}.jpg", overview)
         placed[key] = tiles.header.side or 0, np.column_stack([tiles.coords(), clusters])
         if key in job.pictured:
             plane = slide.slide_width, slide.slide_height
-            candidates += classify_crops(final, tiles, read_crops(crops / f"{key}.h5"), plane)
+            candidates += classify_crops(final, batch[key], read_crops(crops / f"{key}.h5"), plane)
     write_assignments(out / "assignments.h5", placed)
     write_crops(out / "gallery.h5", shortlist(candidates, job.pictured))
     if job.exported:

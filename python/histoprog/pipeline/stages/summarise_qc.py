@@ -228,7 +228,9 @@ def write_slides_table(path: Path, specimens: list[Specimen], qc_summary: QcSumm
         _row(s, qc_summary.statuses[s.key]) | {"nuclei_tiles": qc_summary.nuclei_tiles.get(s.key)}
         for s in specimens
     )
-    write_table(path, columns + (["nuclei_tiles"] if qc_summary.nuclei_tiles else []), rows)
+    columns += ["nuclei_tiles"] if qc_summary.nuclei_tiles else []
+    capped = any(status.skipped_tiles for status in qc_summary.statuses.values())
+    write_table(path, columns + (["skipped_tiles"] if capped else []), rows)
 
 
 def _row(specimen: Specimen, status: SlideStatus) -> dict[str, object]:
