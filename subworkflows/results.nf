@@ -49,8 +49,14 @@ def isLarge(path) {
 }
 
 // Tells whether a result was edited. Large arrays are not worth reading again for that.
+// A run asks four times, and by way of several links, so Java's properties remember the answer.
 def stampOf(path) {
-    return isLarge(path) ? path.size().toString() : path.bytes.md5()
+    def file = java.nio.file.Files.readAttributes(path, java.nio.file.attribute.BasicFileAttributes)
+    def version = "histoprog.stamp.${isLocal(path) ? file.fileKey() : path.toUriString()} ${file.size()} ${file.lastModifiedTime()}".toString()
+    if (!System.getProperty(version)) {
+        System.setProperty(version, isLarge(path) ? path.size().toString() : path.bytes.md5())
+    }
+    return System.getProperty(version)
 }
 
 // The stamps of a folder's results, by name.
