@@ -9,7 +9,6 @@ process PRETRAIN {
     input:
     stdin
     path pixels, stageAs: 'pixels/?'
-    path 'among_checkpoints'
 
     output:
     path 'weights', emit: weights

@@ -15,13 +15,8 @@ include { MEASURE_NUCLEI } from '../modules/measure_nuclei'
 include { PREPARE_VIEWER } from '../modules/prepare_viewer'
 include { REGISTER } from '../modules/register'
 include { SUMMARISE_QC } from '../modules/summarise_qc'
-include { beside ; localWeights ; stageable ; writeWhole } from './inputs'
+include { beside ; localWeights ; stageable } from './inputs'
 include { jobOf ; jobsOf ; latest ; allOf ; withLinked } from './tasks'
-
-def amongCheckpoints() {
-    def marker = workflow.workDir.resolve('checkpoints/marker')
-    return marker.exists() ? marker : writeWhole(marker, ''.bytes)
-}
 
 workflow SLIDES {
     take:
@@ -40,7 +35,7 @@ workflow SLIDES {
     tiled = [slides, TILE.out.tiles, TILE.out.statuses]
 
     SAMPLE_TILES(jobsOf(plan, 'sample-tiles', tiled))
-    PRETRAIN(jobOf(plan, 'pretrain'), SAMPLE_TILES.out.toList(), jobOf(plan, 'pretrain').map { _job -> amongCheckpoints() })
+    PRETRAIN(jobOf(plan, 'pretrain'), SAMPLE_TILES.out.toList())
     weights = FETCH_WEIGHTS.out.mix(PRETRAIN.out.weights).first()
     chosen = CHOOSE_TILES(jobsOf(plan, 'choose-tiles', [TILE.out.tiles]))
     EMBED(jobsOf(plan, 'embed', tiled + [chosen]), weights)

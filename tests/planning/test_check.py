@@ -54,6 +54,22 @@ def test_the_command_line_outranks_a_file_and_that_a_profile(rows):
     assert "4 folds" in check("--folds 4 -params-file p.yaml").output
 
 
+def test_a_params_file_may_hold_lists_and_maps(rows):
+    Path("p.yaml").write_text(
+        "arms: [mean, clusters]\nhorizons: [6, 12.5]\nwhere: {patient_id: [P001, P002, P003]}"
+    )
+    output = check("-params-file p.yaml").output
+    assert "Arms: mean, clusters" in output
+    assert cells(output, "Patients") == ["3"]
+
+
+def test_a_sites_parameters_are_no_mistakes_and_a_stray_word_is(rows):
+    Path("site.config").write_text('process.clusterOptions = "-A ${params.project}"')
+    assert check("-c site.config --project lab --max_memory 8.GB").exit_code == 0
+    assert "--project is not a parameter" in check("--project lab").output
+    assert '"mean" belongs to no parameter' in check("--arms clusters mean").output
+
+
 def test_it_lists_every_mistake_and_missing_file(rows):
     Path("data/npy/P003.npy").unlink()
     result = check("--fold 3 --weights nowhere --covariates")

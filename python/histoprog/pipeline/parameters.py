@@ -103,7 +103,8 @@ class ReviewSettings(Record):
 class Deployment(Record):
     """Only Nextflow acts on these."""
 
-    container: str | None = Field(None, description="Image or SIF file that every task runs in")
+    container: str | None = Field(None, description="Image or SIF file that tasks run in")
+    gpu_container: str | None = Field(None, description="The same for GPU tasks, where it differs")
     weights: str | None = Field(None, description="Folder with the encoder's weights, if offline")
     queue: str | None = Field(None, description="Slurm partition or AWS Batch queue")
     gpu_queue: str | None = Field(None, description="The same for GPU tasks, where it differs")
@@ -236,7 +237,8 @@ def with_rivals(names: list[str], table: dict[str, Arm]) -> str:
 def read_parameters(given: dict[str, JsonValue]) -> tuple[Parameters, list[str]]:
     """Return the parameters, with defaults in place of mistakes, and the mistakes."""
     problems, values = [], {}
-    for name, value in given.items():
+    for name, written in given.items():
+        value = _as_typed(written)
         if name not in Parameters.model_fields:
             near = difflib.get_close_matches(name, Parameters.model_fields, n=1)
             hint = f"Did you mean --{near[0]}?" if near else "--help lists them."
@@ -254,6 +256,15 @@ def read_parameters(given: dict[str, JsonValue]) -> tuple[Parameters, list[str]]
     parameters = Parameters.model_validate(values)
     problems += _contradictions(parameters)
     return Parameters.model_validate(values | _implied(parameters)), problems
+
+
+def _as_typed(value: JsonValue, between: str = ",") -> JsonValue:
+    """A params file may hold [a, b] for a,b, and {stage: [I, II]} for stage=I|II."""
+    if isinstance(value, dict):
+        return ",".join(f"{name}={_as_typed(each, '|')}" for name, each in value.items())
+    if isinstance(value, list):
+        return between.join(str(_as_typed(each)) for each in value)
+    return value
 
 
 def _contradictions(parameters: Parameters) -> Iterator[str]:
