@@ -6,7 +6,6 @@ Rates leave out the start-up of every side, which a cohort pays once for many sl
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -16,15 +15,14 @@ from fidelity import fidelity, read_tiles
 from harness import Row, print_rows
 from made_slides import make_slide
 from networks import centred_cosines
-from rivals import BFLOAT16, RIVALS, Extraction, run_rival
-from slide_stages import Batch, run_batch
+from rivals import RIVALS, Extraction, run_rival
+from slide_stages import Batch, converted_weights, run_batch
 
 from histoprog.encoders.encoder import BATCH_TILES, Encoder
-from histoprog.encoders.weights import fetch_weights
 from histoprog.formats.embeddings import EncoderSettings
 
-# A slide's width in pixels, for half a minute of work: start-up varies by a second or two.
-WIDTHS = {"resnet18": 56_000, "dinov2-small": 32_000}
+# A slide's width in pixels, for ten seconds of our work: start-up varies by half a second.
+WIDTHS = {"resnet18": 80_000, "dinov2-small": 52_000}
 NAMES = {"resnet18": "ResNet-18", "dinov2-small": "DINOv2-small"}
 COMPARED_TILES = 16
 LEAST_PEER_COSINE = 0.8
@@ -34,30 +32,26 @@ LEAST_PEER_COSINE = 0.8
 def rows(folder: Path, threads: int, quick: bool = False) -> Iterator[Row]:
     """There is a slide for each thread."""
     for name, width in WIDTHS.items():
-        fetch_weights(name, folder / name)
+        converted_weights(folder, name)
         yield from _rows(folder, name, 9600 if quick else width, threads)
 
 
 def _rows(folder: Path, name: str, width: int, threads: int) -> Iterator[Row]:
     weights, work = folder / name, f"Slides to features, {NAMES[name]}"
-    encoder = Encoder(EncoderSettings(encoder=name), weights)
+    encoder = Encoder(EncoderSettings(encoder=name), weights, threads=threads)
     slides = [make_slide(folder, width, width * 4 // 5, seed) for seed in range(threads)]
     # An empty batch goes first, so that the libraries are read from disk before either is timed.
     _, batch, empty = (run_batch(folder, each, name, weights, threads) for each in ([], slides, []))
     whole, first = sum(batch.seconds.values()), slides[0]
     ours, our_text = _speed(batch.tiles, whole - sum(empty.seconds.values()), whole)
+    bare = batch.tiles / (batch.seconds["embed"] - empty.seconds["embed"])
+    our_text += f"; {bare:.1f} without QC and tiling"
 
-    for rival, tuned in product(RIVALS, (True, False)):
-        found = run_rival(rival, tuned, folder, slides, weights, threads)
+    for rival in RIVALS:
+        found = run_rival(rival, folder, slides, weights, threads)
         theirs, their_text = _speed(found.tiles, found.seconds, found.whole_seconds)
         agrees, agreement = _agreement(found, batch, first, encoder)
-        if tuned:
-            target = "Ahead", ours > theirs and agrees
-        elif BFLOAT16:
-            target = "3", ours >= 3 * theirs and agrees
-        else:
-            target = "3 with bfloat16: not measured, as this CPU has none", None
-        beside = f"{rival} at its {'best' if tuned else 'defaults'}"
+        beside, target = f"{rival} at its best", ("2", ours >= 2 * theirs and agrees)
         yield Row(work, beside, our_text, their_text, ours / theirs, *target, agreement)
 
     alone = _alone(encoder, read_tiles(first, batch.embeddings[0].coords()[:8]), ours, threads)
@@ -95,9 +89,9 @@ def _agreement(found: Extraction, ours: Batch, slide: Path, encoder: Encoder) ->
 
 
 def _alone(encoder: Encoder, tiles: np.ndarray, guess: float, threads: int) -> float:
-    """Tiles a second, over about 8 seconds, shared among the threads as `embed` shares them."""
+    """Tiles a second, over about 3 seconds, shared among the threads as `embed` shares them."""
     batch = np.resize(tiles, (BATCH_TILES["cpu"], *tiles.shape[1:]))
-    count = threads * max(1, round(8 * guess / len(batch) / threads))
+    count = threads * max(1, round(3 * guess / len(batch) / threads))
     with ThreadPoolExecutor(threads, initializer=torch.set_num_threads, initargs=(1,)) as pool:
         list(pool.map(encoder, [batch] * threads))
         start = time.perf_counter()

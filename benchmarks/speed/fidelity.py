@@ -9,7 +9,7 @@ import openslide
 import torch
 from harness import Row
 from made_slides import MPP
-from networks import LEAST_COSINE, centred_cosines
+from networks import centred_cosines
 from peers.same_work import IMAGENET, Network
 from PIL import Image
 from torchvision.transforms.functional import normalize
@@ -19,7 +19,7 @@ from histoprog.formats.settings import TileSettings
 from histoprog.slides.levels import resize
 from histoprog.slides.reader import open_slide
 
-TILES = 24
+TILES, LEAST_COSINE = 24, 0.99
 SIZE = (TileSettings().tile_px,) * 2
 SIDE = round(TileSettings().tile_um / MPP)
 

@@ -15,6 +15,7 @@ from histoprog.encoders.encoder import choose_precision
 from histoprog.formats.settings import TileSettings
 
 BFLOAT16 = choose_precision("auto", "cpu") == "bfloat16"
+_USUAL_MPP = TileSettings().tile_mpp
 RIVALS = ("LazySlide", "TIAToolbox")
 
 
@@ -30,20 +31,24 @@ class Extraction:
 
 
 def run_rival(
-    name: str, tuned: bool, folder: Path, slides: list[Path], weights: Path, threads: int
+    name: str,
+    folder: Path,
+    slides: list[Path],
+    weights: Path,
+    threads: int,
+    tile_mpp: float = _USUAL_MPP,
 ) -> Extraction:
-    """When tuned, each slide has its own process of one thread, which spares all waiting."""
+    """At its best. Each slide has its own process of one thread, which spares all waiting."""
     command = [peer(name.lower()), HERE / "peers" / f"{name.lower()}_features.py"]
     shared = {
         "encoder": weights.name,
         "weights": weights,
-        "settings": _fastest_settings(name, weights.name) if tuned else {},
+        "settings": _fastest_settings(name, weights.name),
         "warm_up": make_slide(folder, 6400, 6400),
-        "tile_mpp": TileSettings().tile_mpp,
+        "tile_mpp": tile_mpp,
         "slide_mpp": MPP,
     }
-    shares = [[slide] for slide in slides] if tuned else [slides]
-    jobs = [shared | {"slides": share, "out": tempfile.mkdtemp(dir=folder)} for share in shares]
+    jobs = [shared | {"slides": [slide], "out": tempfile.mkdtemp(dir=folder)} for slide in slides]
 
     def run(job: dict) -> dict:
         return report_of([*command, json.dumps(job, default=str)], threads // len(jobs))
@@ -61,8 +66,8 @@ def run_rival(
 def _fastest_settings(name: str, encoder: str) -> dict:
     """Of those tried on a CPU. Neither tool offers channels last, but both gain by it."""
     if name == "TIAToolbox":
-        # It has no mixed precision, and compiles only for a GPU.
-        return {"channels_last": True}
+        # It compiles only for a GPU. It has no mixed precision, but a user's model can bring it.
+        return {"channels_last": True, "amp": BFLOAT16}
     # Compiling, which needs a C++ compiler, speeds up ResNet-18 and slows DINOv2.
     faster = {"reader": "fastslide", "batch_size": 8, "compile": encoder == "resnet18"}
     return faster | {"amp": BFLOAT16, "channels_last": True}

@@ -11,6 +11,7 @@ from harness import print_rows
 PARTS = (
     "reading",
     "features",
+    "whole_study",
     "graph",
     "statistics_speed",
     "nuclei_speed",

@@ -11,7 +11,9 @@ from harness import report_of
 from histoprog.formats.embeddings import Embeddings, EncoderSettings, embeddings_in
 from histoprog.formats.masks import QcSettings, SlideStatus
 from histoprog.formats.settings import TileSettings
+from histoprog.pipeline.digests import stage_digest
 from histoprog.pipeline.stage import Job, Source
+from histoprog.pipeline.stages import fetch_weights
 from histoprog.pipeline.stages.embed import EmbedJob
 from histoprog.pipeline.stages.qc import QcJob
 from histoprog.pipeline.stages.tile import TileJob
@@ -44,6 +46,14 @@ class Batch:
         return sum(
             path.stat().st_size for name in folders for path in self.folder.glob(f"{name}/*")
         )
+
+
+def converted_weights(folder: Path, encoder: str) -> Path:
+    """As a study on a CPU gets them, in a folder that has the encoder's name."""
+    code, px = stage_digest("fetch-weights"), TileSettings().tile_px
+    job = fetch_weights.FetchWeightsJob(encoder=encoder, tile_px=px, int8=True, code=code)
+    fetch_weights.run(job, local=folder / "absent", out=folder)
+    return (folder / "weights").rename(folder / encoder)
 
 
 def run_batch(

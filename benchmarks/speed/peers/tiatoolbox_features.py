@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import numpy as np
+import torch
 import zarr
 from same_work import IMAGENET, run
 from tiatoolbox.models import DeepFeatureExtractor, IOPatchPredictorConfig
@@ -15,20 +16,21 @@ MEAN, DEVIATION = (255 * np.array(values, np.float32) for values in IMAGENET.val
 class Model(ModelABC):
     infer_batch = staticmethod(CNNBackbone.infer_batch)
 
-    def __init__(self, network):
+    def __init__(self, network, amp):
         super().__init__()
-        self.network = network
+        self.network, self.amp = network, amp
 
     def forward(self, pixels):
-        return self.network(pixels)
+        with torch.autocast("cpu", torch.bfloat16, enabled=self.amp):
+            return self.network(pixels)
 
     @staticmethod
     def preproc(tile):
         return (tile - MEAN) / DEVIATION
 
 
-def prepare(network, job, **settings):
-    engine = DeepFeatureExtractor(Model(network), verbose=False, **settings)
+def prepare(network, job, amp=False, **settings):
+    engine = DeepFeatureExtractor(Model(network, amp), verbose=False, **settings)
     tiling = IOPatchPredictorConfig(
         input_resolutions=[{"units": "mpp", "resolution": job["tile_mpp"]}],
         patch_input_shape=(224, 224),
