@@ -12,6 +12,7 @@ from harness import HERE, peer, report_of
 from made_slides import MPP, make_slide
 
 from histoprog.encoders.encoder import choose_precision
+from histoprog.encoders.weights import copy_weights
 from histoprog.formats.settings import TileSettings
 
 BFLOAT16 = choose_precision("auto", "cpu") == "bfloat16"
@@ -40,9 +41,11 @@ def run_rival(
 ) -> Extraction:
     """At its best. Each slide has its own process of one thread, which spares all waiting."""
     command = [peer(name.lower()), HERE / "peers" / f"{name.lower()}_features.py"]
+    # Some versions of timm take our graphs for checkpoints.
+    copy_weights(weights.name, weights, plain := folder / "plain" / weights.name)
     shared = {
         "encoder": weights.name,
-        "weights": weights,
+        "weights": plain,
         "settings": _fastest_settings(name, weights.name),
         "warm_up": make_slide(folder, 6400, 6400),
         "tile_mpp": tile_mpp,
