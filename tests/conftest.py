@@ -1,5 +1,6 @@
 import gc
 import os
+import shutil
 from contextlib import suppress
 
 import pytest
@@ -23,6 +24,29 @@ LONGEST_FIRST = (
     *("test_regions_study", "test_outdir", "test_resume", "test_harsh_node", "test_study"),
     *("test_clinical_study", "test_with_slides", "test_simulated_study", "test_profiles"),
 )
+
+
+@pytest.fixture(scope="module")
+def browser():
+    from playwright.sync_api import sync_playwright
+
+    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
+        pytest.skip("chromium is not on PATH")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium)
+
+
+@pytest.fixture
+def page(browser):
+    """Offline, in a laptop's window. Any error or failed request fails the test, unless cleared."""
+    context = browser.new_context(offline=True, viewport={"width": 1366, "height": 768})
+    page = context.new_page()
+    page.mishaps = []
+    for event in ("pageerror", "dialog", "requestfailed"):
+        page.on(event, lambda mishap: page.mishaps.append(mishap))
+    yield page
+    assert not page.mishaps
+    context.close()
 
 
 def pytest_runtest_setup(item):

@@ -49,13 +49,71 @@ def run(home, rows):
     return study(home, rows, refits=True, arms="clusters", **more).describe()
 
 
-def test_the_headline_is_the_gain_over_the_covariates(run):
-    assert run.summary.startswith("For survival, the image adds to age, stage and rare on held-out")
+def test_the_gain_over_the_covariates_follows_the_primary_verdict(run):
+    assert run.summary.startswith("There is a survival signal on held-out patients.")
+    assert "\nFor survival, the image adds to age, stage and rare on held-out" in run.summary
     compared = run.table("comparisons").set_index(["cohort", "task", "arm", "reference"])
     assert compared.ci_low["development", "survival", "clusters-clinical", "clinical"] > 0.05
     ratios = run.table("hazard_ratios").query("cohort == 'development'").set_index("term")
     assert ratios.ratio["clusters score, per SD"] > 2
     assert ratios.ci_low["clusters score, per SD"] > 1.5
+
+
+def test_the_first_screen_has_the_verdict_the_curves_and_three_patterns(run, page, rows):
+    page.goto((run.folder / "report.html").as_uri())
+    events = rows.event.sum()
+    assert f"{rows.time.count()} patients, {events:.0f} events" in page.text_content(".facts")
+    assert f"first {run.metric('clusters', 'c_index').value:.0%} of" in page.text_content(".lead")
+    shown = [".lead", ".also", "[alt^=kaplan]"]
+    leaders = page.locator(".leader").all()
+    for part in [*(page.locator(each).first for each in shown), *leaders]:
+        box = part.bounding_box()
+        assert 0 < box["y"] < box["y"] + box["height"] < 768
+    surest = run.table("effects").query("task == 'survival'").nsmallest(3, "wald_p")
+    assert [each.locator(".side, .chip").all_text_contents() for each in leaders] == [
+        [["Better", "Worse"][each.ratio > 1] + "?" * (each.fdr_q > 0.05), f"Cluster {each.cluster}"]
+        for each in surest.itertuples()
+    ]
+
+    cluster = surest.cluster.iloc[0]
+    leaders[0].locator("a").click()
+    card = page.locator(f".card:has(#cluster-{cluster})")
+    counts = run.table("compositions").set_index("patient_id").query("cohort == 'development'")
+    shares = counts[f"cluster_{cluster}"] / counts.tiles
+    expected = shares.groupby(rows.set_index("patient_id").stage).mean()["II"]
+    assert card.locator("tr:visible", has_text="II (").inner_text().endswith(f"{expected:.1%}")
+
+
+def test_a_patients_terms_add_up_to_their_published_score(run, page):
+    page.goto((run.folder / "report.html").as_uri() + "#patient")
+    scores = run.table("predictions").query("arm == 'clusters' and task == 'survival'")
+    patient = scores[scores.cohort == "abroad"].iloc[0]
+    page.select_option("#who", f"{patient.patient_id} (abroad, {patient.risk_group} risk)")
+    values = page.locator(".terms").first.locator("data")
+    *terms, total = values.evaluate_all("all => all.map(each => Number(each.value))")
+    assert len(terms) > 5
+    assert [sum(terms), total] == pytest.approx([patient.score] * 2, abs=2e-3)
+
+
+def test_tables_sort_filter_save_and_print_whole(run, page, tmp_path):
+    page.goto((run.folder / "report.html").as_uri() + "#methods")
+    page.get_by_text("Parameters", exact=True).click()
+    table = page.locator(".part:has(#methods) .scroll")
+    table.get_by_placeholder("Filter rows").fill("--tile_")
+    for expected in (["1.8", "224"], ["224", "1.8"]):
+        table.get_by_text("Value", exact=True).click()
+        assert table.locator("tr:visible td + td").all_text_contents() == expected
+    with page.expect_download() as download:
+        table.get_by_text("Save as CSV").click()
+    assert pd.read_csv(download.value.path()).Value.tolist() == [224, 1.8]
+
+    # A4, less its margins.
+    page.set_viewport_size({"width": 688, "height": 1000})
+    page.emulate_media(media="print")
+    assert table.get_by_text("Only 2 of").is_visible()
+    assert page.locator("#endpoint-survival").is_visible()
+    edges = "all => all.map(each => each.getBoundingClientRect().right)"
+    assert 600 < max(page.locator("main :is(table, img)").evaluate_all(edges)) <= 688
 
 
 def test_an_image_that_only_shows_the_stage_adds_nothing_to_it(home, rows):
@@ -193,6 +251,8 @@ def test_a_signal_that_is_only_the_sites_is_called_so(by_site):
     assert alone > 0.7
     assert f"The site alone gives {alone:.2f} (" in run.summary
     assert "stain or scanner" in run.summary
+    first_screen = (run.folder / "report.html").read_text().partition('class="glance"')[0]
+    assert "patients may be the site&#39;s.</summary>" in first_screen
     assert run.table("sites").auc.min() > 0.95
     assert run.table("clusters").largest_site_share.min() > 0.9
     assert run.table("clusters").site_q.max() <= 0.05

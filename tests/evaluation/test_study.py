@@ -1,5 +1,6 @@
 """Whole studies on ready-made embeddings, from the samplesheet to the report."""
 
+import re
 import shutil
 
 import numpy as np
@@ -248,6 +249,23 @@ def test_two_external_patients_in_the_right_order_are_no_signal(run):
     assert found["c_index_p"] > 0.3
 
 
+def test_a_p_value_that_no_shuffle_reached_is_a_bound(run):
+    assert run.metric("clusters", "c_index_p").value == pytest.approx(1 / 40)
+    assert "permutation p < 0.025, or < 0.050 by Holm's" in run.summary
+
+
+def test_the_checklists_answer_only_what_the_run_knows(run):
+    tripod, remark = (
+        read_csv(run.folder / f"pages/paper/{name}.csv").astype({"Item": str}).set_index("Item")
+        for name in ("tripod_ai", "remark")
+    )
+    assert (len(tripod), len(remark)) == (52, 20)
+    answers = tripod["From this run"]
+    assert "Held out of all training: abroad." in answers["12a"]
+    assert f"is {run.metric('clusters', 'c_index').value:.2f}, where chance" in answers["23a"]
+    assert answers[["6c", "17", "18a"]].isna().all()
+
+
 def test_users_text_stays_text_in_the_report(home, rows, tmp_path):
     shutil.copytree(home / "npy", tmp_path / "npy")
     (tmp_path / "npy/P005.npy").write_text("broken")
@@ -266,8 +284,17 @@ def test_users_text_stays_text_in_the_report(home, rows, tmp_path):
 def test_the_report_needs_no_other_file_and_every_figure_has_its_numbers(run):
     page = (run.folder / "report.html").read_text()
     drawings = {path.stem for path in run.folder.glob("figures/*.svg")}
-    assert drawings == {path.stem for path in run.folder.glob("figures/*.csv")}
-    assert page.count("src=") == page.count('src="data:') == len(drawings)
+    for suffix in ("csv", "pdf"):
+        assert drawings == {path.stem for path in run.folder.glob(f"figures/*.{suffix}")}
+        assert all(f'href="figures/{name}.{suffix}"' in page for name in drawings)
+    assert page.count("src=") == page.count('src="data:') > 10
+    for path in run.folder.glob("figures/*.pdf"):
+        content = path.read_bytes()
+        points = float(re.search(rb"/MediaBox \[ 0 0 ([\d.]+)", content)[1])
+        assert round(points / 72 * 25.4, 2) in (89, 183)
+        # An embedded TrueType font, where Matplotlib's default draws each letter as a shape.
+        assert b"/FontFile2" in content
+        assert b"/Type3" not in content
     assert "http" not in page.replace("base64,", " ").split('src="data:')[0]
     curves = read_csv(run.folder / "figures/kaplan_meier_development_clusters.csv")
     assert curves.groupby("risk_group").at_risk.max().sum() == 77

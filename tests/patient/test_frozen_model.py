@@ -8,6 +8,7 @@ import h5py
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.special import logit
 from typer.testing import CliRunner
 
 from cohorts import CENTRES, HARMFUL, feature_cohort, write_sheet
@@ -119,6 +120,24 @@ def test_a_prediction_names_the_planted_pattern_that_drove_it(model, tmp_path):
     assert (driver @ CENTRES.T).argmax() == HARMFUL
     assert "not estimable at 5000 months" in output
     assert "To apply clinical and clusters-clinical too, pass --covariate age=VALUE" in output
+
+
+def test_the_terms_add_up_to_each_score_in_the_file_and_on_the_page(model, home, tmp_path, page):
+    _, said = predict(tmp_path, model, home / "npy/P075.npy", "--covariate", "age=73")
+    explained = [result for result in said["results"] if result["breakdown"]]
+    assert [result["arm"] for result in explained] == ["clusters", "clusters-clinical"] * 2
+    for result in explained:
+        terms, likeliest = result["breakdown"], max(result["probabilities"].values(), default=None)
+        added = sum(terms["effects"]) + terms["usual"] + terms["appearance"] + terms["covariates"]
+        assert added == pytest.approx(logit(likeliest) if likeliest else result["score"], abs=1e-5)
+        assert bool(terms["covariates"]) == result["arm"].endswith("clinical")
+    page.goto((tmp_path / "patient.html").as_uri())
+    first = said["results"][0]
+    assert page.locator("h3").first.text_content() == f"Survival: {first['risk_group']} risk"
+    assert page.locator(".dots span").count() == 99
+    values = page.locator(".terms").first.locator("data").all()
+    added = sum(float(each.get_attribute("value")) for each in values[:-1])
+    assert added == pytest.approx(first["score"], abs=2e-3)
 
 
 @pytest.mark.parametrize(

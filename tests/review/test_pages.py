@@ -2,13 +2,14 @@
 
 import io
 import json
+import re
 import shutil
 
 import numpy as np
+import openslide
 import pandas as pd
 import pytest
 from PIL import Image, ImageDraw
-from playwright.sync_api import sync_playwright
 
 from cohorts import write_sheet
 from histoprog.formats.cohort import file_name_of, key_of
@@ -46,32 +47,18 @@ def publish(run):
     """Lay the pages and their pictures out as the results folder has them."""
     results = shutil.copytree(run.folder / "pages", run.folder / "results")
     shutil.copy(run.folder / "report.html", results)
-    (results / "qc").mkdir()
+    shutil.copytree(run.folder / "figures", results / "figures")
+    pictures = {"overlays": "qc", "overviews": "zoom", "cluster_maps": "atlas/maps"}
+    for folder in pictures.values():
+        (results / folder).mkdir(parents=True)
     for slide in SLIDES:
         key, name = key_of(slide), file_name_of(slide)
-        shutil.copy(run.folder / f"overlays/{key}.jpg", results / f"qc/{name}.jpg")
+        for source, folder in pictures.items():
+            for picture in run.folder.glob(f"{source}/{key}.jpg"):
+                shutil.copy(picture, results / f"{folder}/{name}.jpg")
         if (run.folder / "zoom" / key).exists():
             shutil.copytree(run.folder / "zoom" / key, results / f"zoom/{name}.pieces")
     return results
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
-        pytest.skip("chromium is not on PATH")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium)
-
-
-@pytest.fixture
-def page(browser):
-    context = browser.new_context(offline=True, viewport={"width": 1280, "height": 800})
-    page, mishaps = context.new_page(), []
-    for event in ("pageerror", "dialog", "requestfailed"):
-        page.on(event, lambda mishap: mishaps.append(mishap))
-    yield page
-    assert not mishaps
-    context.close()
 
 
 def saved(page, path):
@@ -97,6 +84,7 @@ def decisions(sheet):
     table = {
         "Slide ID": ["inked", "s3", "s4", "blank"],
         "Decision": ["Keep", "exclude", "", "keep"],
+        "Reason": ["", "<b>No</b> tumour", "", ""],
     }
     return str(write_sheet(sheet.parent / "decisions.csv", table))
 
@@ -166,41 +154,62 @@ def test_a_wrong_decision_is_named(sheet, tmp_path, rows, words):
     assert words in plan(sheet, qc_review=str(tmp_path / "qc.csv")).problems[0]
 
 
-def test_the_slide_review_starts_with_the_worst_and_saves_a_table_that_comes_back(
+def test_the_slide_review_goes_by_keyboard_from_the_worst_and_saves_a_table_that_comes_back(
     page, early_results, sheet, tmp_path
 ):
     page.goto((early_results / "review/slides.html").as_uri())
-    names = page.locator("form header b").all_text_contents()
+    names = page.locator("#list span:first-child").all_text_contents()
     assert (names[:2], set(names)) == (["inked", "blank"], set(SLIDES))
-    assert "4 dropped for pen" in page.locator("form").first.text_content()
-    for name, decision in zip(ODD, ("Keep", "Exclude"), strict=True):
-        page.fill("#filter", name)
-        page.locator("form:visible").get_by_label(decision).check()
-        page.wait_for_function("document.querySelector('form:not([hidden]) img').naturalWidth")
+    assert "4 dropped for pen" in page.locator("form:visible").text_content()
+    for keys in ("kIt is only ink\n", " ", "e=No tumour\n"):
+        page.keyboard.type(keys)
+    counts = ["All 14", "To do 11", "Done 3", "Kept 1", "Excluded 1", "Left out by QC 2"]
+    assert page.locator("#groups button").all_text_contents() == counts
+    page.get_by_text("Kept 1").click()
+    assert page.locator("#list div:visible").all_text_contents() == ["inkedkeep"]
+    page.keyboard.press("z")
+    page.wait_for_function("document.querySelector('dialog[open] img').width > 700")
+
+    page.reload()
+    assert page.locator("h2:visible").text_content() == names[3]
+    page.fill("#filter", ODD[1])
+    page.locator("form:visible").get_by_label("Exclude").check()
     table = saved(page, tmp_path / "qc_review.csv")
-    assert '"\'=1+1"' in (tmp_path / "qc_review.csv").read_text()
-    decisions = job(plan(sheet, qc_review=table), "summarise-qc")["decisions"]
-    assert decisions == {key_of(ODD[0]): "keep", key_of(ODD[1]): "exclude"}
+    text = (tmp_path / "qc_review.csv").read_text()
+    assert '"\'=1+1"' in text
+    assert '"\'=No tumour"' in text
+    reported = job(plan(sheet, qc_review=table), "report")
+    decided = {"inked": "keep", names[2]: "exclude", ODD[1]: "exclude"}
+    assert reported["decisions"] == {key_of(name): each for name, each in decided.items()}
+    assert reported["remarks"][key_of("blank")] == {"reason": "", "seen": True}
+    assert reported["remarks"][key_of(names[2])] == {"reason": "=No tumour", "seen": False}
+
+
+def test_a_reviewers_reason_is_in_the_report_and_on_the_next_review_page(results):
+    for name in ("report.html", "review/slides.html"):
+        assert "&lt;b&gt;No&lt;/b&gt; tumour" in (results / name).read_text()
 
 
 def test_the_cluster_review_saves_a_table_that_fits_its_atlas(page, early, early_results, tmp_path):
     page.goto((early_results / "review/clusters.html").as_uri())
-    first = page.locator("form").first
-    assert first.locator(".bar").all_text_contents() == ["100 µm", "100 µm"]
+    first = card(page, 0)
+    assert first.locator(".bar").all_text_contents() == ["100 µm"] * 3
     first.get_by_label("Name").fill('-ink, "dark" é')
     first.get_by_label("Artefact").check()
+    card(page, 2).get_by_label("Merge into").select_option("1")
     shutil.copy(early.folder / "final/atlas.h5", tmp_path / "atlas.h5")
     table = saved(page, tmp_path / "review.csv")
     planned = plan(early.sheet, atlas=str(tmp_path), cluster_review=table)
     review = job(planned, "report")["review"]
     assert (review["names"], review["artefacts"]) == ({"0": '-ink, "dark" é'}, [0])
+    assert review["merges"] == {"2": 1}
 
 
 def marks_in(path):
     rows = pd.read_csv(path, dtype=str, keep_default_na=False).drop(
         columns="atlas", errors="ignore"
     )
-    return {name: marks for name, *marks in rows.to_numpy().tolist() if any(marks)}
+    return {name: marks[:2] for name, *marks in rows.to_numpy().tolist() if any(marks)}
 
 
 def load(page, path):
@@ -212,6 +221,7 @@ def load(page, path):
 
 
 def card(page, value):
+    page.locator("#list").get_by_text(re.compile(f"^(Cluster )?{re.escape(str(value))}$")).click()
     return page.locator(f"form:has([type=hidden][value='{value}'])")
 
 
@@ -222,7 +232,7 @@ def card(page, value):
             "slides",
             lambda page: card(page, "=1+1").get_by_label("Exclude").check(),
             lambda page: card(page, "s1").get_by_label("Keep").check(),
-            {"'=1+1": ["exclude"], "s1": ["keep"]},
+            {"'=1+1": ["exclude", ""], "s1": ["keep", ""]},
         ),
         (
             "clusters",
@@ -259,7 +269,10 @@ def test_a_file_from_a_spreadsheet_loads_and_one_that_does_not_fit_says_so(page,
     page.goto((results / "review/slides.html").as_uri())
     assert '"s1, maybe" is not understood' in loading("slide_id,decision\ns2,keep\ns1,maybe")
     assert "such as s99" in loading("Slide ID;Decision\r\ns1;Exclude\r\ns3;\r\ns99;keep\r\n")
-    expected = {"inked": ["keep"], "blank": ["keep"], "s1": ["exclude"]}
+    assert "Kept your own where the file differs, for 1: s1." in loading(
+        "slide_id,decision\ns1,keep"
+    )
+    expected = {"inked": ["keep", ""], "blank": ["keep", ""], "s1": ["exclude", ""]}
     assert marks_in(saved(page, tmp_path / "out.csv")) == expected
     page.goto((results / "review/clusters.html").as_uri())
     assert 'no "atlas" column' in loading("slide_id,decision\n")
@@ -268,21 +281,20 @@ def test_a_file_from_a_spreadsheet_loads_and_one_that_does_not_fit_says_so(page,
 
 
 def test_the_viewer_draws_each_cluster_where_qupath_will_and_pans_and_zooms(page, decided, results):
-    page.goto((results / "report.html").as_uri(), wait_until="networkidle")
+    page.goto((results / "report.html").as_uri() + "#viewer", wait_until="networkidle")
     assert page.locator("#slide option").all_text_contents() == ODD
     overlays = page.locator("#layer option").all_text_contents()
     assert overlays == ["None", "Clusters", "Attention: clam, survival"]
     page.locator("#opacity").fill("1")
-    page.locator("#stage").scroll_into_view_if_needed()
-    box = page.locator("#stage").bounding_box()
-    width, height = page.evaluate("[stage.width, stage.height]")
+    box = page.locator("#canvas").bounding_box()
+    width, height = page.evaluate("[canvas.width, canvas.height]")
     drawn = json.loads((decided.folder / f"cluster_maps/{key_of(ODD[0])}.geojson").read_text())
 
     def check(zoom, shift):
-        seen = Image.open(io.BytesIO(page.locator("#stage").screenshot())).convert("RGB")
+        seen = Image.open(io.BytesIO(page.locator("#canvas").screenshot())).convert("RGB")
         for tile in drawn["features"]:
             corner, _, opposite, *_ = np.array(tile["geometry"]["coordinates"][0])
-            inside = np.clip(291, corner + 30, opposite - 30)
+            inside = np.clip(291, corner + 45, opposite - 30)
             x, y = (inside - 300) * height / 600 * zoom + [width / 2 + shift, height / 2]
             assert list(seen.getpixel((x, y))) == tile["properties"]["classification"]["color"]
 
@@ -294,17 +306,85 @@ def test_the_viewer_draws_each_cluster_where_qupath_will_and_pans_and_zooms(page
     page.mouse.up()
     check(2, -250)
     page.mouse.move(box["x"] + 151, box["y"] + 200)
-    assert page.text_content("#caption").startswith("Cluster ")
+    assert page.text_content("#caption").startswith("At the pointer: Cluster ")
+    names = {tile["properties"]["classification"]["name"] for tile in drawn["features"]}
+    assert {name.split(" (")[0] for name in page.locator("#legend a").all_text_contents()} == names
     with page.expect_request("**/zoom/%3D1%2B1.pieces/0_0.jpg"):
         page.select_option("#slide", index=1)
 
 
-def test_tables_sort_and_filter(page, results):
-    page.goto((results / "report.html").as_uri())
-    page.get_by_text("Parameters", exact=True).click()
-    table = page.locator("details .scroll").last
-    table.get_by_placeholder("Filter rows").fill("--tile")
-    table.get_by_text("Value").click()
-    assert table.locator("tr:visible td + td").all_text_contents() == ["1.3", "224"]
-    table.get_by_text("Value").click()
-    assert table.locator("tr:visible td + td").all_text_contents() == ["224", "1.3"]
+def test_the_viewers_readout_is_in_view_and_current_and_the_wheel_zooms_in_proportion(
+    page, results
+):
+    page.goto((results / "report.html").as_uri() + "#viewer", wait_until="networkidle")
+    page.select_option("#layer", "Attention: clam, survival")
+    page.locator("#caption", has_text="times the slide's mean").wait_for()
+    assert page.locator("#legend .ticks span").all_text_contents() == ["1/32", "1", "32"]
+    assert page.evaluate("document.documentElement.scrollHeight") == 768
+    for _ in range(5):
+        page.press("#canvas", "ArrowLeft")
+    assert page.text_content("#caption") == "At the centre: nothing"
+
+    def width_of_the_slide():
+        seen = Image.open(io.BytesIO(page.locator("#canvas").screenshot())).convert("RGB")
+        return (np.ptp(np.array(seen)[300], axis=1) > 10).sum()
+
+    page.select_option("#layer", "None")
+    page.click("#whole")
+    before = width_of_the_slide()
+    for _ in range(10):
+        page.dispatch_event("#canvas", "wheel", {"deltaY": -1, "clientX": 670, "clientY": 400})
+    assert 1.01 < width_of_the_slide() / before < 1.05
+
+
+def test_a_cards_tile_enlarges_and_opens_in_the_viewer_at_its_place(page, sheet, results):
+    page.goto((results / "report.html").as_uri() + "#cluster-0")
+    tile = page.locator(".card:visible img[data-slide^=s]").first
+    slide, (x, y, side, *_) = (
+        tile.get_attribute("data-slide"),
+        tile.get_attribute("data-place").split(","),
+    )
+    tile.click()
+    large = Image.open(io.BytesIO(page.locator("dialog img").screenshot())).convert("L")
+    assert large.width > 600
+    with openslide.OpenSlide(sheet.parent / f"{SLIDES.index(slide)}.svs") as scan:
+        truth = scan.read_region((int(x), int(y)), 0, (int(side),) * 2).convert("L")
+    seen, cut = (np.array(each.resize((40, 40)))[:36].ravel() for each in (large, truth))
+    assert np.corrcoef(seen, cut)[0, 1] > 0.95
+    with page.expect_request(f"**/zoom/{slide}.jpg"):
+        page.get_by_text("Open in the viewer").click()
+    page.locator("#canvas").wait_for()
+    assert page.input_value("#slide") == slide
+
+    page.emulate_media(media="print")
+    on_paper, drawn = (
+        page.locator("#canvas").bounding_box(),
+        page.evaluate("canvas.width / canvas.height"),
+    )
+    assert on_paper["width"] / on_paper["height"] == pytest.approx(drawn, rel=0.01)
+    assert page.locator("#printed:visible").text_content() == f"{slide}."
+
+
+def test_a_report_that_is_sent_alone_has_no_dead_link_and_says_what_it_lacks(
+    page, results, tmp_path
+):
+    def files_linked():
+        links = page.locator("a").evaluate_all("all => all.map(each => each.getAttribute('href'))")
+        assert all(
+            page.locator(f"[id='{to[1:]}']").count() for to in set(links) if to[1:] and to[0] == "#"
+        )
+        return [link for link in links if link[0] != "#"]
+
+    page.goto((results / "report.html").as_uri(), wait_until="networkidle")
+    assert "review/slides.html" in files_linked()
+    assert all((results / link).exists() for link in files_linked())
+    page.goto(shutil.copy(results / "report.html", tmp_path / "alone.html").as_uri())
+    page.get_by_text("apart from its results folder").wait_for()
+    assert files_linked() == []
+    page.click("nav >> text=Cohort")
+    with page.expect_download() as download:
+        page.locator("a:visible", has_text="SVG").click()
+    assert "14 patients, 14 slides" in download.value.path().read_text()
+    page.click("nav >> text=Slides")
+    page.locator("#lacking", has_text="This view is blurred").wait_for()
+    page.mishaps[:] = [each for each in page.mishaps if not hasattr(each, "failure")]

@@ -83,7 +83,7 @@ def predict(
     threads: Threads = 1,
 ) -> None:
     """Score one patient with a frozen model, without Nextflow."""
-    from histoprog.pipeline.patient import lines, predict_patient
+    from histoprog.pipeline.patient import PAGE, lines, predict_patient
 
     out = out or Path("predictions", files[0].stem)
     chosen = {"device": device, "horizons": horizons, "annotation_classes": annotation_classes}
@@ -93,5 +93,9 @@ def predict(
     )
     report.write(out / "prediction.json")
     if report.declined:
+        # An earlier patient's page must not pass for this one's.
+        (out / PAGE).unlink(missing_ok=True)
         fail(f"no prediction is given. {' '.join(report.declined)}")
-    typer.echo("\n".join([*lines(report), f"The numbers and any maps are in {out}."]))
+    typer.echo(
+        "\n".join([*lines(report), f"Open {out / PAGE}. The numbers and any maps are beside it."])
+    )

@@ -39,6 +39,9 @@ class ClassEndpoint(Drawable[Labels]):
     kind, usual_name, precedence = "classes", "subtype", 1
     by_slide, parts, noun, by_class = True, ("label",), "a label", True
     metric, measure, regression, template = "auc", "AUC", "logistic", "classes.html"
+    of_a_pair = " of different classes, the model tells which is which"
+    caption = "Slides the model never saw. The diagonal is guessing; higher is better."
+    output = "each class's probability, of which the highest is the call"
     tables = {"decision_curves": NetBenefit}
 
     def read(self, reader: ClinicalReader, settings: ModelSettings) -> dict[str, Any]:
@@ -164,6 +167,12 @@ class ClassEndpoint(Drawable[Labels]):
 
     def effect_name(self, label: str | None) -> str:
         return f"Odds ratio of {label}"
+
+    def direction(self, label: str | None, *, up: bool) -> str:
+        return f"{'More' if up else 'Less'} often {label or ''}".strip()
+
+    def scale(self, label: str | None) -> str:
+        return f"log odds of {label}"
 
     def counts(self, slides: list[Specimen]) -> Iterable[tuple[str, int]]:
         return ((f"Slides of {self.name} {label}", n) for label, n in self._sizes(slides))

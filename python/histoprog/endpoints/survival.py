@@ -39,7 +39,16 @@ from histoprog.models.endpoint import BagLabels
 from histoprog.models.tuning import FEWEST_EVENTS
 from histoprog.report.findings import Drawable, Findings
 from histoprog.report.verdicts import CHANCE, loses_half
-from histoprog.report.wording import Verdict, count, listed, p_value, share, where, with_interval
+from histoprog.report.wording import (
+    Verdict,
+    count,
+    listed,
+    share,
+    short_p,
+    stated,
+    where,
+    with_interval,
+)
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -49,6 +58,7 @@ if TYPE_CHECKING:
 BINS = 4
 WITHIN_LABEL = "c_index_within_label"
 """With `=` and a label after it, the C-index among that label's patients."""
+_OF_RISK_GROUPS = "hazard_ratio", "logrank_p"
 _MOST_LABELS = 8
 _MOST_SUBGROUPS_DRAWN = 8
 
@@ -60,6 +70,9 @@ class SurvivalEndpoint(Drawable[Survival]):
     teaches_regions, parts, noun = True, ("time", "event"), "a time and an event"
     tables = {"calibration": Calibration, "hazard_ratios": Adjusted, "decision_curves": NetBenefit}
     regression, network_loss, template = "Cox", "a discrete-time likelihood", "survival.html"
+    of_a_pair = ", the model picks the one who has the event first"
+    caption = "Patients the model never saw, by the risk it gave them, with 95% bands."
+    output = "a risk score, which is high above the median of the training patients"
     subgroup_headings = {"hazard_ratio": "Hazard ratio, high against low (95% CI)"}
 
     @cached_property
@@ -241,13 +254,32 @@ class SurvivalEndpoint(Drawable[Survival]):
         curves = findings.evaluation.rows(self.name, KaplanMeier)
         for subject, groups in groupby(curves, lambda c: (c.cohort, c.arm, c.subgroup)):
             slot, named = ("subgroup", subject) if subject[2] else ("kaplan_meier", subject[:2])
-            yield PlacedFigure(slot, named, kaplan_meier(list(groups), unit))
+            note = "" if subject[2] else self._groups_compared(findings, *subject[:2])
+            yield PlacedFigure(slot, named, kaplan_meier(list(groups), unit, note))
         points = findings.evaluation.rows(self.name, Calibration)
         for named, own in groupby(points, lambda point: (point.cohort, point.arm)):
             yield PlacedFigure("calibration", named, calibration(list(own), findings.job.time_unit))
 
+    def _groups_compared(self, findings: Findings, cohort: str, arm: str) -> str:
+        ratio, test = (findings.metric(cohort, self.name, arm, n) for n in _OF_RISK_GROUPS)
+        said = [f"Hazard ratio {with_interval(ratio)}"] if ratio and not ratio.note else []
+        return "\n".join(said + [f"Log-rank {stated(findings.p(test))}"] * bool(test))
+
     def effect_name(self, label: str | None) -> str:
         return "Hazard ratio"
+
+    def direction(self, label: str | None, *, up: bool) -> str:
+        return "Worse" if up else "Better"
+
+    def scale(self, label: str | None) -> str:
+        return "risk score"
+
+    def call(self, result: Result) -> str:
+        return f"{result.risk_group} risk"
+
+    def size(self, slides: list[Specimen]) -> str:
+        _, outcome = self.known(self.units(slides))
+        return f"{count(len(outcome.time), 'patient')}, {count(outcome.event.sum(), 'event')}"
 
     def counts(self, slides: list[Specimen]) -> Iterator[tuple[str, int]]:
         _, outcome = self.known(self.units(slides))
@@ -390,7 +422,7 @@ def _miscalibrated(gap: Miscalibration, unit: str | None, whose: str) -> Verdict
     evidence = (
         f"At {when}, the model predicts {gap.predicted:.0%} {measure} for {who}, where "
         f"{gap.observed:.0%} is seen (95% CI {gap.ci_low:.0%} to {gap.ci_high:.0%}; "
-        f"p = {p_value(gap.p)}). Do not use its absolute risks for such patients. "
+        f"{stated(short_p(gap.p))}). Do not use its absolute risks for such patients. "
         "The C-index judges only their order."
     )
     return Verdict("none", f"Calibration has failed{whose} {where(gap.cohort)}.", evidence)

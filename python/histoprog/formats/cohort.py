@@ -112,8 +112,11 @@ class ClusterReview(Record):
     merges: dict[int, int] = {}
     """Each cluster that is described as a part of another, with that other. No score changes."""
 
+    def kept(self, cluster: int) -> int:
+        return self.merges.get(cluster, cluster)
+
     def merged(self, clusters: Integers) -> Integers:
-        return np.array([self.merges.get(each, each) for each in clusters.tolist()], int)
+        return np.array(list(map(self.kept, clusters.tolist())), int)
 
     def title(self, cluster: int) -> str:
         return f"Cluster {cluster}" + (f": {self.names[cluster]}" if cluster in self.names else "")

@@ -193,6 +193,20 @@ class Effect(Record):
     note: str = ""
     """Why there is no ratio."""
 
+    @property
+    def shown(self) -> float:
+        """The ratio, or the crude one if there is no other."""
+        return self.ratio or self.crude_ratio or 1
+
+    @property
+    def limits(self) -> tuple[float, float]:
+        """Of that one."""
+        return self.ci_low or self.crude_ci_low or 1, self.ci_high or self.crude_ci_high or 1
+
+    @property
+    def sure(self) -> bool:
+        return self.fdr_q is not None and self.fdr_q <= SIGNIFICANT
+
 
 class Effects(Document):
     rows: list[Effect]

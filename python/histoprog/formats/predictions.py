@@ -1,7 +1,7 @@
 """What a frozen model says of the patients shown to it, and of their tiles."""
 
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import numpy as np
 from pydantic import Field
@@ -141,6 +141,10 @@ class Result(Record):
     breakdown: Breakdown | None = None
     flag: str | None = None
     in_words: str = Field("", exclude=True)
+
+    @classmethod
+    def of(cls, row: Prediction) -> Self:
+        return cls(**{name: value for name, value in row if name in cls.model_fields})
 
 
 class PatientReport(Document):

@@ -15,10 +15,13 @@ from histoprog.cohort.rows import FEATURE_SUFFIXES, is_missing
 from histoprog.cohort.table import column_name
 from histoprog.errors import HistoprogError
 from histoprog.formats.atlas import Atlas
+from histoprog.formats.cohort import ClusterReview
 from histoprog.formats.masks import TileCounts
 from histoprog.formats.model import FrozenArm, ModelCard
+from histoprog.formats.pictures import read_crops
 from histoprog.formats.predictions import (
     FAR,
+    Breakdown,
     Driver,
     PatientReport,
     Prediction,
@@ -26,14 +29,20 @@ from histoprog.formats.predictions import (
     Result,
 )
 from histoprog.formats.qc_summary import QcSummary
-from histoprog.formats.summaries import TileSummaries
-from histoprog.models.contributions import contributions
-from histoprog.models.description import pooled, present
+from histoprog.formats.summaries import TileSummaries, pool
+from histoprog.models.description import EVERY_TILE
 from histoprog.pipeline.given import read_given
 from histoprog.pipeline.runner import Runner
 from histoprog.pipeline.study import Study, read_study
 from histoprog.report.findings import Drawable
 
+PAGE = "patient.html"
+_PICTURES = {
+    "The slide": ("qc/masks", ".jpg"),
+    "Its patterns": ("map-clusters/cluster_maps", ".jpg"),
+    "Its relevant regions": ("map-regions/maps", ".png"),
+    "Where the networks looked": ("score-mil/heatmaps", ".jpg"),
+}
 _MAPS = {
     "map-clusters/cluster_maps": "clusters",
     "map-regions/maps": "relevance",
@@ -52,7 +61,7 @@ def predict_patient(
     maps: Path | None = None,
     vectors: Sequence[Path] = (),
 ) -> PatientReport:
-    """Run the stages that `--model` runs. With `maps`, draw the slides into that folder."""
+    """Run the stages that `--model` runs. With `maps`, draw the page and the slides there."""
     with TemporaryDirectory() as name:
         scratch = Path(name)
         study = patient_study(
@@ -68,10 +77,54 @@ def predict_patient(
         if reasons := list(unusable(study, card, measured, artefacts)):
             return declined(study, measured, reasons)
         scored = runner.outputs("score-mil/predictions.json", "regression/predictions.json")
+        report = explain(study, model, measured, list(map(Predictions.read, scored)))
+        if report.declined or maps is None:
+            return report
+        _write_page(runner, model, report, maps / PAGE)
+        return report.model_copy(update={"maps": list(_copy_maps(runner, maps))})
+
+
+def _write_page(runner: Runner, model: Path, report: PatientReport, path: Path) -> None:
+    from histoprog.atlas.composition import hard_counts
+    from histoprog.atlas.gallery import typical
+    from histoprog.report.patients import write_patient_page
+
+    study, review = runner.study, runner.study.reviews.clusters
+    pictures = {
+        specimen.slide_id: {
+            title: found
+            for title, (source, suffix) in _PICTURES.items()
+            for folder in runner.outputs(source)
+            if (found := folder / f"{specimen.key}{suffix}").exists()
+        }
+        for specimen in study.specimens
+    }
+    first = {result.task: result.arm for result in report.results[::-1]}
+    counts: list[int] = []
+    if study.has_atlas:
         summaries = TileSummaries(runner.gather("summarise-tiles/summary.h5"))
-        report = explain(study, model, measured, list(map(Predictions.read, scored)), summaries)
-        drawn = [] if report.declined or maps is None else list(_copy_maps(runner, maps))
-        return report.model_copy(update={"maps": drawn})
+        view = summaries[EVERY_TILE.view(Atlas.read(model / "atlas.h5").digest, None)]
+        if view:
+            own = hard_counts(pool(list(view.values())).total)
+            counts = (
+                np.bincount(review.merged(np.arange(len(own))), own, len(own)).astype(int).tolist()
+            )
+    crops = [
+        crop for each in runner.outputs("map-clusters/gallery.h5") for crop in read_crops(each)
+    ]
+    write_patient_page(
+        path,
+        report,
+        {endpoint.name: endpoint for endpoint in study.endpoints},
+        {
+            task: FrozenArm.read(model / f"arms/{arm}.json").models[task]
+            for task, arm in first.items()
+        },
+        review,
+        counts,
+        pictures,
+        typical(crops, {specimen.key: "" for specimen in study.specimens}),
+    )
 
 
 def _copy_maps(runner: Runner, out: Path) -> Iterator[str]:
@@ -187,7 +240,6 @@ def explain(
     model: Path,
     qc_summary: QcSummary,
     scored: list[Predictions],
-    summaries: TileSummaries,
 ) -> PatientReport:
     card, arms = ModelCard.read(model / "model.json"), study.parameters.arm_names
     endpoints = {endpoint.name: endpoint for endpoint in study.endpoints}
@@ -215,8 +267,7 @@ def explain(
         update={
             "warnings": [*warnings, *_left_out(study, qc_summary), *refused, *study.notes],
             "results": [
-                _result(study, model, endpoints[row.task], frozen[row.arm], row, summaries, far)
-                for row in rows
+                _result(study, endpoints[row.task], frozen[row.arm], row, far) for row in rows
             ],
             "learned_from": card.columns,
         }
@@ -231,47 +282,29 @@ def _left_out(study: Study, qc_summary: QcSummary) -> Iterator[str]:
 
 
 def _result(
-    study: Study,
-    model: Path,
-    endpoint: Drawable[Any],
-    frozen: FrozenArm,
-    row: Prediction,
-    summaries: TileSummaries,
-    far: list[str],
+    study: Study, endpoint: Drawable[Any], frozen: FrozenArm, row: Prediction, far: list[str]
 ) -> Result:
-    said = row.model_dump(include=set(Result.model_fields))
-    drivers = _drivers(study, model, endpoint, frozen, row, summaries) if frozen.atlas else []
     flagged = row.slide_id in far if row.slide_id else bool(far)
-    result = Result(**said, drivers=drivers, flag=FAR if flagged else None)
+    drivers = _drivers(row.breakdown, study.reviews.clusters) if row.breakdown else []
+    result = Result.of(row).model_copy(
+        update={"drivers": drivers, "flag": FAR if flagged else None}
+    )
     result = endpoint.explained(result, frozen.models[row.task], study.horizons)
     return result.model_copy(update={"in_words": endpoint.in_words(result, study.time_unit)})
 
 
-def _drivers(
-    study: Study,
-    model: Path,
-    endpoint: Drawable[Any],
-    frozen: FrozenArm,
-    row: Prediction,
-    summaries: TileSummaries,
-) -> list[Driver]:
-    view = summaries[frozen.row.view(frozen.atlas, frozen.network)]
-    units = [
-        u for u in endpoint.units(present(view, study.specimens)) if u.slide_id == row.slide_id
-    ]
-    (summary,) = pooled(view, units)
-    outputs = np.array(row.outputs(frozen.models[row.task].classes))
-    split = contributions(frozen, Atlas.read(model / "atlas.h5"), endpoint, summary, outputs)
+def _drivers(terms: Breakdown, review: ClusterReview) -> list[Driver]:
+    rows = zip(terms.clusters, terms.shares, terms.above_usual, terms.effects, strict=True)
     return [
         Driver(
-            cluster=frozen.clusters[column],
-            name=study.reviews.clusters.names.get(frozen.clusters[column]),
-            share=split.shares[column],
-            above_usual=split.above_usual[column],
-            effect=split.effects[column],
+            cluster=cluster,
+            name=review.names.get(review.kept(cluster)),
+            share=share,
+            above_usual=above,
+            effect=effect,
         )
-        for column in np.argsort(-np.abs(split.effects), kind="stable")[:_DRIVERS]
-        if split.effects[column]
+        for cluster, share, above, effect in sorted(rows, key=lambda row: -abs(row[3]))[:_DRIVERS]
+        if effect
     ]
 
 
@@ -287,6 +320,8 @@ def lines(report: PatientReport) -> Iterator[str]:
                 f"    {driver.effect:+.2f} from {'more' if driver.above_usual else 'less'} than "
                 f"usual of cluster {driver.cluster}{name} ({driver.share:.0%} of the tiles)"
             )
+        if result.breakdown and abs(appearance := result.breakdown.appearance) >= 0.005:
+            yield f"    {appearance:+.2f} from how the tiles differ from their patterns' usual look"
     for task, columns in report.learned_from.items():
         yield f"The model learned {task} from these columns: {', '.join(columns)}."
     yield from (f"Warning: {warning}" for warning in report.warnings)

@@ -2,45 +2,99 @@
 
 import io
 from functools import partial
-from math import log
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure as Drawing
-from matplotlib.patheffects import withStroke
-from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter, StrMethodFormatter
+from matplotlib.ticker import MaxNLocator, NullLocator
+from matplotlib.transforms import Affine2D, Transform, blended_transform_factory
 from PIL import Image
 
+from histoprog.formats.arrays import Integers
 from histoprog.formats.atlas import ClusterSize, SiteMix, Umap
 from histoprog.formats.cohort import ClusterReview
-from histoprog.formats.evaluation import NOT_ESTIMABLE, SIGNIFICANT, Effect
+from histoprog.formats.evaluation import Effect
 from histoprog.formats.pictures import Crop
 from histoprog.formats.pretraining import LossCurve
-from histoprog.report.figure import GREY, HIGH, LOW, Figure, chart, cluster_colour
-from histoprog.report.wording import interval, p_value, short_title
+from histoprog.report.figure import (
+    COLUMN,
+    GREY,
+    HIGH,
+    LOW,
+    PAGE,
+    Figure,
+    Sheet,
+    chart,
+    fixed,
+    inches,
+    inset,
+)
+from histoprog.report.findings import Findings
+from histoprog.report.palette import cluster_colour
+from histoprog.report.wording import ratio, short_p, short_title
 
 _MOST_SITES = 25
 _MOST_NAMED_BARS = 60
+_TILE_SETS = 6
+_TILES = 4
+_TILE_PX = 112
 
 
-def umap(layout: Umap, review: ClusterReview) -> Figure:
-    drawing, axes = chart(7, 5.2)
-    colours = [cluster_colour(cluster) for cluster in layout.cluster]
-    size = np.clip(20_000 / len(colours), 3, 30)
-    axes.scatter(layout.x, layout.y, size, colours, linewidths=0, rasterized=True)
-    points, clusters = np.column_stack([layout.x, layout.y]), np.array(layout.cluster)
-    outline = [withStroke(linewidth=2.5, foreground="white")]
-    for cluster in np.unique(clusters):
-        x, y = np.median(points[clusters == cluster], axis=0)
-        label = short_title(review, cluster).removeprefix("Cluster ")
-        axes.text(x, y, label, ha="center", va="center", size=8, path_effects=outline)
+def draw_umap(on: Sheet, layout: Umap, clusters: Integers) -> None:
+    axes, points = inset(on, 0.35, 0.25, top=0.25), np.column_stack([layout.x, layout.y])
+    size = np.sqrt(np.clip(8000 / len(points), 1.5, 12))
+    for cluster in np.unique(clusters).tolist():
+        own, colour = points[clusters == cluster], cluster_colour(cluster)
+        axes.plot(*own.T, "o", color=colour, markersize=size, markeredgewidth=0)
+        box = {"boxstyle": "round,pad=0.15", "fc": "white", "lw": 0, "alpha": 0.8}
+        x, y = np.median(own, axis=0)
+        axes.text(x, y, str(cluster), ha="center", va="center", size=6, bbox=box)
     axes.set(xticks=[], yticks=[], xlabel="UMAP 1", ylabel="UMAP 2")
-    rows = zip(layout.x, layout.y, layout.cluster, strict=True)
-    return Figure(drawing, [{"x": x, "y": y, "cluster": cluster} for x, y, cluster in rows])
+    axes.xaxis.set_label_coords(0.5, -0.02)
+    axes.yaxis.set_label_coords(-0.02, 0.5)
+
+
+def draw_tile_sets(on: Sheet, gallery: dict[int, list[Crop]], review: ClusterReview) -> None:
+    """Of the largest clusters."""
+    shown = [cluster for cluster in gallery if cluster not in review.artefacts][:_TILE_SETS]
+    (width, height), side = inches(on), 0.44
+    left = (width - _TILE_SETS * side + 0.85) / 2
+    bottom, right = height - 0.3 - side * len(shown), width - left - _TILE_SETS * side
+    axes = inset(on, left, bottom, right, 0.3)
+    _draw_tiles(axes, [gallery[cluster] for cluster in shown], _TILE_SETS)
+    for row, cluster in enumerate(shown):
+        name = short_title(review, cluster, 24).replace(": ", "\n", 1)
+        axes.text(-0.12, row + 0.5, name, ha="right", va="center")
+
+
+def draw_sizes(on: Sheet, sizes: list[ClusterSize], review: ClusterReview) -> None:
+    axes, clusters = inset(on, 0.7, top=0.15), [size.cluster for size in sizes]
+    axes.bar(clusters, [size.tiles for size in sizes], color=list(map(cluster_colour, clusters)))
+    axes.set(xlabel="Cluster", ylabel="Tiles", xticks=clusters[:: 1 + len(clusters) // 40])
+    axes.yaxis.set_major_locator(MaxNLocator(3, integer=True))
+    axes.yaxis.set_label_coords(-0.07, 0.5)
+    axes.margins(x=0.01)
+    name_bars(axes, review)
+
+
+def _draw_tiles(axes: Axes, rows: list[list[Crop]], across: int) -> None:
+    """As one picture, with a unit square for each tile."""
+    step = _TILE_PX + 4
+    mosaic = Image.new("RGB", (across * step, max(len(rows), 1) * step), "white")
+    for down, crops in enumerate(rows):
+        for column, crop in enumerate(crops[:across]):
+            with Image.open(io.BytesIO(crop.jpeg)) as tile:
+                tile.draft("RGB", (_TILE_PX,) * 2)
+                mosaic.paste(tile.resize((_TILE_PX,) * 2), (column * step + 2, down * step + 2))
+    extent = 0, across, max(len(rows), 1), 0
+    axes.imshow(np.asarray(mosaic), extent=extent, interpolation="none", gid="tiles")
+    axes.set_axis_off()
+    if first := next((crop for crops in rows for crop in crops), None):
+        said = f"Each tile is {first.caption.side_um:.0f} µm wide"
+        axes.text(across, len(rows) + 0.1, said, ha="right", va="top", size=6, color=GREY)
 
 
 def loss_curve(curve: LossCurve) -> Figure:
-    drawing, axes = chart(6, 2.6)
+    drawing, axes = chart(COLUMN, 2)
     epochs = [each.epoch for each in curve.epochs]
     axes.plot(epochs, [each.loss for each in curve.epochs], "o-", color=LOW, markersize=3)
     axes.set(xlabel="Epoch", ylabel="Barlow Twins loss", ylim=(0, None))
@@ -49,7 +103,7 @@ def loss_curve(curve: LossCurve) -> Figure:
 
 
 def name_bars(axes: Axes, review: ClusterReview) -> None:
-    outline = [withStroke(linewidth=2, foreground="white")]
+    box = {"boxstyle": "square,pad=0", "fc": "white", "lw": 0, "alpha": 0.7}
     for cluster, name in review.names.items() if len(axes.patches) <= _MOST_NAMED_BARS else ():
         axes.text(
             cluster,
@@ -58,118 +112,97 @@ def name_bars(axes: Axes, review: ClusterReview) -> None:
             rotation=90,
             ha="center",
             va="bottom",
-            size=7,
-            path_effects=outline,
+            size=6,
+            bbox=box,
         )
-
-
-def cluster_sizes(sizes: list[ClusterSize], review: ClusterReview) -> Figure:
-    drawing, axes = chart(9, 2.2)
-    clusters = [size.cluster for size in sizes]
-    axes.bar(clusters, [size.tiles for size in sizes], color=list(map(cluster_colour, clusters)))
-    axes.set(xlabel="Cluster", ylabel="Tiles", xticks=clusters[:: 1 + len(clusters) // 40])
-    axes.margins(x=0.01)
-    name_bars(axes, review)
-    return Figure(drawing, [dict(size) for size in sizes])
 
 
 def clusters_by_site(sites: list[SiteMix]) -> Figure:
     shown = sites[:_MOST_SITES]
-    drawing, axes = chart(9, 1 + 0.22 * len(shown))
     shares = 100 * np.array([site.shares for site in shown])
-    image = axes.imshow(shares, "Blues", aspect="auto", vmin=0, interpolation="none")
-    axes.set_yticks(range(len(shown)), [f"{site.site} (n = {site.patients})" for site in shown])
-    axes.set(xlabel="Cluster", xticks=range(0, shares.shape[1], 1 + shares.shape[1] // 30))
-    drawing.colorbar(image, label="% of tiles", pad=0.01)
+
+    def draw(on: Sheet) -> None:
+        axes = inset(on, 1.5, right=0.8, top=0.1)
+        image = axes.imshow(shares, "Blues", aspect="auto", vmin=0, interpolation="none")
+        names = [f"{site.site[:16]} (n = {site.patients})" for site in shown]
+        axes.set_yticks(range(len(shown)), names)
+        axes.set(xlabel="Cluster", xticks=range(0, shares.shape[1], 1 + shares.shape[1] // 30))
+        bar = on.colorbar(image, inset(on, PAGE - 0.7, right=0.6, top=0.1), label="% of tiles")
+        bar.ax.yaxis.set_label_coords(4, 0.5)
+
     rows = [
         {"site": site.site, "cluster": cluster, "share": share}
         for site in shown
         for cluster, share in enumerate(site.shares)
     ]
-    return Figure(drawing, rows)
+    return fixed(draw, rows, PAGE, 0.5 + max(0.7, 0.15 * len(shown)))
 
 
-# The strongest clusters' ratios, each beside its tiles.
+# The strongest clusters' ratios, each beside its tiles. Lengths are in inches.
 
-_EACH_WAY = 4
-_TILES = 4
-
-
-def strongest(effects: list[Effect]) -> list[Effect]:
-    """The surest few in each direction, from the highest ratio down; crude if there is no other."""
-    tested = sorted((e for e in effects if e.ratio), key=lambda e: e.wald_p or 0)
-    ranked = tested or sorted((e for e in effects if e.crude_ratio), key=_crude_doubt)
-    up = [e for e in ranked if _shown(e) > 1][:_EACH_WAY]
-    down = [e for e in ranked if _shown(e) <= 1][:_EACH_WAY]
-    return sorted(up + down, key=lambda e: -_shown(e))
+_ROW, _NUMBERS, _Q = 0.38, 1.15, 0.5
 
 
-def _crude_doubt(effect: Effect) -> float:
-    """Least for the ratio that lies most standard errors from 1."""
-    return -abs(log(_shown(effect))) / log((effect.crude_ci_high or 1) / _shown(effect))
+def forest(effects: list[Effect], findings: Findings) -> Figure:
+    panel = partial(draw_forest, effects=effects, findings=findings)
+    height = 0.8 + (_ROW if findings.gallery else 0.22) * len(effects)
+    return fixed(panel, list(map(dict, effects)), PAGE, height)
 
 
-def _shown(effect: Effect) -> float:
-    return effect.ratio or effect.crude_ratio or 1
-
-
-def forest(
-    effects: list[Effect], gallery: dict[int, list[Crop]], measure: str, review: ClusterReview
-) -> Figure:
-    adjusted = any(effect.ratio != effect.crude_ratio for effect in effects)
-    drawing = Drawing((10, 0.8 + (0.78 if gallery else 0.36) * len(effects)))
-    widths = [2.8, 4 if adjusted else 2.3, 3.1 if gallery else 0.01]
-    axes, numbers, tiles = drawing.subplots(1, 3, sharey=True, width_ratios=widths)
-    q_ends = 0.56 if adjusted else 1
+def draw_forest(
+    on: Sheet, effects: list[Effect], findings: Findings, *, brief: bool = False
+) -> None:
+    """A brief one has no columns of numbers, and its rows may be of different classes."""
+    endpoint = next(each for each in findings.endpoints if each.name == effects[0].task)
+    (width, height), labels = inches(on), {effect.label for effect in effects}
+    crude = not brief and any(effect.ratio != effect.crude_ratio for effect in effects)
+    across = (3 if brief else _TILES) * bool(findings.gallery)
+    row_height = min(_ROW, (height - 0.8) / len(effects))
+    tiles, bottom = across * row_height, height - 0.4 - row_height * len(effects)
+    numbers = 0 if brief else _NUMBERS * (1 + crude) + _Q
+    axes = inset(on, 1.25 if brief else 1.5, bottom, 0.15 + numbers + tiles)
+    write = partial(axes.text, va="center", transform=_inches_and_rows(on, axes))
+    start = width - 0.05 - tiles - numbers
     for row, effect in enumerate(effects):
-        _draw_ratio(axes, row, effect)
-        numbers.text(0, row, _written(effect.ratio, effect.ci_low, effect.ci_high), va="center")
-        numbers.text(q_ends, row, p_value(effect.fdr_q), va="center", ha="right")
-        if adjusted and effect.crude_ratio:
-            crude = effect.crude_ratio, effect.crude_ci_low or 1, effect.crude_ci_high or 1
-            axes.hlines(row + 0.25, *crude[1:], GREY, lw=0.6)
-            axes.plot(crude[0], row + 0.25, "x", color=GREY, markersize=4)
-            numbers.text(0.61, row, _written(*crude), va="center", color=GREY)
-        _draw_tiles(tiles, row, gallery.get(effect.cluster, []))
-    axes.axvline(1, color=GREY, linestyle=":")
-    axes.set(xscale="log", xlabel=f"{measure} per SD of CLR", ylim=(len(effects) - 0.5, -0.5))
-    axes.set_yticks(
-        range(len(effects)), [short_title(review, effect.cluster) for effect in effects]
-    )
-    _plain_ticks(axes)
-    heading = partial(numbers.text, y=-0.5, va="bottom")
-    heading(0, s="Adjusted (95% CI)" if adjusted else "Ratio (95% CI)")
-    heading(q_ends, s="q", ha="right")
-    heading(0.61, s="\N{MULTIPLICATION SIGN} Crude (95% CI)" if adjusted else "", color=GREY)
-    tiles.set_xlim(0, _TILES)
-    numbers.set_axis_off()
-    tiles.set_axis_off()
-    return Figure(drawing, [dict(effect) for effect in effects])
+        colour = GREY if not effect.sure else HIGH if effect.shown > 1 else LOW
+        axes.plot(effect.limits, [row, row], color=colour)
+        face = colour if effect.sure else "white"
+        axes.plot(effect.shown, row, "o", color=colour, markerfacecolor=face, markersize=4)
+        name = short_title(findings.job.review, effect.cluster, 20 if brief else 26)
+        if brief:
+            whose = f"\n{str(effect.label)[:20]}" * (len(labels) > 1)
+            write(0.1, row, f"{name}{whose}\n{ratio(effect.shown, *effect.limits)}", size=6)
+            continue
+        write(0.06, row, name)
+        write(start, row, ratio(effect.ratio, effect.ci_low, effect.ci_high))
+        write(start + _NUMBERS, row, short_p(effect.fdr_q))
+        if crude:
+            written = ratio(effect.crude_ratio, effect.crude_ci_low, effect.crude_ci_high)
+            write(start + _NUMBERS + _Q, row, written, color=GREY)
+    headings = ["Adjusted (95% CI)", "q", "Crude (95% CI)"] if crude else ["Ratio (95% CI)", "q"]
+    for x, heading in zip((0, _NUMBERS, _NUMBERS + _Q), () if brief else headings, strict=False):
+        write(start + x, -0.55, heading, va="bottom")
+    label = effects[0].label if len(labels) == 1 else "the class"
+    _ratio_axis(axes, effects, f"{endpoint.effect_name(label)} per SD")
+    above = partial(axes.text, y=1.01, transform=axes.transAxes, va="bottom", size=6)
+    above(0.46, s=f"← {endpoint.direction(None, up=False)}", ha="right")
+    above(0.54, s=f"{endpoint.direction(None, up=True)} →")
+    if across:
+        pictures = inset(on, width - 0.05 - tiles, bottom, 0.05)
+        _draw_tiles(pictures, [findings.gallery.get(e.cluster, []) for e in effects], across)
 
 
-def _draw_ratio(axes: Axes, row: int, effect: Effect) -> None:
-    if effect.ratio:
-        sure = (effect.fdr_q or 0) <= SIGNIFICANT
-        colour = GREY if not sure else HIGH if effect.ratio > 1 else LOW
-        axes.hlines(row, effect.ci_low or 1, effect.ci_high or 1, colour)
-        axes.plot(effect.ratio, row, "o", color=colour, markerfacecolor=colour if sure else "white")
+def _inches_and_rows(on: Sheet, axes: Axes) -> Transform:
+    from_the_left = Affine2D().scale(1 / inches(on)[0]) + on.transSubfigure
+    return blended_transform_factory(from_the_left, axes.transData)
 
 
-def _written(ratio: float | None, low: float | None, high: float | None) -> str:
-    return f"{ratio:.2f} ({interval(low, high)})" if ratio else NOT_ESTIMABLE
-
-
-def _plain_ticks(axes: Axes) -> None:
-    low, high = axes.get_xlim()
-    decades = log(high / low, 10)
-    steps = (1,) if decades > 2.5 else (1, 2, 5) if decades > 0.9 else (1, 1.5, 2, 3, 5, 7)
-    axes.xaxis.set_major_locator(LogLocator(subs=steps))
-    axes.xaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
-    axes.xaxis.set_minor_formatter(NullFormatter())
-
-
-def _draw_tiles(axes: Axes, row: int, crops: list[Crop]) -> None:
-    for column, crop in enumerate(crops[:_TILES]):
-        inset = axes.inset_axes((column, row - 0.47, 0.96, 0.94), transform=axes.transData)
-        inset.imshow(Image.open(io.BytesIO(crop.jpeg)))
-        inset.set_axis_off()
+def _ratio_axis(axes: Axes, effects: list[Effect], label: str) -> None:
+    reach = 1.1 * max(max(high, 1 / low) for low, high in (effect.limits for effect in effects))
+    axes.axvline(1, color=GREY, linestyle=":", lw=0.7)
+    axes.set(xscale="log", xlim=(1 / reach, reach), xlabel=label)
+    axes.set(ylim=(len(effects) - 0.5, -0.5), yticks=[])
+    end = max((each for each in (1.25, 1.5, 2, 4, 10, 100) if each < reach), default=reach)
+    axes.set_xticks([1 / end, 1, end], [f"{1 / end:.2g}", "1", f"{end:.3g}"])
+    axes.xaxis.set_minor_locator(NullLocator())
+    axes.spines.left.set_visible(False)

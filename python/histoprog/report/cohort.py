@@ -48,6 +48,7 @@ def cohort_flow(findings: Findings) -> Table:
 
     nuclei, spoilt = findings.qc_summary.nuclei_tiles, findings.artefact_tiles
     clean = {key: status.tiles for key, status in statuses.items()}
+    skipped = {key: status.skipped_tiles for key, status in statuses.items()}
     shows_clean = not nuclei or findings.qc_summary.origin is not None
     rows = [
         ("Patients given", patients(lambda _: True)),
@@ -62,6 +63,7 @@ def cohort_flow(findings: Findings) -> Table:
         ("Slides used", slides(lambda s: s.key in kept)),
         *([("Tiles embedded" if nuclei else "Tiles", tiles(clean))] if shows_clean else []),
         *([("– in artefact clusters", tiles(spoilt))] if spoilt else []),
+        *([("More tiles, beyond --max_tiles", tiles(skipped))] if any(skipped.values()) else []),
         *([("Tiles of 128 µm with nuclei", tiles(nuclei))] if nuclei else []),
         ("Patients with a used slide", patients(lambda s: s.key in kept)),
     ]
@@ -77,7 +79,8 @@ def kept_tiles(findings: Findings, key: str) -> str:
     qc_summary = findings.qc_summary
     clean = count(qc_summary.statuses[key].tiles, "tile")
     if key not in qc_summary.nuclei_tiles:
-        return f"{clean} kept"
+        skipped = qc_summary.statuses[key].skipped_tiles
+        return f"{clean} embedded and {skipped:,} more kept" if skipped else f"{clean} kept"
     small = f"{count(qc_summary.nuclei_tiles[key], 'tile')} of 128 µm kept for their nuclei"
     return small if key in qc_summary.unembedded else f"{small}, {clean} embedded"
 

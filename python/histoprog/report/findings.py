@@ -2,14 +2,17 @@
 
 from abc import abstractmethod
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
 
-from histoprog.atlas.gallery import at_random, typical
+import numpy as np
+
+from histoprog.atlas.gallery import typical
 from histoprog.cohort.endpoint import Known
 from histoprog.evaluation.scored import Scorable
+from histoprog.formats.arrays import Floats
 from histoprog.formats.atlas import Atlas, AtlasHeader, ClusterSize, ClusterSummary, Umap
 from histoprog.formats.cells import CellComparison, PairedTest, SectionStatus, SectionStatuses
 from histoprog.formats.cohort import DEVELOPMENT, Specimen, trains
@@ -31,7 +34,7 @@ from histoprog.formats.qc_summary import QcSummary
 from histoprog.formats.regions import HotAndCold, MappedSlide, MappedSlides, RegionFit
 from histoprog.formats.study import Reported
 from histoprog.formats.tma import Array
-from histoprog.report.wording import Verdict, listed
+from histoprog.report.wording import Verdict, count, listed, short_p
 
 if TYPE_CHECKING:
     from histoprog.report.figure import PlacedFigure
@@ -145,8 +148,7 @@ class SectionFindings:
 @dataclass(frozen=True)
 class Findings:
     job: Reported
-    endpoints: "list[Drawable[Any]]"
-    """Those that anyone has a value of."""
+    predicted: "list[Drawable[Any]]"
     parts: Path
     qc_summary: QcSummary
     overlays: dict[str, Path]
@@ -156,8 +158,9 @@ class Findings:
     pretraining: LossCurve | None
     cluster_summary: ClusterSummary
     umap: Umap | None
-    gallery: dict[int, list[Crop]]
-    random_gallery: dict[int, list[Crop]]
+    centroids: Floats
+    crops: list[Crop]
+    """The tiles that a gallery can show, in the clusters that the atlas gave them."""
     maps: dict[str, Path]
     heatmaps: dict[str, Path]
     evaluation: Evaluation
@@ -178,13 +181,12 @@ class Findings:
 
         crops = [crop for path in parts.glob("*/gallery.h5") for crop in read_crops(path)]
         dropped = map(TileCounts.read, parts.glob("*/artefacts.json"))
-        patients = {specimen.key: specimen.patient_id for specimen in job.specimens}
         atlas = next(map(Atlas.read, parts.glob("*/atlas.h5")), None)
         qc_summary = QcSummary.read(next(parts.glob("*/qc_summary.json")))
         kept = [each for each in job.specimens if qc_summary.statuses[each.key].status == "ok"]
         return cls(
             job=job,
-            endpoints=[endpoint for endpoint in endpoints if endpoint.values],
+            predicted=endpoints,
             parts=parts,
             qc_summary=qc_summary,
             overlays=pictures("overlays"),
@@ -194,8 +196,8 @@ class Findings:
             pretraining=part("loss.json", LossCurve),
             cluster_summary=part("clusters.json", ClusterSummary) or ClusterSummary(clusters=[]),
             umap=part("umap.json", Umap),
-            gallery=typical(crops, patients),
-            random_gallery=at_random(crops, patients),
+            centroids=atlas.centroids if atlas else np.empty((0, 0)),
+            crops=crops,
             maps=pictures("cluster_maps"),
             heatmaps=pictures("heatmaps"),
             evaluation=part("evaluation.json", Evaluation) or Evaluation(),
@@ -205,9 +207,34 @@ class Findings:
             sections=SectionFindings.read(kept, parts),
         )
 
+    @cached_property
+    def endpoints(self) -> "list[Drawable[Any]]":
+        """Those that anyone has a value of."""
+        return [endpoint for endpoint in self.predicted if endpoint.values]
+
     @property
     def clusters(self) -> list[ClusterSize]:
         return self.cluster_summary.clusters
+
+    @property
+    def patterns(self) -> list[ClusterSize]:
+        """The clusters that a reviewer's merges leave."""
+        return [size for size in self.clusters if size.merged_into is None]
+
+    @cached_property
+    def patients(self) -> dict[str, str]:
+        """By specimen key."""
+        return {specimen.key: specimen.patient_id for specimen in self.job.specimens}
+
+    @cached_property
+    def merged_crops(self) -> list[Crop]:
+        kept = ({"cluster": self.job.review.kept(c.caption.cluster or 0)} for c in self.crops)
+        both = zip(self.crops, kept, strict=True)
+        return [replace(crop, caption=crop.caption.model_copy(update=own)) for crop, own in both]
+
+    @cached_property
+    def gallery(self) -> dict[int, list[Crop]]:
+        return typical(self.merged_crops, self.patients)
 
     @cached_property
     def shaped_the_atlas(self) -> int:
@@ -278,6 +305,17 @@ class Findings:
         name = f"{headline.metric}_p_holm"
         return self.metric(headline.cohort, headline.task, headline.arm, name)
 
+    def p(self, test: Metric | None) -> str:
+        """Only a bound where no shuffle did as well as the truth, with or without correction."""
+        if test is None or test.note:
+            return "–"
+        name = test.metric.removesuffix("_holm")
+        raw = self.metric(test.cohort, test.task, test.arm, name, test.split) or test
+        shuffled = name == f"{self.evaluated[test.task].metric}_p"
+        shuffled |= (name, test.cohort) == ("logrank_p", DEVELOPMENT)
+        floor = max(0.001, shuffled / (self.job.settings.permutations + 1))
+        return short_p(test, floor * test.value / raw.value if raw.value else floor)
+
     def has_signal(self, headline: Metric) -> bool:
         subject = headline.cohort, headline.task, headline.arm
         test = self.corrected_p(headline) or self.metric(*subject, f"{headline.metric}_p")
@@ -308,6 +346,11 @@ class Drawable(Scorable[Known]):
 
     measure: ClassVar[str] = "C-index"
     """The name of `metric` in a sentence."""
+    of_a_pair: ClassVar[str] = " with unlike values, the model picks the higher"
+    """What `metric` counts, after "Shown two patients" and before "71% of the time"."""
+    caption: ClassVar[str] = "The model never saw these patients."
+    """Of its first figure."""
+    output: ClassVar[str] = "a predicted value"
     regression: ClassVar[str]
     """The name of the model that `fit` makes, as in "Cox regression"."""
     network_loss: ClassVar[str] = ""
@@ -323,6 +366,24 @@ class Drawable(Scorable[Known]):
 
     def effect_name(self, label: str | None) -> str:
         return "Ratio"
+
+    def direction(self, label: str | None, *, up: bool) -> str:
+        """What a ratio above or below 1 means, in a word or two."""
+        return "Higher" if up else "Lower"
+
+    def scale(self, label: str | None) -> str:
+        """What the terms of a linear score add up to."""
+        return "score"
+
+    def call(self, result: Result) -> str:
+        """One patient's result, in a word or two."""
+        chances = result.probabilities
+        return max(chances, key=chances.__getitem__, default=f"{result.score or 0:.3g}")
+
+    def size(self, slides: list[Specimen]) -> str:
+        """How many of these have a value."""
+        known, _ = self.known(self.units(slides))
+        return count(len({unit.patient_id for unit in known}), "patient")
 
     def counts(self, slides: list[Specimen]) -> Iterable[tuple[str, int]]:
         """Rows of the cohort's flow, given one cohort's usable slides."""

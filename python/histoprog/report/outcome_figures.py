@@ -1,42 +1,62 @@
 """Pictures of how well held-out patients were predicted."""
 
+from functools import partial
 from itertools import cycle, groupby
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure as Drawing
 from matplotlib.ticker import MaxNLocator
 
 from histoprog.formats.evaluation import SIGNIFICANT, Calibration, Comparison, KaplanMeier, Roc
-from histoprog.report.figure import GREY, HIGH, LOW, SERIES, Figure, chart
+from histoprog.report.figure import (
+    COLUMN,
+    GREY,
+    HIGH,
+    LOW,
+    PAGE,
+    SERIES,
+    Figure,
+    Sheet,
+    fixed,
+    inset,
+)
+from histoprog.report.wording import count
 
 _GROUP_COLOURS = {"low": LOW, "high": HIGH}
+_QUARTERS = (0, 0.25, 0.5, 0.75, 1)
 
 
-def kaplan_meier(curves: list[KaplanMeier], unit: str) -> Figure:
-    title = f"{_title(curves[0])}\n{curves[0].subgroup}".strip()
-    drawing, competes = Drawing((4.8, 4.3)), curves[0].competes
-    measure = "Cumulative incidence" if competes else "Survival"
-    axes, table = drawing.subplots(2, sharex=True, height_ratios=[6, 1])
-    end = max(curve.time[-1] for curve in curves) or 1
-    ticks = [t for t in MaxNLocator(6, steps=[1, 2, 5, 10]).tick_values(0, end) if 0 <= t <= end]
-    for row, curve in enumerate(curves):
-        colour = _GROUP_COLOURS[curve.risk_group]
-        _draw_curve(axes, curve, colour)
-        for tick in ticks:
-            at_risk = [*curve.at_risk, 0][np.searchsorted(curve.time, tick)]
-            table.text(tick, row, str(at_risk), ha="center", va="center", color=colour)
-    axes.set(ylim=(0, 1.02), xlim=(-0.05 * end, 1.04 * end), ylabel=measure, title=title)
-    axes.set(xticks=ticks, xlabel=f"Time, in {unit}")
-    axes.tick_params(labelbottom=True)
-    axes.legend(loc="best")
-    table.set(ylim=(len(curves) - 0.5, -0.5))
-    table.set_yticks(range(len(curves)), [curve.risk_group.capitalize() for curve in curves])
-    table.set_title("Number at risk", loc="left", size=9)
-    table.tick_params(length=0, labelbottom=False)
-    table.spines[:].set_visible(False)
-    return Figure(drawing, [row for curve in curves for row in _long_form(_as_drawn(curve))])
+def kaplan_meier(curves: list[KaplanMeier], unit: str, note: str = "") -> Figure:
+    def draw(on: Sheet) -> None:
+        axes = inset(on, 0.62, 0.83, top=0.55)
+        end = max(curve.time[-1] for curve in curves) or 1
+        ticks = [
+            t for t in MaxNLocator(6, steps=[1, 2, 5, 10]).tick_values(0, end) if 0 <= t <= end
+        ]
+        below = partial(axes.annotate, textcoords="offset points", annotation_clip=False)
+        below("Number at risk", (0, 0), (-42, -35), xycoords="axes fraction")
+        for row, curve in enumerate(curves):
+            colour, down = _GROUP_COLOURS[curve.risk_group], -45 - 10 * row
+            _draw_curve(axes, curve, colour)
+            name = curve.risk_group.capitalize()
+            below(name, (0, 0), (-42, down), xycoords="axes fraction", color=colour)
+            for tick in ticks:
+                at_risk = [*curve.at_risk, 0][np.searchsorted(curve.time, tick)]
+                below(str(at_risk), (tick, 0), (0, down), ha="center", color=colour)
+        competes = curves[0].competes
+        axes.set(ylim=(0, 1.02), xlim=(-0.02 * end, 1.02 * end), xticks=ticks)
+        axes.set_xlabel(f"Time, in {unit}")
+        axes.set_title(_title(curves[0], curves[0].subgroup), pad=16)
+        axes.set_ylabel("Cumulative incidence (%)" if competes else "Survival (%)")
+        axes.set_yticks(_QUARTERS, [f"{100 * each:g}" for each in _QUARTERS])
+        axes.legend(loc=(0, 1.01), ncols=2, handlelength=1.4, borderpad=0, columnspacing=1.2)
+        # Far from where the curves start.
+        box = {"boxstyle": "square,pad=0.2", "fc": "white", "lw": 0, "alpha": 0.7}
+        axes.text(0, 0.98 if competes else 0.03, note, va="top" if competes else "bottom", bbox=box)
+
+    numbers = [row for curve in curves for row in _long_form(_as_drawn(curve))]
+    return fixed(draw, numbers, COLUMN, 3)
 
 
 def _as_drawn(curve: KaplanMeier) -> dict[str, Any]:
@@ -48,78 +68,83 @@ def _as_drawn(curve: KaplanMeier) -> dict[str, Any]:
 
 
 def _draw_curve(axes: Axes, curve: KaplanMeier, colour: str) -> None:
-    label = (
-        f"{curve.risk_group.capitalize()} risk: n = {curve.at_risk[0]}, {sum(curve.events)} events"
-    )
+    label = f"{curve.risk_group.capitalize()} risk, {count(sum(curve.events), 'event')}"
     lines = np.array([[1, *each] for each in (curve.survival, curve.ci_low, curve.ci_high)])
     time, (value, low, high) = np.append(0, curve.time), 1 - lines if curve.competes else lines
     axes.step(time, value, where="post", color=colour, label=label)
     axes.fill_between(time, low, high, step="post", color=colour, alpha=0.13, lw=0)
     censored = np.flatnonzero(curve.censored) + 1
-    axes.plot(time[censored], value[censored], "|", color=colour, markersize=4, markeredgewidth=0.5)
+    axes.plot(time[censored], value[censored], "|", color=colour, markersize=3, markeredgewidth=0.4)
 
 
 def calibration(points: list[Calibration], unit: str | None) -> Figure:
-    drawing, axes = chart(3.2, 3.4)
-    measure = "incidence" if points[0].competes else "survival"
-    axes.plot([0, 1], [0, 1], ":", color=GREY)
-    for (horizon, group), colour in zip(groupby(points, lambda p: p.horizon), cycle(SERIES)):
-        x, y, low, high = np.transpose(
-            [(p.predicted, p.observed, p.ci_low, p.ci_high) for p in group]
-        )
-        axes.vlines(x, low, high, colour, alpha=0.4)
-        axes.plot(
-            x, y, "o-", color=colour, markersize=3, lw=1, label=f"At {horizon:g} {unit or ''}"
-        )
-    axes.set(xlabel=f"Predicted {measure}", ylabel=f"Observed {measure}", aspect="equal")
-    axes.set_title(_title(points[0]), size=9, wrap=True)
-    axes.legend(loc="best")
-    return Figure(drawing, [dict(point) for point in points])
+    def draw(on: Sheet) -> None:
+        axes, measure = _square(on), "incidence" if points[0].competes else "survival"
+        for (horizon, group), colour in zip(groupby(points, lambda p: p.horizon), cycle(SERIES)):
+            x, y, low, high = np.transpose(
+                [(p.predicted, p.observed, p.ci_low, p.ci_high) for p in group]
+            )
+            axes.vlines(x, low, high, colour, alpha=0.4)
+            label = f"At {horizon:g} {unit or ''}"
+            axes.plot(x, y, "o-", color=colour, markersize=2.5, label=label)
+        axes.set(xlabel=f"Predicted {measure}", ylabel=f"Observed {measure}")
+        axes.set_title(_title(points[0]))
+        axes.legend(loc="lower right")
+
+    return fixed(draw, [dict(point) for point in points], COLUMN, 3)
 
 
 def roc(curves: list[Roc]) -> Figure:
-    drawing, axes = chart(4.4, 4.1)
-    axes.plot([0, 1], [0, 1], ":", color=GREY)
-    labels, lines = list(dict.fromkeys(curve.label for curve in curves)), {}
-    for curve in curves:
-        colour = SERIES[labels.index(curve.label) % len(SERIES)]
-        rates = curve.false_positive_rate, curve.true_positive_rate
-        (lines[curve.label],) = axes.plot(*rates, color=colour, alpha=0.65, lw=1.2)
-    axes.legend(list(lines.values()), list(lines), loc="lower right")
-    axes.set(
-        xlabel="1 − specificity", ylabel="Sensitivity", title=_title(curves[0]), aspect="equal"
-    )
-    return Figure(drawing, [row for curve in curves for row in _long_form(dict(curve))])
+    def draw(on: Sheet) -> None:
+        axes, labels, lines = _square(on), list(dict.fromkeys(c.label for c in curves)), {}
+        for curve in curves:
+            colour = SERIES[labels.index(curve.label) % len(SERIES)]
+            rates = curve.false_positive_rate, curve.true_positive_rate
+            (lines[curve.label],) = axes.plot(*rates, color=colour, alpha=0.7, lw=0.9)
+        axes.legend(list(lines.values()), list(lines), loc="lower right", handlelength=1.4)
+        axes.set(xlabel="1 − specificity", ylabel="Sensitivity", title=_title(curves[0]))
+
+    return fixed(draw, [row for curve in curves for row in _long_form(dict(curve))], COLUMN, 3)
+
+
+def _square(on: Sheet) -> Axes:
+    axes = inset(on, 0.62, right=0.68)
+    axes.plot([0, 1], [0, 1], ":", color=GREY, lw=0.7)
+    axes.set(xlim=(-0.02, 1.02), ylim=(-0.02, 1.02), xticks=_QUARTERS, yticks=_QUARTERS)
+    return axes
 
 
 def permutation_null(null: list[float], observed: float, name: str, title: str) -> Figure:
-    drawing, axes = chart(4.8, 2.1)
-    edges = np.linspace(0, 1, 101).tolist()
-    axes.hist(null, edges, color=GREY, label=f"{len(null)} shuffles")
-    axes.axvline(observed, color=HIGH, label="Observed")
-    axes.set(xlabel=f"Held-out {name}", ylabel="Shuffles", title=title)
-    axes.set_xlim(min(0.2, observed, *null), 1.01)
-    axes.yaxis.set_major_locator(MaxNLocator(4, integer=True))
-    drawing.legend(loc="outside right upper")
+    def draw(on: Sheet) -> None:
+        axes = inset(on)
+        axes.stairs(*np.histogram(null, np.linspace(0, 1, 101)), fill=True, color=GREY)
+        axes.axvline(observed, color=HIGH)
+        axes.set(xlabel=f"Held-out {name}", ylabel="Shuffles")
+        axes.set_title(f"{title} model: {len(null)} shuffles, and the truth in orange")
+        axes.set_xlim(min(0.2, observed, *null), 1.01)
+        axes.yaxis.set_major_locator(MaxNLocator(3, integer=True))
+        axes.xaxis.set_major_locator(MaxNLocator(5))
+
     shuffled = [{"outcomes": "shuffled", "value": value} for value in null]
-    return Figure(drawing, [{"outcomes": "observed", "value": observed}, *shuffled])
+    return fixed(draw, [{"outcomes": "observed", "value": observed}, *shuffled], COLUMN, 1.7)
 
 
 def differences(comparisons: list[Comparison], name: str) -> Figure:
-    drawing, axes = chart(8, 0.8 + 0.28 * len(comparisons))
-    for row, comparison in enumerate(comparisons):
-        sure = comparison.p_holm <= SIGNIFICANT
-        colour = GREY if not sure else HIGH if comparison.difference > 0 else LOW
-        if comparison.ci_low is not None and comparison.ci_high is not None:
-            axes.hlines(row, comparison.ci_low, comparison.ci_high, colour)
-        axes.plot(comparison.difference, row, "o", color=colour)
-    axes.axvline(0, color=GREY, linestyle=":")
-    axes.set_yticks(
-        range(len(comparisons)), [f"{c.arm} − {c.reference}, {c.cohort}" for c in comparisons]
-    )
-    axes.set(ylim=(len(comparisons) - 0.5, -0.5))
-    axes.set_xlabel(f"Difference in {name}")
-    return Figure(drawing, [dict(comparison) for comparison in comparisons])
+    def draw(on: Sheet) -> None:
+        axes = inset(on, 3.2, top=0.25)
+        for row, comparison in enumerate(comparisons):
+            sure = comparison.p_holm <= SIGNIFICANT
+            colour = GREY if not sure else HIGH if comparison.difference > 0 else LOW
+            if comparison.ci_low is not None and comparison.ci_high is not None:
+                axes.plot([comparison.ci_low, comparison.ci_high], [row, row], color=colour)
+            axes.plot(comparison.difference, row, "o", color=colour, markersize=4)
+        axes.axvline(0, color=GREY, linestyle=":", lw=0.7)
+        labels = [f"{c.arm} − {c.reference}, {c.cohort[:16]}" for c in comparisons]
+        axes.set_yticks(range(len(comparisons)), labels)
+        axes.set(ylim=(len(comparisons) - 0.5, -0.5), xlabel=f"Difference in {name}")
+        axes.xaxis.set_major_locator(MaxNLocator(5))
+
+    return fixed(draw, list(map(dict, comparisons)), PAGE, 0.7 + 0.2 * len(comparisons))
 
 
 def _long_form(fields: dict[str, Any]) -> list[dict[str, object]]:
@@ -128,5 +153,5 @@ def _long_form(fields: dict[str, Any]) -> list[dict[str, object]]:
     return [fields | dict(zip(columns, row, strict=True)) for row in rows]
 
 
-def _title(row: KaplanMeier | Calibration | Roc) -> str:
-    return f"{row.arm}, {row.cohort} cohort"
+def _title(row: KaplanMeier | Calibration | Roc, subgroup: str = "") -> str:
+    return f"{row.arm} model, {row.cohort} cohort" + f", {subgroup}" * bool(subgroup)

@@ -1,80 +1,72 @@
-"""The report, one page that needs no other file, with its figures, viewer and review pages."""
+"""The report, one page that needs no other file, with its figures, tables and review pages."""
 
-import io
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from functools import partial
 from importlib import metadata
 from itertools import chain, groupby
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote
 
-import jinja2
 import matplotlib as mpl
-import numpy as np
 from markupsafe import Markup
-from matplotlib import colormaps
-from PIL import Image
 
-from histoprog.formats.arrays import Floats, Integers, Pixels
+from histoprog.atlas.gallery import at_random, borderline, typical
 from histoprog.formats.cells import CellComparison, SectionStatus
-from histoprog.formats.cohort import ClusterReview, file_name_of
+from histoprog.formats.cohort import ClusterReview
 from histoprog.formats.evaluation import with_task
-from histoprog.formats.files import atomically, open_hdf5, write_table
-from histoprog.formats.pictures import Placed, Zoom, read_assignments
-from histoprog.formats.predictions import read_attention, read_attention_coords
-from histoprog.formats.regions import HotAndCold, MapHeader
-from histoprog.report import atlas_figures, outcome_figures, region_figures, wording
+from histoprog.formats.files import atomically, write_table
+from histoprog.formats.regions import HotAndCold
+from histoprog.report import (
+    atlas_figures,
+    outcome_figures,
+    paper_figures,
+    patients,
+    patterns,
+    region_figures,
+    viewer,
+)
 from histoprog.report import cohort as flow
-from histoprog.report.atlas_figures import forest, strongest
+from histoprog.report.checklists import checklists
 from histoprog.report.clinic import decision_figures
 from histoprog.report.cohort import table_one
-from histoprog.report.figure import (
-    STYLE,
-    Figure,
-    PlacedFigure,
-    cluster_colour,
-    cluster_rgb,
-    data_url,
-    picture,
-)
+from histoprog.report.figure import STYLE, Figure, PlacedFigure
 from histoprog.report.findings import Drawable, Findings
-from histoprog.report.tile_maps import attention_colours
-from histoprog.report.verdicts import sources, verdicts
+from histoprog.report.templates import drawing, environment
+from histoprog.report.verdicts import in_plain_words, sources, verdicts
+
+_SCREEN_PX_PER_INCH = 134
 
 
 def write_report(findings: Findings, out: Path) -> None:
-    templates = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).parent),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-    )
-    templates.filters |= {
-        "picture": picture,
-        "colour": cluster_colour,
-        "big": "{:,}".format,
-        "arm": findings.job.arm_rows.get,
-        "plain": "{:g}".format,
-        "cluster": findings.job.review.title,
-        "file": lambda slide: quote(file_name_of(slide), safe=""),
-    }
-    templates.globals |= {"wording": wording, "flow": flow}
+    templates, job = environment(), findings.job
+    slide_ids = {specimen.key: specimen.slide_id for specimen in job.specimens}
+    templates.filters |= {"arm": job.arm_rows.get, "cluster": job.review.title}
+    templates.filters |= {"slide": slide_ids.get, "site": job.sites.get}
+    templates.globals |= {"flow": flow, "patterns": patterns, "study": findings}
+    templates.globals["version"] = version = metadata.version("histoprog")
     judged = list(verdicts(findings))
-    known = {"study": findings, "version": metadata.version("histoprog")}
-    methods = Markup(templates.get_template("methods.html").render(known)).striptags()
+    methods = Markup(templates.get_template("methods.html").render()).striptags()
     described = table_one(findings)
-    write_table(out / "pages/paper" / "table1.csv", list(described[0]), described)
+    lists = checklists(findings, judged, version) if findings.evaluated else {}
+    for name, rows in ({"table1": described} | lists).items():
+        write_table(out / f"pages/paper/{name.lower().replace('+', '_')}.csv", list(rows[0]), rows)
     if sections := findings.sections.rows:
         columns = ["slide_id", "patient_id", *list(SectionStatus.model_fields)[1:]]
         write_table(out / "pages/sections.csv", columns, (dict(a) | dict(b) for a, b in sections))
     page = templates.get_template("page.html").render(
-        known,
         verdicts=judged,
-        sources=sources(findings.job),
+        plainly=partial(in_plain_words, findings),
+        sources=sources(job),
         drawn=_write_figures(findings, out / "figures"),
         methods=methods,
         table_one=described,
-        slides=viewer_slides(findings),
+        checklists=lists,
+        cards=patterns.cards(findings) if findings.clusters else {},
+        tree=patterns.tree_of(findings.centroids, findings.patterns),
+        patients=patients.of_a_study(findings),
+        slides=viewer.slides(findings),
+        scales=viewer.scales(findings),
     )
     lines = [f"{v.headline} {v.evidence}" for v in judged] + findings.evaluation.notes
     texts = {
@@ -82,16 +74,22 @@ def write_report(findings: Findings, out: Path) -> None:
         "summary.txt": "\n".join(lines),
         "pages/paper/methods.txt": f"{methods}\n",
     }
-    for name, wanted in {"slides": findings.overlays, "clusters": findings.clusters}.items():
-        if wanted:
-            review = templates.get_template(f"review_{name}.html")
-            texts[f"pages/review/{name}.html"] = review.render(known)
+    if findings.overlays:
+        texts["pages/review/slides.html"] = templates.get_template("review_slides.html").render()
+    if findings.clusters:
+        choices = {"Typical": typical, "Borderline": borderline, "Random": at_random}
+        galleries = {
+            name: pick(findings.crops, findings.patients) for name, pick in choices.items()
+        }
+        tree = patterns.tree_of(findings.centroids, findings.clusters)
+        review = templates.get_template("review_clusters.html")
+        texts["pages/review/clusters.html"] = review.render(galleries=galleries, tree=tree)
     for name, text in texts.items():
         with atomically(out / name) as draft:
             draft.write_text(text, encoding="utf-8")
 
 
-def _write_figures(findings: Findings, folder: Path) -> dict[str, dict[str, list[dict[str, str]]]]:
+def _write_figures(findings: Findings, folder: Path) -> dict[str, dict[str, list[dict[str, Any]]]]:
     """Return the figures by task and then by slot, ready to be put in the page."""
     folder.mkdir(parents=True, exist_ok=True)
     slots: dict[str, Any] = defaultdict(lambda: defaultdict(list))
@@ -100,10 +98,10 @@ def _write_figures(findings: Findings, folder: Path) -> dict[str, dict[str, list
         for placed in draw_figures(findings):
             uses[placed.name] += 1
             name = placed.name + (f"_{uses[placed.name]}" if uses[placed.name] > 1 else "")
-            svg = placed.figure.write(folder / name)
-            slots[placed.task][placed.slot].append(
-                {"name": name, "source": data_url("svg+xml", svg)}
-            )
+            source = drawing(placed.figure.write(folder / name))
+            width, height = placed.figure.drawing.get_size_inches() * _SCREEN_PX_PER_INCH
+            shown = {"name": name, "source": source, "width": round(width), "height": round(height)}
+            slots[placed.task][placed.slot].append(shown | {"judges": placed.judges})
     return slots
 
 
@@ -111,32 +109,31 @@ def _write_figures(findings: Findings, folder: Path) -> dict[str, dict[str, list
 
 
 def draw_figures(findings: Findings) -> Iterator[PlacedFigure]:
-    review = findings.job.review
+    job = findings.job
+    yield PlacedFigure("flow", (), paper_figures.flow(findings))
     if findings.pretraining:
         yield PlacedFigure("pretraining", (), atlas_figures.loss_curve(findings.pretraining))
-    if findings.umap and findings.umap.x:
-        yield PlacedFigure("umap", (), atlas_figures.umap(findings.umap, review))
     if findings.clusters:
-        drawn = atlas_figures.cluster_sizes(findings.clusters, review)
-        yield PlacedFigure("cluster_sizes", (), drawn)
+        yield PlacedFigure("atlas", (), paper_figures.atlas(findings))
     if sites := findings.cluster_summary.sites:
         yield PlacedFigure("sites", (), atlas_figures.clusters_by_site(sites))
     for endpoint in findings.endpoints:
-        own = chain(endpoint.figures(findings), _checks(findings, endpoint))
-        yield from (_named(placed, endpoint, findings.job.time_unit) for placed in own)
-    yield from _region_figures(findings.regions.hot_and_cold, review)
+        own = list(endpoint.figures(findings))
+        every = chain(own, _checks(findings, endpoint), _for_a_paper(findings, endpoint, own))
+        yield from (_named(placed, endpoint, job.time_unit) for placed in every)
+    yield from _region_figures(findings.regions.hot_and_cold, job.review)
     if comparison := findings.sections.comparison:
         yield from _cell_figures(comparison)
 
 
 def _named(placed: PlacedFigure, endpoint: Drawable[Any], time_unit: str | None) -> PlacedFigure:
     """Its title and its numbers name the endpoint, and so does its file unless that is evident."""
-    task, drawing = endpoint.name, placed.figure.drawing
-    drawing.suptitle(endpoint.title, size=10, weight="bold")
-    figure = Figure(drawing, [with_task(row, task, time_unit) for row in placed.figure.numbers])
+    task, sheet = endpoint.name, placed.figure.drawing
+    sheet.suptitle(endpoint.title, size=8, x=0.06 / sheet.get_figwidth(), ha="left")
+    figure = Figure(sheet, [with_task(row, task, time_unit) for row in placed.figure.numbers])
     evident = task == endpoint.usual_name or placed.subject[:1] == (task,)
     subject = placed.subject if evident else (task, *placed.subject)
-    return PlacedFigure(placed.slot, subject, figure, task)
+    return PlacedFigure(placed.slot, subject, figure, task, placed.subject)
 
 
 def _checks(findings: Findings, endpoint: Drawable[Any]) -> Iterator[PlacedFigure]:
@@ -149,13 +146,22 @@ def _checks(findings: Findings, endpoint: Drawable[Any]) -> Iterator[PlacedFigur
             null, observed = refits.null[name], refits.observed[name]
             drawn = outcome_figures.permutation_null(null, observed, measure, refits.arm)
             yield PlacedFigure("shuffled", (task, refits.arm), drawn)
-    effects = (effect for effect in findings.effects if effect.task == task)
-    for label, own in groupby(effects, lambda effect: effect.label):
-        if shown := strongest(list(own)):
-            drawn = forest(
-                shown, findings.gallery, endpoint.effect_name(label), findings.job.review
-            )
-            yield PlacedFigure("forest", (task, label) if label else (task,), drawn)
+    for label, shown in patterns.strongest(findings, endpoint).items():
+        drawn = atlas_figures.forest(shown, findings)
+        yield PlacedFigure("forest", (task, label) if label else (task,), drawn)
+
+
+def _for_a_paper(
+    findings: Findings, endpoint: Drawable[Any], own: list[PlacedFigure]
+) -> Iterator[PlacedFigure]:
+    arm = endpoint.primary(findings.job.arms, findings.job.arm_rows)
+    # Of an arm's figures for one cohort, the first tells how well it predicts.
+    first = {each.subject: each.figure for each in own[::-1]}
+    if judged := [first[cohort, arm] for cohort in findings.cohorts if (cohort, arm) in first]:
+        for figure in paper_figures.outcome(findings, endpoint, judged[0]):
+            yield PlacedFigure("main", (endpoint.name,), figure)
+        for figure in paper_figures.regions(findings, arm, first):
+            yield PlacedFigure("main", (endpoint.name, "regions"), figure)
 
 
 def _cell_figures(comparison: CellComparison) -> Iterator[PlacedFigure]:
@@ -180,85 +186,3 @@ def _region_figures(hot_and_cold: HotAndCold, review: ClusterReview) -> Iterator
         yield PlacedFigure(
             "relevant_phenotypes", (), region_figures.phenotypes(hot_and_cold.phenotypes, review)
         )
-
-
-# What the page needs to pan and zoom the chosen slides: their pictures, and their overlays.
-
-_OVERVIEW_PX = 2000
-_RASTER_PX = 700
-_CELLS_IN_A_LOOSE_TILE = 8
-_SATURATED = (0.25, 0.75)
-
-
-def viewer_slides(findings: Findings) -> list[dict[str, Any]]:
-    parts, job = findings.parts, findings.job
-    cut = {path.stem: path for path in parts.glob("*/zoom/*.json")}
-    usable = {specimen.key: specimen for specimen in findings.usable}
-    keys = [key for key in job.shown if key in cut and key in usable][: job.most_shown]
-    placed: dict[str, Placed] = {}
-    for path in parts.glob("*/assignments.h5"):
-        placed |= read_assignments(path, set(keys))
-    slides = []
-    for key in sorted(keys, key=lambda key: usable[key].slide_id):
-        zoom, name = Zoom.read(cut[key]), usable[key].slide_id
-        slides.append(
-            {
-                "id": name,
-                "width": zoom.slide.slide_width,
-                "height": zoom.slide.slide_height,
-                "mpp": zoom.slide.slide_mpp,
-                "overview": picture(cut[key].with_suffix(".jpg"), _OVERVIEW_PX),
-                "folder": f"zoom/{quote(file_name_of(name), safe='')}.pieces",
-                "side": zoom.piece_side,
-                "pieces": zoom.pieces,
-                "layers": list(_layers(parts, key, placed.get(key))),
-            }
-        )
-    return slides
-
-
-def _layers(parts: Path, key: str, placed: Placed | None) -> Iterator[dict[str, Any]]:
-    if placed:
-        side, rows = placed
-        colours = np.array(list(map(cluster_rgb, rows[:, 2].tolist())), np.uint8)
-        legend = "Point at a tile to see its cluster."
-        yield _tile_layer("Clusters", rows[:, :2], side, colours) | {
-            "tiles": rows.tolist(),
-            "side": side,
-            "key": legend,
-        }
-    for path in parts.glob(f"*/maps/{key}.h5"):
-        with open_hdf5(path) as file:
-            yield _relevance_layer(file["relevance"][:], MapHeader.from_hdf5(file).cell_px)
-    for path in parts.glob(f"*/attention/{key}.h5") if placed else ():
-        for name, weights in read_attention(path).items():
-            title, colours = f"Attention: {name.replace('/', ', ')}", attention_colours(weights)
-            legend = "Red is 4 times the slide's mean weight or more, and blue a quarter or less."
-            yield _tile_layer(title, read_attention_coords(path), side, colours) | {"key": legend}
-
-
-def _tile_layer(name: str, coords: Integers, side: int, colours: Pixels) -> dict[str, Any]:
-    """One pixel for each tile of a grid. Another tool's tiles can lie anywhere, and need more."""
-    across = _CELLS_IN_A_LOOSE_TILE if (coords % side).any() else 1
-    corners = np.rint(np.maximum(coords, 0) * across / side).astype(int)
-    cells = np.zeros((*corners.max(axis=0)[::-1] + across, 4), np.uint8)
-    for (x, y), colour in zip(corners.tolist(), colours, strict=True):
-        cells[y : y + across, x : x + across] = (*colour, 255)
-    return {"name": name, "cell": side / across, "image": _png(cells)}
-
-
-def _relevance_layer(relevance: Floats, cell_px: int) -> dict[str, Any]:
-    step = 1 + max(relevance.shape) // _RASTER_PX
-    shown = np.interp(relevance[step // 2 :: step, step // 2 :: step], _SATURATED, (0, 1))
-    return {
-        "name": "Relevance",
-        "cell": cell_px * step,
-        "image": _png(colormaps["coolwarm"].resampled(31)(shown, bytes=True)),
-        "key": "Red is a relevance of 0.75 or more, and blue 0.25 or less.",
-    }
-
-
-def _png(pixels: Pixels) -> str:
-    encoded = io.BytesIO()
-    Image.fromarray(pixels).save(encoded, "PNG")
-    return data_url("png", encoded.getvalue())

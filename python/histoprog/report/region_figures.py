@@ -10,7 +10,8 @@ from histoprog.formats.cells import EVERY, Paired, PairedTest, RipleyPoint
 from histoprog.formats.cohort import ClusterReview
 from histoprog.formats.regions import FeatureValues, HotAndCold, PhenotypeShare
 from histoprog.report.atlas_figures import name_bars
-from histoprog.report.figure import GREY, HIGH, LOW, SERIES, Figure, chart, cluster_colour
+from histoprog.report.figure import GREY, HIGH, LOW, SERIES, Figure, chart
+from histoprog.report.palette import cluster_colour
 from histoprog.report.wording import p_value
 
 
@@ -41,7 +42,7 @@ def _violins(axes: Axes, panel: FeatureValues) -> None:
         axes.plot(place + spread, values, ".", color=colour, markersize=3)
         axes.hlines(np.median(values), place - 0.25, place + 0.25, "black", lw=1)
     axes.set_xticks([0, 1], [f"{name} ({len(values)})" for name, values, _ in groups])
-    axes.set_title(f"{panel.tiles.capitalize()} tiles: q = {p_value(panel.fdr_q)}", size=9)
+    axes.set_title(f"{panel.tiles.capitalize()} tiles: q = {p_value(panel.fdr_q)}")
 
 
 def hot_and_cold(compared: HotAndCold) -> Figure:
@@ -121,7 +122,7 @@ def counts(pairs: list[Paired], tests: list[PairedTest]) -> Figure:
         own = [pair for pair in pairs if (pair.subtype, pair.measure, pair.phenotype) == subject]
         _lines(axes, np.array([(pair.cold, pair.hot) for pair in own]).T)
         title = f"{test.phenotype[:16]}/mm²" if test.measure == "density" else "Shannon diversity"
-        axes.set_title(f"{title}\nq = {p_value(test.fdr_q)}", size=9)
+        axes.set_title(f"{title}\nq = {p_value(test.fdr_q)}")
         numbers += map(dict, own)
     return Figure(drawing, numbers)
 

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-from matplotlib import colormaps
 from PIL import Image, ImageDraw, ImageFont
 
 from histoprog.formats.arrays import Floats, Integers, Pixels
@@ -12,7 +11,7 @@ from histoprog.formats.cohort import ClusterReview
 from histoprog.formats.embeddings import Embeddings
 from histoprog.formats.masks import MaskHeader
 from histoprog.formats.pictures import write_picture, write_tiles
-from histoprog.report.figure import cluster_rgb
+from histoprog.report.palette import blue_to_red, cluster_rgb
 
 _OPACITY = 150
 _ROOM_FOR_A_LABEL_PX = 24
@@ -88,10 +87,13 @@ _KEY_PX = 44
 _SATURATES_AT = 4
 
 
-def attention_colours(weights: Floats) -> Pixels:
-    """By how many times the slide's mean a weight is, so that even attention looks even."""
-    ratios = np.log(np.maximum(weights / max(weights.mean(), 1e-30), 1e-9)) / np.log(_SATURATES_AT)
-    return np.asarray(colormaps["coolwarm"]((1 + np.clip(ratios, -1, 1)) / 2, bytes=True)[:, :3])
+def times_the_mean(weights: Floats) -> Floats:
+    """Of the slide, so that even attention looks even."""
+    return np.asarray(weights / max(weights.mean(), 1e-30))
+
+
+def attention_colours(times: Floats) -> Pixels:
+    return blue_to_red(np.log(np.maximum(times, 1e-9)) / np.log(_SATURATES_AT))
 
 
 def draw_attention(
@@ -100,8 +102,8 @@ def draw_attention(
     names = [tuple(name.split("/")) for name in attention]
     arms, tasks = (list(dict.fromkeys(parts)) for parts in zip(*names, strict=True))
     panels = [
-        paint_tiles(overview, slide, coords, side, attention_colours(weights), _PANEL_PX)
-        for weights in attention.values()
+        paint_tiles(overview, slide, coords, side, attention_colours(times), _PANEL_PX)
+        for times in map(times_the_mean, attention.values())
     ]
     width, height = max(panels[0].width, 330) + 6, panels[0].height + _TITLE_PX
     page = Image.new("RGB", (width * len(arms), height * len(tasks) + _KEY_PX), "white")
@@ -110,7 +112,7 @@ def draw_attention(
         x, y = width * arms.index(arm), height * tasks.index(task)
         draw.text((x + 2, y + 4), f"{arm}, {task}", "black", font)
         page.paste(panel, (x, y + _TITLE_PX))
-    scale = colormaps["coolwarm"](np.tile(np.linspace(0, 1, 320), (12, 1)), bytes=True)
+    scale = blue_to_red(np.tile(np.linspace(-1, 1, 320), (12, 1)))
     page.paste(Image.fromarray(scale), (4, page.height - _KEY_PX + 6))
     marks = {"ls": f"1/{_SATURATES_AT}", "ms": "the slide's mean", "rs": f"{_SATURATES_AT} times"}
     for x, (anchor, text) in zip((4, 164, 324), marks.items(), strict=True):

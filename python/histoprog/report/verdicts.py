@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -16,17 +17,19 @@ from histoprog.report.wording import (
     count,
     interval,
     listed,
-    p_value,
+    short_p,
+    stated,
     where,
     with_interval,
 )
 
 CHANCE = 0.5
+_UNBROKEN = "\N{NO-BREAK SPACE}"
 
 
 def verdicts(findings: Findings) -> Iterator[Verdict]:
     for problem in findings.qc_summary.problems:
-        yield Verdict("untested", "The study stopped.", problem)
+        yield Verdict("untested", "The study stopped.", problem, "result")
     if findings.qc_summary.problems:
         return
     yield from (Verdict("none", *doubt) for doubt in findings.qc_summary.doubts)
@@ -42,18 +45,20 @@ def _about_the_study(findings: Findings) -> Iterator[Verdict]:
     until, tasks = findings.job.parameters["until"], findings.endpoints
     if findings.job.given == "model" and not until and not tasks:
         evidence = "predictions.csv has the scores. No outcomes were given to judge them by."
-        yield Verdict(
-            "untested", "The frozen model was applied.", f"{_progress(findings)} {evidence}"
-        )
+        evidence = f"{_progress(findings)} {evidence}"
+        yield Verdict("untested", "The frozen model was applied.", evidence, "result")
         return
     if until or not tasks:
         cause = f"The run stopped at --until {until}." if until else "No outcomes were given."
-        yield Verdict("untested", "No model was fitted.", f"{cause} {_progress(findings)}")
+        yield Verdict(
+            "untested", "No model was fitted.", f"{cause} {_progress(findings)}", "result"
+        )
         return
     yield from doubts(findings)
     for endpoint in findings.endpoints:
         if arm := endpoint.primary(findings.job.arms, findings.job.arm_rows):
-            yield from _about_endpoint(findings, endpoint, arm)
+            own = _about_endpoint(findings, endpoint, arm)
+            yield from (replace(verdict, task=endpoint.name) for verdict in own)
 
 
 def _about_endpoint(findings: Findings, endpoint: Drawable[Any], arm: str) -> Iterator[Verdict]:
@@ -61,28 +66,57 @@ def _about_endpoint(findings: Findings, endpoint: Drawable[Any], arm: str) -> It
     found = {
         cohort: findings.metric(cohort, task, arm, endpoint.metric) for cohort in findings.cohorts
     }
-    for cohort, headline in found.items():
-        if headline and findings.has_signal(headline):
-            yield from _doubts_about_sites(findings, headline)
-        if gain := findings.gain(cohort, task, findings.adjusted_arm(endpoint)):
-            yield _judge_gain(findings, gain, endpoint)
-    if not any(found.values()):
-        yield _untested(findings, endpoint, arm)
-        return
-    for headline in filter(None, found.values()):
-        yield _judge(findings, endpoint, headline)
+    judged = [headline for headline in found.values() if headline]
+    for headline in filter(findings.has_signal, judged):
+        yield from _doubts_about_sites(findings, headline)
+    if not judged:
+        yield replace(_untested(findings, endpoint, arm), role="result")
+    for headline in judged:
+        verdict = _judge(findings, endpoint, headline)
+        yield replace(verdict, role="result", cohort=headline.cohort)
+        if verdict.kind == "signal":
+            yield from _mostly_the_sites(findings, headline)
         yield from endpoint.doubts(headline, findings)
-    for cohort, headline in found.items():
-        if not headline and cohort != DEVELOPMENT:
+    for cohort in found:
+        if judged and not found[cohort] and cohort != DEVELOPMENT:
+            said = f"{endpoint.title} could not be tested {where(cohort)}."
             cause = "It has no two scored patients whose outcomes can be compared."
-            yield Verdict(
-                "untested", f"{endpoint.title} could not be tested {where(cohort)}.", cause
-            )
+            yield Verdict("untested", said, cause, "result")
+    for cohort in found:
+        if gain := findings.gain(cohort, task, findings.adjusted_arm(endpoint)):
+            yield replace(_judge_gain(findings, gain, endpoint), role="gain")
+
+
+def in_plain_words(findings: Findings, verdict: Verdict, *, brief: bool) -> str:
+    """A result's evidence, for a reader who knows no statistics."""
+    if not verdict.cohort:
+        return verdict.evidence
+    endpoint = findings.evaluated[verdict.task]
+    arm = endpoint.primary(findings.job.arms, findings.job.arm_rows)
+    find = partial(findings.metric, verdict.cohort, verdict.task, arm)
+    pooled, within = find(endpoint.metric), find(f"{endpoint.metric}_within_site")
+    assert pooled
+    p = findings.p(findings.corrected_p(pooled) or find(f"{endpoint.metric}_p"))
+    limits = (
+        "" if pooled.ci_low is None else f"95% CI {pooled.ci_low:.0%} to {pooled.ci_high:.0%}; "
+    )
+    said = (
+        f"Shown two {'slides' if endpoint.by_slide else 'patients'}{endpoint.of_a_pair} "
+        f"{pooled.value:.0%} of the time, where guessing gives 50%"
+    )
+    said = f"{pooled.value:.0%} of pairs are in order" if brief else said
+    said += f" ({limits}{stated(p).replace(' ', _UNBROKEN)})."
+    if not findings.has_signal(pooled):
+        return f"{said} That could be chance, though a larger study might find a signal."
+    if not within or within.note or not (tests := _site_tests(findings, pooled)):
+        return said
+    doubt = "" if tests[0].value <= SIGNIFICANT else ", which could be chance"
+    return f"{said} Within one hospital, {within.value:.0%}{doubt}."
 
 
 def _progress(findings: Findings) -> str:
     usable, given = len(findings.usable), count(len(findings.job.specimens), "slide")
-    clusters = f", and show {count(len(findings.clusters), 'tissue pattern')}"
+    clusters = f", and show {count(len(findings.patterns), 'tissue pattern')}"
     return f"{usable:,} of {given} can be used{clusters if findings.clusters else ''}."
 
 
@@ -105,7 +139,7 @@ def _judge_gain(findings: Findings, gain: Comparison, endpoint: Drawable[Any]) -
     family = [each.p for each in gains if each]
     p = holm(gain.p, family)
     adds = (gain.ci_low or 0) > 0 and p <= SIGNIFICANT
-    across = f", or {p_value(p)} by Holm's correction across endpoints" if family[1:] else ""
+    across = f", or {short_p(p)} by Holm's correction across endpoints" if family[1:] else ""
     patients = {s.patient_id for s in findings.usable if s.cohort == gain.cohort}
     known = {
         name: [values[patient] for patient in patients & values.keys()]
@@ -121,7 +155,7 @@ def _judge_gain(findings: Findings, gain: Comparison, endpoint: Drawable[Any]) -
     evidence = (
         f"With the image, as in {gain.arm}, the {endpoint.measure} changes by "
         f"{gain.difference:+.3f} (95% CI {interval(gain.ci_low, gain.ci_high, 3)}; paired "
-        f"p = {p_value(gain.p)}{across}; n = {gain.n:,})"
+        f"{stated(short_p(gain.p))}{across}; n = {gain.n:,})"
     )
     if alone := findings.metric(gain.cohort, gain.task, gain.reference, gain.metric):
         evidence += f", from {alone.value:.2f} with the covariates alone"
@@ -133,12 +167,12 @@ def _judge_gain(findings: Findings, gain: Comparison, endpoint: Drawable[Any]) -
     image = image if image in findings.job.arms else gain.arm
     find = partial(findings.metric, gain.cohort, gain.task, image)
     if (ratio := find("likelihood_ratio_p")) and not ratio.note:
-        evidence += f". The likelihood-ratio test of the {image} score has p = {p_value(ratio)}"
+        evidence += f". The likelihood-ratio test of the {image} score has {stated(short_p(ratio))}"
     within, by_site = find("within_site_likelihood_ratio_p"), find("score_by_site_p")
     if within and within.note:
         evidence += ". The gain cannot be checked within sites"
     elif within and by_site:
-        evidence += f", and p = {p_value(within)} within sites"
+        evidence += f", and {stated(short_p(within))} within sites"
         if adds and may_be_the_sites(within, by_site):
             adds, covariates = False, f"{covariates} within sites"
     verb = "adds" if adds else "is not shown to add"
@@ -152,11 +186,11 @@ def _judge(findings: Findings, endpoint: Drawable[Any], metric: Metric) -> Verdi
     article = ("an" if metric.task[0].casefold() in "aeiou" else "a") if signal else "no"
     headline = f"There is {article} {metric.task} signal {where(metric.cohort)}."
     corrected = findings.corrected_p(metric)
-    across = f", or {p_value(corrected)} by Holm's correction across endpoints" if corrected else ""
+    across = f", or {findings.p(corrected)} by Holm's correction across endpoints" * bool(corrected)
     evidence = (
         f"From {arm.summary}, the {endpoint.measure} is {metric.value:.2f}, "
         f"where chance is 0.50 (95% CI {interval(metric.ci_low, metric.ci_high)}; "
-        f"permutation p = {p_value(p)}{across}; "
+        f"permutation {stated(findings.p(p))}{across}; "
         f"{count(metric.n, 'slide' if endpoint.by_slide else 'patient')})."
     )
     plain = Verdict("signal" if signal else "none", headline, evidence)
@@ -192,9 +226,8 @@ def _within_sites(
         why = p.note.removeprefix(f"{NOT_ESTIMABLE}: ")
         return verdict.adding(f"The result cannot be checked within sites, since {why}.")
     corrected = " by Holm's correction" if p.metric.endswith("_holm") else ""
-    verdict = verdict.adding(
-        f"Within sites the {measure} is {with_interval(within)}, with p = {p_value(p)}{corrected}."
-    )
+    test = f"{stated(findings.p(p))}{corrected}"
+    verdict = verdict.adding(f"Within sites the {measure} is {with_interval(within)}, with {test}.")
     if verdict.kind != "signal":
         return verdict
     if may_be_the_sites(*tests):
@@ -203,9 +236,19 @@ def _within_sites(
         )
     if p.value > SIGNIFICANT:
         return verdict.adding("But the scores are not shown to differ between the sites.")
-    if loses_half(pooled, within):
-        return verdict.adding("So most of the signal comes from telling the sites apart.")
     return verdict
+
+
+def _mostly_the_sites(findings: Findings, pooled: Metric) -> Iterator[Verdict]:
+    name, tests = f"{pooled.metric}_within_site", _site_tests(findings, pooled)
+    within = findings.metric(pooled.cohort, pooled.task, pooled.arm, name)
+    if tests and tests[0].value <= SIGNIFICANT and within and loses_half(pooled, within):
+        yield Verdict(
+            "none",
+            f"Most of the {pooled.task} signal {where(pooled.cohort)} is the site's.",
+            f"It comes from telling the sites apart, so expect {within.value:.2f} and not "
+            f"{pooled.value:.2f} among the patients of one hospital.",
+        )
 
 
 # Reasons to distrust a result. The report gives them before the result itself.

@@ -1,6 +1,6 @@
 """How numbers and verdicts are written."""
 
-import textwrap
+import math
 from dataclasses import dataclass, replace
 from typing import Literal, Self
 
@@ -23,6 +23,10 @@ class Verdict:
     kind: Literal["signal", "none", "untested"]
     headline: str
     evidence: str
+    role: Literal["result", "gain", "warning"] = "warning"
+    """A gain says whether the image adds to the covariates."""
+    task: str = ""
+    cohort: str = ""
 
     def adding(self, sentence: str) -> Self:
         return replace(self, evidence=f"{self.evidence} {sentence}")
@@ -46,6 +50,11 @@ def with_interval(metric: Metric | None, lacking: str = "–", digits: int = 2) 
     return f"{metric.value:.{digits}f} ({interval(metric.ci_low, metric.ci_high, digits)})"
 
 
+def or_why(metric: Metric | None) -> str:
+    """The estimate, or the reason why there is none."""
+    return (metric and metric.note) or with_interval(metric, NOT_ESTIMABLE)
+
+
 def with_sd(metric: Metric | None) -> str:
     if metric is None:
         return "–"
@@ -57,6 +66,22 @@ def p_value(p: Metric | float | None) -> str:
         return "–"
     value = p.value if isinstance(p, Metric) else p
     return f"{value:.1e}" if value < 0.001 else f"{value:.3f}" if value < 0.1 else f"{value:.2f}"
+
+
+def short_p(p: Metric | float | None, floor: float = 0.001) -> str:
+    """At or below the floor, only a bound is known or of use."""
+    value = p.value if isinstance(p, Metric) else p
+    if value is None or not value <= floor * (1 + 1e-9):
+        return p_value(p)
+    return f"< {max(math.ceil(1000 * value - 1e-6), 1) / 1000:.3f}"
+
+
+def stated(p: str, name: str = "p") -> str:
+    return f"{name} {p}" if p.startswith("<") else f"{name} = {p}"
+
+
+def ratio(value: float | None, low: float | None, high: float | None) -> str:
+    return f"{value:.2f} ({interval(low, high)})" if value else NOT_ESTIMABLE
 
 
 def listed(names: list[str]) -> str:
@@ -71,9 +96,10 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}" + ("" if number == 1 else "s")
 
 
-def short_title(review: ClusterReview, cluster: int) -> str:
+def short_title(review: ClusterReview, cluster: int, letters: int = 26) -> str:
     """Of a cluster, to fit beside a chart."""
-    return textwrap.shorten(review.title(cluster), 34, placeholder="…")
+    title = review.title(cluster)
+    return title if len(title) <= letters else f"{title[: letters - 1]}…"
 
 
 def bar_um(side_um: float) -> float:
@@ -88,4 +114,4 @@ def cell_measure(test: PairedTest, unit: bool = False) -> str:
 
 
 def percent(share: float) -> str:
-    return f"{share:.0%}"
+    return f"{share:.1%}" if 0 < share < 0.01 else f"{share:.0%}"

@@ -141,7 +141,8 @@ def _patches(side: int, rng: np.random.Generator) -> Integers:
 
 # A synthetic study: slides, a samplesheet, and the truth that was planted in them.
 
-_COLUMNS = ("slide_id", "patient_id", "slide", "cohort", "site", "time", "event", "label")
+_COLUMNS = ["slide_id", "patient_id", "slide", "cohort", "site", "time", "event", "label"]
+_COLUMNS += ["time_unit"]
 _SECOND_SLIDE_EVERY = 15
 _MIX_EVENNESS = 2.0
 
@@ -211,6 +212,7 @@ def draw_patient(number: int, cohort: str, seed: int, size_mm: float, effect: fl
         "cohort": cohort,
         "site": ("north", "south")[number % 2] if cohort == "development" else "east",
         "time": round(months, 2),
+        "time_unit": "months",
         "event": int(died),
         "label": _draw_subtype(planted, rng),
     }
