@@ -24,7 +24,7 @@ def sheet(tmp_path, monkeypatch):
     [
         ({"device": "cuda"}, "midnight", 0.5, "the default on a GPU."),
         ({"device": "cuda", "tile_mpp": 1}, "midnight", 1, "the default on a GPU."),
-        ({"device": "cpu"}, "dinov2-small", 1.8, "about 50 times as long"),
+        ({"device": "cpu"}, "dinov2-small", 1.8, "over 50 times as long"),
         ({"device": "cuda", "encoder": "dinov2-small"}, "dinov2-small", 1.8, None),
         ({"device": "cuda", "weights": "fetched_last_year"}, "dinov2-small", 1.8, None),
     ],

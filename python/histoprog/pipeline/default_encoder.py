@@ -26,7 +26,7 @@ def _cost() -> str:
     slower = round((better.gmacs or 0) / (usual.gmacs or 1), -1)
     finer = (usual.tile_px * usual.tile_mpp / (better.tile_px * better.tile_mpp)) ** 2
     return (
-        f" It never saw tissue; {ON_A_GPU} did, but takes about {slower:.0f} times as long for "
+        f" It never saw tissue; {ON_A_GPU} did, but takes over {slower:.0f} times as long for "
         f"each of up to {finer:.0f} times as many tiles (`histoprog check --encoder {ON_A_GPU}` "
         "gives the hours)."
     )
