@@ -55,7 +55,7 @@ def sourceDigests() {
     def root = clone.exists() ? clone : projectDir.parent
     def digests = new TreeMap()
     root.eachFileRecurse { path ->
-        if (path.extension in ['py', 'html', 'css']) {
+        if (path.extension in ['py', 'html', 'css', 'js']) {
             digests[root.relativize(path).toString()] = java.security.MessageDigest.getInstance('SHA-256').digest(path.bytes).encodeHex().toString()
         }
     }
