@@ -93,7 +93,7 @@ def main() -> None:
     shape = f"{own.tiles}x{own.width}"
     cohort = write_cohort(own.folder / shape, max(own.slides), own.tiles, own.width)
     for slides in own.slides:
-        (home := own.folder / f"{slides}x{shape}").mkdir()
+        (home := own.folder / f"{slides}x{shape}").mkdir(exist_ok=True)
         cohort[:slides].to_csv(home / "sheet.csv", index=False)
         _, seconds, peak = run(home, options)
         table = by_process(home / "results/pipeline_info/trace.txt")
