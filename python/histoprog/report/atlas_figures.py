@@ -183,7 +183,8 @@ def draw_forest(
     for x, heading in zip((0, _NUMBERS, _NUMBERS + _Q), () if brief else headings, strict=False):
         write(start + x, -0.55, heading, va="bottom")
     label = effects[0].label if len(labels) == 1 else "the class"
-    _ratio_axis(axes, effects, f"{endpoint.effect_name(label)} per SD")
+    unadjusted = "" if effects[0].ratio else ", crude"
+    _ratio_axis(axes, effects, f"{endpoint.effect_name(label)} per SD{unadjusted}")
     above = partial(axes.text, y=1.01, transform=axes.transAxes, va="bottom", size=6)
     above(0.46, s=f"← {endpoint.direction(None, up=False)}", ha="right")
     above(0.54, s=f"{endpoint.direction(None, up=True)} →")

@@ -142,5 +142,5 @@ def inset(
     box = left / whole_width, bottom / whole_height, width / whole_width, height / whole_height
     axes: Axes = on.add_axes(box)
     axes.xaxis.set_label_coords(0.5, -0.22 / height)
-    axes.yaxis.set_label_coords(-0.35 / width, 0.5)
+    axes.yaxis.set_label_coords(-0.39 / width, 0.5)
     return axes

@@ -387,7 +387,8 @@ class Drawable(Scorable[Known]):
 
     def counts(self, slides: list[Specimen]) -> Iterable[tuple[str, int]]:
         """Rows of the cohort's flow, given one cohort's usable slides."""
-        yield f"– with {self.name}", len(self.known(self.units(slides))[0])
+        whose = "Slides" if self.by_slide else "–"
+        yield f"{whose} with {self.name}", len(self.known(self.units(slides))[0])
 
     def characteristics(self, slides: list[Specimen], job: Reported) -> Iterable[tuple[str, str]]:
         """Rows of table 1, given the same."""

@@ -19,6 +19,7 @@ from histoprog.report.palette import cluster_colour
 from histoprog.report.templates import environment, in_a_link, picture
 
 _FAR = "Some of this tissue is unlike any that the model learned from, so the scores may be wrong."
+_NO_SIGNAL = " The study showed no signal for this endpoint, so do not rely on it."
 _DIGITS = 4
 
 
@@ -27,6 +28,15 @@ def of_a_study(findings: Findings) -> dict[str, Any] | None:
     job, evaluation = findings.job, findings.evaluation
     endpoints, review = {e.name: e for e in findings.predicted}, job.review
     held_out = {(r.task, r.patient_id, r.slide_id): r for r in evaluation.scores if r.fold != FINAL}
+    unproven = {
+        task
+        for task, endpoint in findings.evaluated.items()
+        if not any(
+            findings.has_signal(headline)
+            for headline in findings.metrics_of(task, endpoint.metric)
+            if headline.arm == endpoint.primary(job.arms, job.arm_rows)
+        )
+    }
     results, models = defaultdict(list), dict[str, EndpointModel]()
     for row in (row for row in evaluation.scores if row.fold == FINAL and row.task in endpoints):
         endpoint = endpoints[row.task]
@@ -34,6 +44,7 @@ def of_a_study(findings: Findings) -> dict[str, Any] | None:
             models[row.task] = EndpointModel(calibration=evaluation.calibrations[row.arm][row.task])
         result = endpoint.explained(Result.of(row), models[row.task], job.horizons)
         caveat = _caveat(row, held_out.get((row.task, row.patient_id, row.slide_id)))
+        caveat += _NO_SIGNAL * (row.task in unproven)
         results[row.patient_id].append(_result(result, endpoint, review) | {"caveat": caveat})
     slides, far = defaultdict(list), set(evaluation.far)
     for slide in findings.usable:
