@@ -46,6 +46,7 @@ nav:
       - how-to/cohort.md
       - how-to/encoders.md
       - how-to/features.md
+      - how-to/report.md
       - how-to/review.md
       - how-to/covariates.md
       - how-to/new-patients.md
