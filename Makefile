@@ -14,25 +14,36 @@ CLASSES := .tools/nextflow.jsa
 QUICK_START := NFT_JAVA_ARGS="$(QUICK_JVM)" \
 	NXF_OPTS="$(QUICK_JVM) '-XX:SharedArchiveFile=$(CURDIR)/$(CLASSES)'"
 
+# The build of torch in .venv, which is kept once chosen. The lock's needs driver 580 and a GPU of
+# compute capability 7.5, so a machine with less takes the build for CUDA 12.6.
+INSTALLED_TORCH := $(shell cat .venv/ready 2>/dev/null)
+TORCH ?= $(or $(INSTALLED_TORCH),$(shell nvidia-smi --query-gpu=compute_cap,driver_version --format=csv,noheader 2>/dev/null \
+	| awk -F, 'NF == 2 && $$1 + 0 < 10 && ($$1 + 0 < 7.5 || $$2 + 0 < 580) { print "cu126"; exit }'))
+OTHER_TORCH := $(if $(filter x$(INSTALLED_TORCH),x$(TORCH)),,other-torch)
+
+# The build of torch in an image.
+BUILD ?= cu126
+SUFFIX := $(addprefix -,$(filter-out cu126,$(BUILD)))
 ENGINE ?= docker
 BASE ?= debian:bookworm-slim
-IMAGE ?= histoprog:0.1.0
+IMAGE ?= histoprog:0.1.0$(SUFFIX)
 APPTAINER ?= apptainer
-SIF ?= histoprog.sif
+SIF ?= histoprog$(SUFFIX).sif
 CHECKS ?= /tmp/histoprog-checks
 
-.PHONY: setup demo test lint docs pytest nf-test bench bench-gpu lock image sif push check-containers
+.PHONY: setup demo test lint docs pytest nf-test bench bench-gpu lock image sif push check-containers other-torch
 
 setup: .venv/ready
 
-.venv/ready: pyproject.toml requirements.lock
-	$(PYTHON) -m venv .venv
+# Two builds of CUDA's libraries would overwrite each other's files.
+.venv/ready: pyproject.toml requirements.lock $(OTHER_TORCH)
+	$(PYTHON) -m venv $(if $(OTHER_TORCH),--clear) .venv
 	"$(BIN)/python" -m pip install --quiet uv==0.14.0
-	"$(BIN)/uv" pip install --quiet --python "$(BIN)/python" --compile-bytecode -r requirements.lock --editable .
+	PATH="$(BIN):$$PATH" containers/install.sh "$(TORCH)" --quiet --python "$(BIN)/python" --compile-bytecode --editable '.[test]'
 	@echo "Fetching Nextflow, and compiling UMAP's kernels, once"
 	"$(BIN)/histoprog" nextflow -version & fetching=$$!; \
 	"$(BIN)/python" -c "import numpy, histoprog.atlas.gallery as it; it.two_dimensions(numpy.eye(99), 0)" && wait $$fetching
-	touch $@
+	echo $(TORCH) > $@
 
 # Two small studies: phenotypes on slides, and regions learned from cores.
 demo: demo/phenotypes/samplesheet.csv demo/regions/samplesheet.csv
@@ -110,7 +121,7 @@ lock: setup
 		--fork-strategy fewest --no-header --no-annotate --output-file requirements.lock
 
 image:
-	$(ENGINE) build $(BUILD_FLAGS) --build-arg BASE=$(BASE) --tag $(IMAGE) --file containers/Dockerfile .
+	$(ENGINE) build $(BUILD_FLAGS) --build-arg BASE=$(BASE) --build-arg BUILD=$(BUILD) --tag $(IMAGE) --file containers/Dockerfile .
 
 sif:
 	rm -f "$(SIF).tar"
