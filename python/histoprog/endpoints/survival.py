@@ -262,8 +262,9 @@ class SurvivalEndpoint(Drawable[Survival]):
 
     def _groups_compared(self, findings: Findings, cohort: str, arm: str) -> str:
         ratio, test = (findings.metric(cohort, self.name, arm, n) for n in _OF_RISK_GROUPS)
-        said = [f"Hazard ratio {with_interval(ratio)}"] if ratio and not ratio.note else []
-        return "\n".join(said + [f"Log-rank {stated(findings.p(test))}"] * bool(test))
+        said = [f"HR {with_interval(ratio)}"] if ratio and not ratio.note else []
+        p = [f"{'' if said else 'Log-rank '}{stated(findings.p(test))}"] if test else []
+        return ", log-rank ".join(said + p)
 
     def effect_name(self, label: str | None) -> str:
         return "Hazard ratio"

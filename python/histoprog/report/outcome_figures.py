@@ -29,7 +29,7 @@ _QUARTERS = (0, 0.25, 0.5, 0.75, 1)
 
 def kaplan_meier(curves: list[KaplanMeier], unit: str, note: str = "") -> Figure:
     def draw(on: Sheet) -> None:
-        axes = inset(on, 0.62, 0.83, top=0.55)
+        axes = inset(on, 0.62, 0.83, top=0.55 + 0.12 * bool(note))
         end = max(curve.time[-1] for curve in curves) or 1
         ticks = [
             t for t in MaxNLocator(6, steps=[1, 2, 5, 10]).tick_values(0, end) if 0 <= t <= end
@@ -47,13 +47,10 @@ def kaplan_meier(curves: list[KaplanMeier], unit: str, note: str = "") -> Figure
         competes = curves[0].competes
         axes.set(ylim=(0, 1.02), xlim=(-0.02 * end, 1.02 * end), xticks=ticks)
         axes.set_xlabel(f"Time, in {unit}")
-        axes.set_title(_title(curves[0], curves[0].subgroup), pad=16)
+        axes.set_title(f"{_title(curves[0], curves[0].subgroup)}\n{note}".strip(), pad=16)
         axes.set_ylabel("Cumulative incidence (%)" if competes else "Survival (%)")
         axes.set_yticks(_QUARTERS, [f"{100 * each:g}" for each in _QUARTERS])
         axes.legend(loc=(0, 1.01), ncols=2, handlelength=1.4, borderpad=0, columnspacing=1.2)
-        # Far from where the curves start.
-        box = {"boxstyle": "square,pad=0.2", "fc": "white", "lw": 0, "alpha": 0.7}
-        axes.text(0, 0.98 if competes else 0.03, note, va="top" if competes else "bottom", bbox=box)
 
     numbers = [row for curve in curves for row in _long_form(_as_drawn(curve))]
     return fixed(draw, numbers, COLUMN, 3)

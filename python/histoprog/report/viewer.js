@@ -46,6 +46,8 @@ function draw() {
   pen.rect(-x * scale, -y * scale, slide.width * scale, slide.height * scale);
   pen.clip();
   const overview = loaded(slide.overview, "The rest of this slide"), side = slide.side;
+  // Over pink, no colour would match its place on the colour bar.
+  if (scales[layer()?.scale]?.ticks && opacity.value > 0) pen.filter = "grayscale(1)";
   place(overview, 0, 0, slide.width, slide.height);
   const seen = slide.pieces.filter(([column, row]) =>
     (column + 1) * side > x && column * side < x + width / scale && (row + 1) * side > y && row * side < y + height / scale);
@@ -55,7 +57,7 @@ function draw() {
     }
   }
   if (marked) place(marked.image, ...marked.box);
-  Object.assign(pen, { globalAlpha: opacity.value, imageSmoothingEnabled: false });
+  Object.assign(pen, { globalAlpha: opacity.value, imageSmoothingEnabled: false, filter: "none" });
   const { picture, painted, cell } = layer() ?? {};
   if (picture) place(loaded(picture, "This overlay"), 0, 0, slide.width, slide.height);
   if (painted) place(painted, 0, 0, painted.width * cell, painted.height * cell);
