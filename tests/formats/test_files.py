@@ -1,4 +1,6 @@
 import csv
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -18,6 +20,26 @@ def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path):
     with pytest.raises(MemoryError):
         write_half()
     assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("a.txt", "old")]
+
+
+FILL = """
+import resource, sys, pathlib, numpy as np
+from histoprog.formats.embeddings import Embeddings, EmbeddingsHeader, Origin
+header, blocks = EmbeddingsHeader(origin=Origin(width=64)), [(np.ones((999, 64)), None)] * 9
+for limit in (0, 3000, 100_000, 2_300_000):
+    resource.setrlimit(resource.RLIMIT_FSIZE, (limit, resource.RLIM_INFINITY))
+    try:
+        Embeddings.write(pathlib.Path(sys.argv[1]), header, blocks)
+    except OSError as error:
+        print(error.strerror)
+"""
+
+
+def test_hdf5_that_outgrows_its_room_is_an_error_and_no_crash(tmp_path):
+    (path := tmp_path / "e.h5").write_text("old")
+    done = subprocess.run([sys.executable, "-c", FILL, path], capture_output=True, text=True)
+    assert (done.returncode, done.stdout, done.stderr) == (0, "File too large\n" * 4, "")
+    assert [each.read_text() for each in tmp_path.iterdir()] == ["old"]
 
 
 def test_a_later_format_is_refused(tmp_path):

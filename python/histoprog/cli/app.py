@@ -1,6 +1,9 @@
 """The table of commands. Only the one that is called is imported, so that it starts quickly."""
 
+import errno
+import os
 from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 import typer
@@ -28,6 +31,7 @@ COMMANDS = {
     "Stages, which the pipeline calls": {"plan": "stages"},
 }
 """By their heading in `--help`, each command with its module. The stages follow the last."""
+_NO_ROOM = [os.strerror(code) for code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)]
 _PASSED_TO_NEXTFLOW: dict[str, Any] = {
     "context_settings": {"allow_extra_args": True, "ignore_unknown_options": True},
     "add_help_option": False,
@@ -62,6 +66,15 @@ class _Commands(TyperGroup):
             return super().invoke(ctx)
         except HistoprogError as error:
             fail(error)
+        except Exception as error:
+            # Libraries in other languages give the system's words, but no OSError.
+            if not (cause := next((words for words in _NO_ROOM if words in str(error)), None)):
+                raise
+            fail(
+                f"cannot write {getattr(error, 'filename', None) or 'a file'}, working in "
+                f"{Path.cwd()}: {cause.lower()}. Make room there or raise the limit, and run "
+                "again, with -resume if this is a study."
+            )
 
 
 app = typer.Typer(

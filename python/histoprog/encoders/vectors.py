@@ -4,7 +4,6 @@ import re
 from pathlib import Path
 from typing import Any
 
-import h5py
 import numpy as np
 
 from histoprog.encoders.imported import (
@@ -16,7 +15,7 @@ from histoprog.encoders.imported import (
 )
 from histoprog.formats.arrays import Floats
 from histoprog.formats.embeddings import Origin
-from histoprog.formats.files import atomically, open_hdf5
+from histoprog.formats.files import atomically, open_hdf5, writing_hdf5
 
 _NAMES = ("features", "feats", "last_layer_embed", "image_embedding")
 """As TRIDENT, STAMP, GigaPath and PRISM call it. CHIEF and TITAN give a bare tensor."""
@@ -36,7 +35,7 @@ def read_vector(path: Path) -> tuple[Floats, Origin]:
 
 
 def write_vector(path: Path, vector: Floats, encoder: str) -> None:
-    with atomically(path) as draft, h5py.File(draft, "w", locking=False) as file:
+    with atomically(path) as draft, writing_hdf5(draft, "w") as file:
         file["features"], file.attrs["encoder"] = vector, encoder
 
 

@@ -13,7 +13,7 @@ from pydantic import Field, JsonValue
 
 from histoprog.formats.arrays import Flags, Floats, Integers
 from histoprog.formats.cohort import Specimen
-from histoprog.formats.files import Document, Record, create_hdf5, open_hdf5
+from histoprog.formats.files import Document, Record, create_hdf5, open_hdf5, writing_hdf5
 from histoprog.formats.masks import QcSettings
 from histoprog.formats.rows import StoredRows, as_floats, row_offsets
 from histoprog.formats.settings import SampleSettings, TileSettings
@@ -177,7 +177,7 @@ class Embeddings:
 
     def set_header(self, header: EmbeddingsHeader) -> None:
         """Of a placed file that this task has just written."""
-        with h5py.File(self.path, "r+", locking=False) as file:
+        with writing_hdf5(self.path, "r+") as file:
             file.attrs["histoprog"] = header.model_dump_json()
             file["coords"].attrs["patch_size_level0"] = header.side
 

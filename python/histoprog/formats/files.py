@@ -1,12 +1,13 @@
 """How files are stored: versioned, validated and never half written, or as CSV for people."""
 
 import csv
+import io
 import math
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import h5py
 from pydantic import BaseModel, ConfigDict, model_validator
@@ -74,10 +75,46 @@ def atomically(path: Path) -> Iterator[Path]:
         draft.unlink(missing_ok=True)
 
 
+class _Forbearing(io.FileIO):
+    """Keeps a failed write from HDF5, which cannot close the file after one, and then crashes."""
+
+    failure: OSError | None = None
+
+    def write(self, data: Any) -> int:
+        rest = whole = memoryview(data).cast("B")
+        with self._noting_failure():
+            while rest and not self.failure:
+                rest = rest[super().write(rest) :]
+        return len(whole)
+
+    def truncate(self, size: int | None = None) -> int:
+        with self._noting_failure():
+            super().truncate(size)
+        return size or 0
+
+    @contextmanager
+    def _noting_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            self.failure = self.failure or OSError(error.errno, error.strerror, str(self.name))
+
+
+@contextmanager
+def writing_hdf5(path: Path, mode: Literal["w", "r+"]) -> Iterator[h5py.File]:
+    """A write that failed, as on a full disk, raises its OSError when the block ends."""
+    with _Forbearing(path, "w+" if mode == "w" else mode) as stored:
+        try:
+            with h5py.File(stored, mode) as file:
+                yield file
+        finally:
+            if stored.failure:
+                raise stored.failure
+
+
 @contextmanager
 def create_hdf5(path: Path, header: Document) -> Iterator[h5py.File]:
-    # Each file has one writer, and many cluster file systems have no locks.
-    with atomically(path) as draft, h5py.File(draft, "w", locking=False) as file:
+    with atomically(path) as draft, writing_hdf5(draft, "w") as file:
         file.attrs["histoprog"] = header.model_dump_json()
         yield file
 
@@ -89,6 +126,7 @@ def make_folders(parent: Path, *names: str) -> None:
 
 
 def open_hdf5(path: Path) -> h5py.File:
+    # Each file has one writer, and many cluster file systems have no locks.
     return h5py.File(path, "r", locking=False)
 
 
