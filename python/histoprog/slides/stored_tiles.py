@@ -231,7 +231,10 @@ def _is_raw(page: TiffPage) -> bool:
 
 
 def _bytes(page: TiffPage, offset: int, length: int) -> bytes:
-    page.parent.filehandle.seek(offset)
+    # The system's refusal of such a place would pass for a fault of the disk.
+    if offset < 0:
+        raise ValueError("A piece starts before the file does.")
+    page.parent.filehandle.seek(min(offset, page.parent.filehandle.size))
     return page.parent.filehandle.read(length)
 
 

@@ -25,6 +25,7 @@ from histoprog.spatial.cells import Cells, CellsError
 from histoprog.spatial.sections import Canvas
 
 _ROWS_AT_ONCE = 20_000
+_FARTHEST = 1e9
 
 _Row = tuple[int, tuple[str, ...]]
 """Its number from 1; then x, y and the labels."""
@@ -48,6 +49,8 @@ def read_cells(
         grid, header, columns = find_columns(text_grids(path, "replace"))
         rows = stream_columns(path, grid, header, [columns.x, columns.y, *columns.labels])
         cells, fields = _cells(rows, columns, grid.delimiter, image, shared)
+        if (farthest := np.abs(cells.points).max(initial=0)) > _FARTHEST:
+            raise GridError(f" has a cell at {farthest:g}, which is on no slide. Remove its row.")
         points = _of_a_field(cells.points, columns, mpp, canvas)
         on_stage = columns.inform and points is None and image is None
         if points is None:
