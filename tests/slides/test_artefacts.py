@@ -6,8 +6,9 @@ import pytest
 
 from histoprog.formats.masks import PixelClass
 from histoprog.simulate.canvas import GLASS, Staining
+from histoprog.simulate.flaws import INKS, bubbled, inked
 from histoprog.simulate.tissue import PATTERNS, cut, render
-from histoprog.slides.artefacts import find_blur
+from histoprog.slides.blur import find_blur
 from histoprog.slides.qc import classify_pixels
 from histoprog.slides.reader import Frame
 
@@ -17,12 +18,6 @@ STROKE = np.s_[175:225, 20:380]
 STROKE_ON_TISSUE = np.s_[175:225, 80:320]
 STROKE_ON_GLASS = np.s_[20:380, 400:450]
 SPOT = np.s_[150:250, 150:250]
-INKS = {
-    "green": (45, 165, 135),
-    "blue": (40, 90, 200),
-    "red": (215, 40, 60),
-    "black": (35, 33, 35),
-}
 
 
 def glass():
@@ -174,6 +169,32 @@ def test_pen_on_glass_is_neither_tissue_nor_lost_tissue(ink):
     labels = classify_pixels(picture, MPP)
     assert share(labels[STROKE_ON_GLASS], PixelClass.PEN_ON_GLASS) == 1
     assert set(np.unique(labels[:, 360:])) == {PixelClass.GLASS, PixelClass.PEN_ON_GLASS}
+
+
+@pytest.mark.parametrize("ink", INKS)
+def test_pale_pen_that_lies_only_on_tissue_is_lost(ink):
+    depth = np.zeros((400, 500))
+    depth[STROKE_ON_TISSUE] = 0.5
+    labels = classify_pixels(inked(section("stroma"), MPP, depth, ink), MPP)
+    assert share(labels[STROKE_ON_TISSUE], PixelClass.PEN) > 0.95
+    assert share(labels[50:160, 50:350], PixelClass.TISSUE) > 0.99
+
+
+def test_tissue_in_a_bubble_is_lost_but_not_a_round_section_with_a_dark_margin():
+    disc = np.hypot(*np.mgrid[-200:200, -200:300]) < 70
+    picture = bubbled(section("stroma"), MPP, disc)
+    labels = classify_pixels(picture, MPP)
+    assert share(labels[disc], PixelClass.EDGE) > 0.99
+    assert share(labels[50:120, 50:350], PixelClass.TISSUE) > 0.99
+    picture[~disc] = GLASS
+    assert share(classify_pixels(picture, MPP)[160:240, 160:240], PixelClass.TISSUE) > 0.99
+
+
+def test_pale_counterstain_that_outweighs_its_glass_is_tissue_and_a_shadow_is_not():
+    picture = cover(glass()[:, :400], np.s_[370:], (232, 231, 233))
+    depth = np.random.default_rng(0).gamma(4, 1 / 4, (300, 300, 1))
+    picture[SECTION] = GLASS * np.exp(-depth * (0.045, 0.05, 0.04))
+    assert_only_the_section_is_tissue(picture)
 
 
 def test_small_fragment_beside_a_pen_mark_is_kept():

@@ -4,10 +4,12 @@ import pytest
 import tifffile
 
 from histoprog.formats.masks import Mask, PixelClass, QcSettings
+from histoprog.formats.rows import ChangedFileError
 from histoprog.simulate.canvas import GLASS, write_pyramid
 from histoprog.simulate.cohort import simulate_cohort
 from histoprog.simulate.tissue import render
 from histoprog.slides.qc import inspect_slide
+from histoprog.slides.reader import reopen
 from histoprog.slides.tiles import lay_grid
 
 TILE_UM = 403.2
@@ -217,6 +219,25 @@ def test_much_ink_on_the_glass_costs_a_small_biopsy_nothing(scan):
     cover(pixels, np.s_[:, 500:], GREEN_INK)
     status = inspect(scan(pixels, mpp=2)).status
     assert (status.status, status.lost_shares) == ("ok", {})
+
+
+def test_slide_that_changes_after_qc_or_while_it_is_read_stops_the_run(scan):
+    path = scan(tumour(400, 400))
+    seen = inspect(path).mask.header
+    with pytest.raises(ChangedFileError, match="has changed"), reopen(path, seen):
+        path.write_bytes(path.read_bytes()[:999])
+    scan(glass(400, 400))
+    with pytest.raises(ChangedFileError, match="has changed"), reopen(path, seen):
+        pass
+
+
+def test_deep_blur_is_lost_to_its_edge_even_where_no_detail_is_left(scan):
+    pixels = tumour(600, 200, mpp=2)
+    pixels[:, 250:] = cv2.GaussianBlur(pixels, (0, 0), 3)[:, 250:]
+    pixels[:, 400:] = cv2.GaussianBlur(pixels, (0, 0), 20)[:, 400:]
+    blurred = inspect(scan(pixels, mpp=2)).mask.labels == PixelClass.BLUR
+    assert blurred[:48, 68:144].mean() > 0.97
+    assert blurred[:, :60].mean() < 0.01
 
 
 def test_mask_is_read_back_as_it_was_written(scan, tmp_path):

@@ -21,7 +21,7 @@ from histoprog.formats.arrays import Flags, Floats, Integers, Pixels
 from histoprog.formats.embeddings import Block, Embeddings, EmbeddingsHeader, Origin
 from histoprog.formats.masks import SlideStatus, Tiles, TilesHeader, corner_of
 from histoprog.formats.pictures import Caption, Crop, pictured_rows, to_jpeg
-from histoprog.slides.reader import Slide, open_slide, read_tiles
+from histoprog.slides.reader import Slide, read_tiles, reopen_tiled
 
 # Read blocks of tiles for an encoder: in threads for a CPU, and in processes for a GPU.
 
@@ -36,7 +36,7 @@ class TiledSlide:
     header: TilesHeader
 
     def open(self) -> AbstractContextManager[Slide]:
-        return open_slide(self.path, self.mpp, icc=self.header.qc.icc, core=self.header.core)
+        return reopen_tiled(self.path, self.mpp, self.header)
 
     @property
     def block_shape(self) -> tuple[int, int, int, int]:

@@ -9,7 +9,7 @@ from histoprog.formats.embeddings import Stain
 from histoprog.formats.masks import Tiles
 from histoprog.formats.pretraining import TileSample
 from histoprog.seeding import generator
-from histoprog.slides.reader import open_slide, read_tiles
+from histoprog.slides.reader import read_tiles, reopen_tiled
 
 _QUALITY = 95
 
@@ -20,7 +20,7 @@ def sample_slide(
     # Another word here would draw other tiles for the same seed.
     chosen = generator(seed, "harvest", name).permutation(len(tiles.coords)) < quota
     side, px = tiles.header.side, tiles.header.tiling.tile_px
-    with open_slide(path, mpp, icc=tiles.header.qc.icc, core=tiles.header.core) as slide:
+    with reopen_tiled(path, mpp, tiles.header) as slide:
         normalise = slide_normaliser(stain, slide, tiles)
         jpegs = [
             bytes(imagecodecs.jpeg8_encode(normalise(tile), _QUALITY, subsampling="444"))

@@ -90,6 +90,8 @@ class MaskHeader(Document):
     core: Disc | None = None
     """The plane of an array's core is the square around this."""
     settings: QcSettings
+    fingerprint: str | None = None
+    """Of the whole scan, by which later stages know that they read the same one."""
 
 
 @dataclass(frozen=True)
@@ -156,6 +158,7 @@ class TilesHeader(Document):
     side: int
     """In level-0 pixels."""
     core: Disc | None = None
+    fingerprint: str | None = None
 
 
 @dataclass(frozen=True)

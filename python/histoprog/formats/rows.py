@@ -20,7 +20,7 @@ class ChangedFileError(HistoprogError):
     def __init__(self, path: Path) -> None:
         super().__init__(
             f"{path.resolve()} has changed since this run checked it. Run again with -resume, "
-            "and leave the feature files alone until the run ends."
+            "and leave the input files alone until the run ends."
         )
 
 

@@ -14,7 +14,7 @@ from defusedxml import DefusedXmlException, ElementTree
 from shapely import Geometry, Polygon, STRtree
 
 from histoprog.cohort.grid import some
-from histoprog.formats.arrays import Floats, Pixels
+from histoprog.formats.arrays import Flags, Floats, Pixels
 from histoprog.formats.masks import ARTEFACTS, ON_GLASS, PixelClass
 from histoprog.slides.formats import GlassCentre
 
@@ -139,6 +139,14 @@ def _read_qupath(
             pass
         case _:
             raise ValueError("This is not GeoJSON.")
+
+
+def _is_of_whole_plane(content: Any) -> bool:
+    """TRIDENT and GrandQC, unlike QuPath, count from OpenSlide's corner."""
+    match content:
+        case {"features": [{"properties": {"tissue_id": _} | {"class_id": _}}, *_]}:
+            return True
+    return False
 
 
 def _kind(feature: dict[str, Any], properties: dict[str, Any]) -> str:
@@ -281,7 +289,8 @@ def _text(path: Path) -> str:
 
 def _outlines(text: str, centre: GlassCentre | None) -> tuple[Iterator[_Outline], bool]:
     if not text.lstrip().startswith("<"):
-        return _read_qupath(json.loads(text)), True
+        content = json.loads(text)
+        return _read_qupath(content), not _is_of_whole_plane(content)
     root = ElementTree.fromstring(text.lstrip())
     if root.tag == "ASAP_Annotations":
         return _read_asap(root), False
@@ -353,6 +362,22 @@ def read_annotations(
     return shapely.transform(area, lambda points: points * (1, stretch) + corner)
 
 
+def read_classes(
+    path: Path, origin: tuple[int, int], stretch: float, centre: GlassCentre | None
+) -> dict[tuple[str, ...], Geometry]:
+    """The area of every class in level-0 pixels, by its names. There may be none."""
+    everything, from_bounds = _read_outlines(path, centre)
+    classes: dict[tuple[str, ...], list[_Outline]] = {}
+    for outline in everything:
+        if not outline.negative:
+            classes.setdefault(tuple(_names(outline)), []).append(outline)
+    corner = origin if from_bounds else (0, 0)
+    return {
+        names: shapely.transform(_enclosed(own, everything), lambda at: at * (1, stretch) + corner)
+        for names, own in classes.items()
+    }
+
+
 def _named(outlines: list[_Outline], classes: list[str]) -> list[_Outline]:
     keys = {name.strip().casefold() for name in classes}
     return [each for each in outlines if any(name.casefold() in keys for name in _names(each))]
@@ -392,11 +417,19 @@ def restrict(labels: Pixels, region: Geometry, width: int, height: int) -> Pixel
 
     Ink there still spoils a tile that shows it.
     """
-    outside = np.isin(labels, (PixelClass.TISSUE, *ARTEFACTS))
-    rows, columns = labels.shape
-    shapely.prepare(region)
-    for row, flags in enumerate(outside):
-        x = (np.flatnonzero(flags) + 0.5) * width / columns
-        flags[flags.copy()] = ~shapely.intersects_xy(region, x, (row + 0.5) * height / rows)
+    tissue = np.isin(labels, (PixelClass.TISSUE, *ARTEFACTS))
+    outside = tissue & ~inside(tissue, region, width, height)
     becomes = np.array([ON_GLASS.get(each, PixelClass.OUTSIDE) for each in PixelClass], np.uint8)
     return np.where(outside, becomes[labels], labels)
+
+
+def inside(flags: Flags, region: Geometry, width: int, height: int) -> Flags:
+    """The flagged pixels whose centres are in `region`. They span a slide of that size."""
+    found, (rows, columns) = np.zeros_like(flags), flags.shape
+    left, top, right, bottom = shapely.bounds(region)
+    xs, ys = (np.arange(columns) + 0.5) * width / columns, (np.arange(rows) + 0.5) * height / rows
+    shapely.prepare(region)
+    for row in np.flatnonzero((top <= ys) & (ys <= bottom)):
+        asked = flags[row] & (left <= xs) & (xs <= right)
+        found[row, asked] = shapely.intersects_xy(region, xs[asked], ys[row])
+    return found

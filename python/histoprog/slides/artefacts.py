@@ -1,15 +1,11 @@
-"""Find marker ink, coverslip edges, folds and blur."""
+"""Find marker ink, coverslip edges, bubbles and folds."""
 
-from collections import deque
-from itertools import product
-from math import ceil, inf, sqrt
+from collections.abc import Iterator
 
 import cv2
 import numpy as np
 
-from histoprog.formats.arrays import Flags, Pixels
-from histoprog.slides.formats import UnreadableRegionError
-from histoprog.slides.reader import DETAIL_MPP, Frame, Slide, Window, locate_damage
+from histoprog.formats.arrays import Flags
 from histoprog.slides.tissue import (
     FAT_CELL_UM,
     MIN_COLOUR,
@@ -19,10 +15,13 @@ from histoprog.slides.tissue import (
     distance_to,
     find_stain,
     grow,
+    joined,
     local_mean,
     shrink,
     trim,
 )
+
+_Box = tuple[slice, slice]
 
 # Marker ink, known by colours that haematoxylin and eosin cannot mix.
 #
@@ -69,7 +68,12 @@ def find_black_ink(density: Density) -> Flags:
     sheet = trim(bridge(dull, 16, density.mpp), _FRINGE_UM, density.mpp)
     dab = cellular & (among_brown | grow(sheet, _FRINGE_UM, density.mpp))
     dab |= brown & (blue > 1.4 * red)
-    return _with_fringe(core & ~dab, fringe & ~dab, density.mpp)
+    core = _large(core & ~dab, density.mpp)
+    # Dense tissue is greyish too, so over stain the fringe ends where it is no greyer than usual.
+    stain = find_stain(density)
+    apart = stain & (distance_to(core) > _FRINGE_UM / density.mpp)
+    fringe &= ~stain | (grey > 1.5 * local_mean(grey, apart, 4 * _FRINGE_UM, density.mpp) + 0.1)
+    return _with_fringe(core, fringe & ~dab, density.mpp)
 
 
 def find_red_ink(density: Density) -> Flags:
@@ -99,7 +103,7 @@ def find_red_ink(density: Density) -> Flags:
     )
     covered |= scarlet & (density.texture < 0.01 * green)
     # The edge of the tissue under it is neither.
-    ink = _joined(ink, bridge(ink | trim(covered, 24, mpp), 48, mpp) & (green > 0.3), mpp)
+    ink = joined(ink, bridge(ink | trim(covered, 24, mpp), 48, mpp) & (green > 0.3), mpp)
 
     stain = find_stain(density) & (distance_to(ink) > _FRINGE_UM / mpp)
     redder = redness > 1.3 * local_mean(redness, stain, 4 * _FRINGE_UM, mpp) + MIN_COLOUR
@@ -143,6 +147,54 @@ def _pale_red_ink(density: Density, scarlet: Flags, dense: Flags) -> Flags:
     return scarlet & patches.select(ink)
 
 
+_CLEFT_UM = 56
+_MIN_VEIL, _MIN_TIP_UM, _SHORTEST_STROKE_UM = 0.55, 250, 1000
+_MAX_GRAIN_CHANGE = 1.7
+
+
+def find_pale_strokes(density: Density, unmarked: Flags) -> Flags:
+    """Pale ink over tissue can have the colour of nuclei, of DAB or of blood.
+
+    But it darkens even the clefts between cells, along a stroke, and the grain of the tissue
+    beside it runs on beneath it. A band of another tissue has a grain of its own.
+    """
+    mpp, found = density.mpp, np.zeros_like(unmarked)
+    cleft = np.ones((max(3, round(_CLEFT_UM / mpp) | 1),) * 2, np.uint8)
+    for channel in (density.red, density.blue):
+        veiled = cv2.morphologyEx((channel > _MIN_VEIL).view(np.uint8), cv2.MORPH_OPEN, cleft) > 0
+        marks = Blobs.of(bridge(veiled & unmarked, _CLEFT_UM / 2, mpp), mpp)
+        width, length = marks.width_um(), marks.length_um()
+        like_a_stroke = (width > 0.7 * _MIN_TIP_UM) & (width < _MAX_TIP_UM)
+        like_a_stroke &= length > np.maximum(2.5 * width, _SHORTEST_STROKE_UM)
+        for box, mark in _each(marks.select(like_a_stroke), round(2 * _FRINGE_UM / mpp)):
+            if _is_under_ink(density, box, mark, unmarked[box]):
+                found[box] |= mark
+    return found
+
+
+def _is_under_ink(density: Density, box: _Box, mark: Flags, unmarked: Flags) -> bool:
+    mpp, channels = density.mpp, (density.red, density.green, density.blue)
+    inside = shrink(mark, _CLEFT_UM, mpp)
+    beside = grow(mark, 2 * _FRINGE_UM, mpp) & ~grow(mark, _CLEFT_UM, mpp) & unmarked
+    if not (inside.any() and beside.any()):
+        return False
+    red, green, blue = (each[box][inside].mean() - each[box][beside].mean() for each in channels)
+    # More of either stain would add most in green, and less in blue than red ink does.
+    dark_ink = red > max(_MIN_VEIL, 0.85 * green)
+    red_ink = blue > max(_MIN_VEIL, 0.65 * green) and 0 < red < 0.3 * green
+    change = density.grain[box][inside].mean() / (density.grain[box][beside].mean() + 1e-6)
+    return bool((dark_ink or red_ink) and 1 / _MAX_GRAIN_CHANGE < change < _MAX_GRAIN_CHANGE)
+
+
+def _each(flags: Flags, margin: int) -> Iterator[tuple[_Box, Flags]]:
+    """Each blob, in a box with a margin of so many pixels."""
+    _, numbers, boxes, _ = cv2.connectedComponentsWithStats(flags.view(np.uint8))
+    for number, (x, y, width, height, _) in enumerate(boxes[1:].tolist(), 1):
+        rows = slice(max(0, y - margin), y + height + margin)
+        columns = slice(max(0, x - margin), x + width + margin)
+        yield (rows, columns), numbers[rows, columns] == number
+
+
 def find_smears(density: Density, stained: Flags, ink: Flags) -> Flags:
     """Pick the featureless fragments that line a mark, where inks mix to the colour of tissue."""
     if not ink.any():
@@ -162,12 +214,7 @@ def _with_fringe(core: Flags, fringe: Flags, mpp: float) -> Flags:
     core = _large(core, mpp)
     if not core.any():
         return core
-    return _joined(core, fringe & (distance_to(core) <= _FRINGE_UM / mpp), mpp)
-
-
-def _joined(core: Flags, others: Flags, mpp: float) -> Flags:
-    marks = Blobs.of(core | others, mpp)
-    return marks.select(np.asarray(marks.mean(core) > 0))
+    return joined(core, fringe & (distance_to(core) <= _FRINGE_UM / mpp), mpp)
 
 
 # The edge of a coverslip, or a crack in it: a dark line, told from black pen by its shape.
@@ -190,6 +237,48 @@ def find_edges(dark: Flags, mpp: float) -> Flags:
     return lines.select(narrow & (length > _SHORTEST_EDGE_UM) & (length > 4 * width))
 
 
+_WIDEST_BUBBLE_UM, _RIM_UM = 5000, 100
+_MIN_RIM_STEP, _MIN_RIM_SHARE, _MIN_OVALNESS = 0.35, 0.85, 0.93
+
+
+def find_bubbles(density: Density) -> Flags:
+    """Fill each oval whose rim is a dark hairline that runs over tissue.
+
+    The inked or overstained margin of a round section has only glass outside it.
+    """
+    mpp, grey = density.mpp, density.grey
+    square = np.ones((max(3, round(_RIM_UM / mpp) | 1),) * 2, np.uint8)
+    lines = cv2.morphologyEx(grey, cv2.MORPH_TOPHAT, square) > _MIN_RIM_STEP
+    lines &= density.colour < grey
+    found = np.zeros_like(lines)
+    closed = bridge(lines, mpp, mpp)
+    outlines, _ = cv2.findContours(closed.view(np.uint8), cv2.RETR_LIST, cv2.CHAIN_APPROX_NONE)
+    for outline in outlines:
+        area = cv2.contourArea(outline)
+        if (
+            not _MIN_TIP_UM < mpp * np.sqrt(4 * area / np.pi) < _WIDEST_BUBBLE_UM
+            or len(outline) < 20
+        ):
+            continue
+        (x, y), axes, angle = cv2.fitEllipse(outline)
+        if not _MIN_OVALNESS < area / (np.pi / 4 * axes[0] * axes[1] + 1e-6) < 1 / _MIN_OVALNESS:
+            continue
+        reach = max(axes) / 2 + 2 * _RIM_UM / mpp
+        top, left = (max(0, round(at - reach)) for at in (y, x))
+        box = np.s_[top : round(y + reach), left : round(x + reach)]
+        drawn = np.zeros(lines[box].shape, np.uint8)
+        oval = cv2.ellipse(drawn, ((x - left, y - top), axes, angle), (1,), cv2.FILLED) > 0
+        rim, within = oval & ~shrink(oval, mpp, mpp), shrink(oval, _RIM_UM / 2, mpp)
+        outside = grow(oval, 2 * _RIM_UM, mpp) & ~grow(oval, _RIM_UM, mpp)
+        if not (rim.any() and within.any() and outside.any()):
+            continue
+        ringed = grow(lines[box], mpp, mpp)[rim].mean() > _MIN_RIM_SHARE
+        on_tissue = (density.colour[box][outside] > MIN_COLOUR).mean() > 0.25
+        if ringed and on_tissue and lines[box][within].mean() < 0.1:
+            found[box] |= oval
+    return found
+
+
 # A fold is a long, narrow ridge where the same tissue lies two or three layers deep.
 
 _MIN_LAYERS = 1.7
@@ -201,7 +290,7 @@ _SHORTEST_FOLD_UM = 400
 _MIN_ELONGATION = 5
 _MAX_WINDING = 1.6
 _SURROUNDINGS_UM = 600
-_SMOOTHING_UM = 12
+_SMOOTHING_UM, _FLANK_UM = 12, 100
 
 
 def find_folds(density: Density, tissue: Flags) -> Flags:
@@ -229,90 +318,8 @@ def find_folds(density: Density, tissue: Flags) -> Flags:
         for channel in (density.red, density.green)
     )
     same_hue = (by_red < _MAX_HUE_SHIFT * by_green) & (by_green < _MAX_HUE_SHIFT * by_red)
-    return grow(ridges.select(long & band & same_hue), _SMOOTHING_UM, mpp) & tissue
-
-
-# Find tissue that is out of focus, from patches read at a fixed physical scale.
-
-_PATCH_PX = 96
-# Patches start on whole pixels of any pyramid level, since interpolation would itself blur.
-_ALIGNMENT_PX = 32
-_MIN_TISSUE_SHARE = 0.25
-_MAX_FIRST_PATCHES = 1000
-# In grey levels. Sensor noise and JPEG leave this much fine detail even in a complete blur.
-_NOISE = 0.3
-_MIN_CONTRAST = 0.25
-
-
-def _sharpness(patch: Pixels, tissue: Flags) -> float:
-    """Fine detail as a share of coarse detail, so that the depth of the stain cancels out.
-
-    A featureless patch, such as colloid, gives no evidence of blur and counts as sharp.
-    """
-    green = patch[..., 1].astype(np.float32)
-    smooth = [cv2.GaussianBlur(green, (0, 0), sigma) for sigma in (0.6, 1.0, 2.0, 4.0)]
-    fine = np.abs(smooth[0] - smooth[1])[tissue].mean()
-    coarse = np.abs(smooth[2] - smooth[3])[tissue].mean()
-    if coarse < _MIN_CONTRAST:
-        return inf
-    return sqrt(max(0, fine**2 - _NOISE**2)) / float(coarse)
-
-
-def find_blur(frame: Frame, tissue: Flags, min_sharpness: float) -> tuple[Flags, Flags]:
-    """Return where the tissue is blurred, and where it proved corrupt at this finer scale.
-
-    A large slide is sampled at one patch a block, and a bad patch has its neighbours read in turn.
-    """
-    boxes = {
-        place: box
-        for place, box in _patch_boxes(frame.slide).items()
-        if _mostly_tissue(tissue[frame.window(box).pixels])
-    }
-    stride = ceil(sqrt(len(boxes) / _MAX_FIRST_PATCHES))
-    one_a_block = {(row // stride, column // stride): (row, column) for row, column in boxes}
-    queue = deque(one_a_block.values())
-    seen = set(queue)
-    blurred = np.zeros_like(tissue)
-    corrupt: list[Window] = []
-    while queue:
-        row, column = queue.popleft()
-        window = frame.window(boxes[row, column])
-        try:
-            patch = frame.slide.read(boxes[row, column], (_PATCH_PX, _PATCH_PX))
-        except UnreadableRegionError:
-            corrupt.append(window)
-        else:
-            if _sharpness(patch, _enlarge(tissue[window.pixels])) >= min_sharpness:
-                continue
-            blurred[window.pixels] = True
-        for place in product(range(row - 1, row + 2), range(column - 1, column + 2)):
-            if place in boxes and place not in seen:
-                seen.add(place)
-                queue.append(place)
-
-    damaged = locate_damage(lambda window: frame.read(window, DETAIL_MPP), corrupt, frame.shape)
-    return blurred & tissue, damaged
-
-
-def _patch_boxes(slide: Slide) -> dict[tuple[int, int], tuple[int, int, int, int]]:
-    side = max(_PATCH_PX, _ALIGNMENT_PX * round(_PATCH_PX * DETAIL_MPP / slide.mpp / _ALIGNMENT_PX))
-    ys, xs = (_starts(length, side) for length in (slide.height, slide.width))
-    return {
-        (row, column): (x, y, side, side)
-        for (row, y), (column, x) in product(enumerate(ys), enumerate(xs))
-    }
-
-
-def _starts(length: int, side: int) -> list[int]:
-    """The last patch overlaps its neighbour so as to stay inside the slide."""
-    last = (length - side) // _ALIGNMENT_PX * _ALIGNMENT_PX
-    return [*range(0, last, side), last] if last >= 0 else []
-
-
-def _mostly_tissue(tissue: Flags) -> bool:
-    return bool(np.count_nonzero(tissue) > _MIN_TISSUE_SHARE * tissue.size)
-
-
-def _enlarge(flags: Flags) -> Flags:
-    size = (_PATCH_PX, _PATCH_PX)
-    return cv2.resize(flags.astype(np.uint8), size, interpolation=cv2.INTER_NEAREST) > 0
+    sure = ridges.select(long & band & same_hue)
+    if not sure.any():
+        return sure
+    flanks = tissue & (green > _MAX_ORDINARY * single_layer) & grow(sure, _FLANK_UM, mpp)
+    return grow(joined(sure, flanks, mpp), _SMOOTHING_UM, mpp) & tissue

@@ -25,14 +25,18 @@ from histoprog.formats.masks import (
 from histoprog.slides.annotations import AnnotationError, check_on_slide, read_annotations, restrict
 from histoprog.slides.artefacts import (
     find_black_ink,
-    find_blur,
+    find_bubbles,
     find_edges,
     find_folds,
     find_green_or_blue_ink,
+    find_pale_strokes,
     find_red_ink,
     find_smears,
 )
+from histoprog.slides.blur import find_blur
+from histoprog.slides.finding import fingerprint
 from histoprog.slides.formats import NotBrightfieldError, UnreadableSlideError, UnsuitableSlideError
+from histoprog.slides.given_masks import GivenMaskError, read_given_mask
 from histoprog.slides.reader import Frame, Slide, open_slide, read_overview
 from histoprog.slides.tissue import (
     FAT_CELL_UM,
@@ -99,6 +103,9 @@ def _classify(density: Density) -> Pixels:
         (PixelClass.PEN, find_green_or_blue_ink(density) | find_red_ink(density)),
     ):
         labels[grow(mark, _MARGIN_UM, density.mpp)] = kind
+    pale = find_pale_strokes(density, labels == PixelClass.GLASS)
+    labels[grow(pale, _MARGIN_UM, density.mpp)] = PixelClass.PEN
+    labels[grow(find_bubbles(density), _MARGIN_UM, density.mpp)] = PixelClass.EDGE
     clear = labels == PixelClass.GLASS
     tissue = find_tissue(density, clear)
     labels[find_smears(density, tissue, labels == PixelClass.PEN)] = PixelClass.PEN
@@ -142,17 +149,21 @@ def inspect_slide(
     annotation: Path | None = None,
     classes: Sequence[str] | None = None,
     core: Disc | None = None,
+    given_mask: Path | None = None,
 ) -> Inspection:
-    """Run every check on a slide, or on its annotated regions. `mpp` overrides the file's scale."""
+    """Run every check on a slide, or on its annotated regions. `mpp` overrides the file's scale.
+
+    With another tool's mask, only the checks for fluorescence and for corrupt parts are ours.
+    """
     if core and not core.present:
         return Inspection(SlideStatus(status="excluded", reason="The core is lost from its array."))
     try:
         with open_slide(path, mpp, icc=settings.icc, core=core) as slide:
             region = _region(annotation, classes, slide, core) if annotation else None
-            mask, overview = _mask_slide(slide, settings, region, core)
+            mask, overview = _mask_slide(path, slide, settings, region, core, given_mask)
     except UnreadableSlideError as error:
         return Inspection(SlideStatus(status="unreadable", reason=str(error)))
-    except (UnsuitableSlideError, AnnotationError) as error:
+    except (UnsuitableSlideError, AnnotationError, GivenMaskError) as error:
         return Inspection(SlideStatus(status="excluded", reason=str(error)))
     return Inspection(_judge(mask), mask, overview)
 
@@ -192,16 +203,23 @@ def _region(
 
 
 def _mask_slide(
-    slide: Slide, settings: QcSettings, region: Geometry | None, core: Disc | None
+    path: Path,
+    slide: Slide,
+    settings: QcSettings,
+    region: Geometry | None,
+    core: Disc | None,
+    given_mask: Path | None,
 ) -> tuple[Mask, Pixels]:
     frame = Frame.over(slide, OVERVIEW_MPP)
     overview, unseen = read_overview(frame)
     check_brightfield(overview)
-    labels = classify_pixels(overview, frame.mpp)
+    labels, min_sharpness = classify_pixels(overview, frame.mpp), settings.min_sharpness
+    if given_mask:
+        labels, min_sharpness = read_given_mask(given_mask, slide, labels), 0
     labels[unseen] = PixelClass.UNREADABLE
     if region is not None:
         labels = restrict(labels, region, slide.width, slide.height)
-    blurred, damaged = find_blur(frame, labels == PixelClass.TISSUE, settings.min_sharpness)
+    blurred, damaged = find_blur(frame, labels == PixelClass.TISSUE, min_sharpness)
     labels[blurred] = PixelClass.BLUR
     labels[damaged & (labels != PixelClass.OUTSIDE)] = PixelClass.UNREADABLE
     header = MaskHeader(
@@ -212,6 +230,7 @@ def _mask_slide(
         slide_stretch=slide.stretch,
         core=core,
         settings=settings,
+        fingerprint=fingerprint(path),
     )
     return Mask(header, labels), blank(overview, near_tissue(labels, frame.mpp))
 

@@ -5,7 +5,7 @@ import struct
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import lru_cache, partial
 from itertools import pairwise, product
 from math import sqrt
 from pathlib import Path
@@ -24,7 +24,8 @@ from PIL.PngImagePlugin import PngImageFile
 from tifffile import TiffFile
 
 from histoprog.formats.arrays import Flags, Integers, Pixels
-from histoprog.formats.masks import Disc, Icc, MaskHeader, QcSettings
+from histoprog.formats.masks import Disc, Icc, MaskHeader, QcSettings, TilesHeader
+from histoprog.formats.rows import ChangedFileError
 from histoprog.formats.suffixes import MIRAX_SUFFIX
 from histoprog.slides.filling import without_black_filling
 from histoprog.slides.formats import (
@@ -100,12 +101,18 @@ def open_slide(
     icc: Icc = _ICC,
     core: Disc | None = None,
     direct: bool = True,
+    fingerprint: str | None = None,
 ) -> Iterator[Slide]:
     """Open a slide at its recorded scale, or at `mpp`. Without `direct`, there is no fast path.
 
-    A bad slide raises UnreadableSlideError or UnsuitableSlideError. A fault of the machine doesn't.
+    A bad slide raises UnreadableSlideError or UnsuitableSlideError. A fault of the machine doesn't,
+    nor does a file that has lost its `fingerprint`, or that is written to while it is open.
     """
     with ExitStack() as resources:
+        stamp = _stamp(path)
+        resources.callback(_check_unchanged, path, stamp)
+        if fingerprint and fingerprint != _fingerprint(path, stamp):
+            raise ChangedFileError(path)
         scan = open_scan(path, direct, resources)
         scale = recorded_mpp(scan.spacing) if mpp is None else mpp
         check_size(scan.levels, scale)
@@ -120,7 +127,31 @@ def open_slide(
 
 def reopen(path: Path, seen: MaskHeader) -> AbstractContextManager[Slide]:
     """Open a specimen as QC did."""
-    return open_slide(path, seen.slide_mpp, icc=seen.settings.icc, core=seen.core)
+    return open_slide(
+        path, seen.slide_mpp, icc=seen.settings.icc, core=seen.core, fingerprint=seen.fingerprint
+    )
+
+
+def reopen_tiled(path: Path, mpp: float | None, seen: TilesHeader) -> AbstractContextManager[Slide]:
+    return open_slide(path, mpp, icc=seen.qc.icc, core=seen.core, fingerprint=seen.fingerprint)
+
+
+def _stamp(path: Path) -> tuple[int, int]:
+    status = path.stat()
+    return status.st_size, status.st_mtime_ns
+
+
+def _check_unchanged(path: Path, stamp: tuple[int, int]) -> None:
+    if _stamp(path) != stamp:
+        raise ChangedFileError(path)
+
+
+@lru_cache
+def _fingerprint(path: Path, _stamp: tuple[int, int]) -> str:
+    """Each thread opens a slide for itself, and each core its array."""
+    from histoprog.slides.finding import fingerprint
+
+    return fingerprint(path)
 
 
 def read_tiles(slide: Slide, coords: Integers, side: int, px: int) -> Iterator[tuple[int, Pixels]]:

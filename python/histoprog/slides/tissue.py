@@ -104,6 +104,12 @@ class Blobs:
         return np.bincount(self.members, values.astype(np.float64)) / self.sizes
 
 
+def joined(core: Flags, others: Flags, mpp: float) -> Flags:
+    """The core, with as much of the others as touches it."""
+    marks = Blobs.of(core | others, mpp)
+    return marks.select(np.asarray(marks.mean(core) > 0))
+
+
 # Optical density, in which layers of stain and ink add up.
 
 LEVELS = np.arange(256)
@@ -124,7 +130,7 @@ _MAX_GLASS_TINT = 20
 _MAX_GLASS_PINK, _MAX_GLASS_BLUE = 6, 12
 # Under a weak or warm lamp, glass is known by being even.
 _DIM_GLASS, _DIMMEST_GLASS, _MAX_DIM_TINT, _MAX_UNEVENNESS = 210, 120, 36, 6
-_MAX_GLASS_STEP = 2
+_MAX_GLASS_STEP, _MAX_BRIGHT_UNEVENNESS = 2, 1
 # A white filling, after JPEG.
 _NEARLY_WHITE = 250
 _MIN_GLASS_SHARE = 0.02
@@ -184,7 +190,8 @@ def glass_colour(rgb: Pixels) -> Floats:
     clear = ~pink & (darkest < 255)
 
     steps = np.abs(np.diff(green.astype(np.int16), axis=1, prepend=0)).astype(np.uint8)
-    even = clear & (cv2.blur(steps, (5, 5)) < _MAX_UNEVENNESS)
+    unevenness = cv2.blur(steps, (5, 5))
+    even = clear & (unevenness < _MAX_UNEVENNESS)
     even &= (darkest >= _DIMMEST_GLASS) & (darkest < _NEARLY_WHITE) & (tint <= _MAX_DIM_TINT)
     if even.mean() >= _MIN_GLASS_SHARE:
         dim = np.median(sample[even], axis=0)
@@ -196,8 +203,10 @@ def glass_colour(rgb: Pixels) -> Floats:
             return np.asarray(dim)
 
     bright = clear & (darkest >= _DARKEST_GLASS) & (tint <= _MAX_GLASS_TINT)
-    if bright.mean() >= _MIN_GLASS_SHARE:
-        return np.asarray(np.median(sample[bright], axis=0))
+    # A pale counterstain is bright and neutral too, and may outweigh its glass, but has a grain.
+    for glass in (bright & (unevenness <= _MAX_BRIGHT_UNEVENNESS), bright):
+        if glass.mean() >= _MIN_GLASS_SHARE:
+            return np.asarray(np.median(sample[glass], axis=0))
 
     # A field that is all tissue may still show a dim lamp through its clefts.
     top = np.quantile(darkest, 0.995)
@@ -214,6 +223,9 @@ MIN_COLOUR = 0.04
 _MIN_COLOUR_TO_GREY = 0.25
 _MIN_GREY, _MIN_GREY_TEXTURE = 0.07, 0.015
 _MIN_STAINED_SHARE = 0.05
+_MIN_FAINT, _MIN_FAINT_TEXTURE, _MIN_FAINT_MM2, _MAX_EOSIN = 0.02, 0.004, 0.05, 0.08
+# As shares of the density.
+_MIN_FAINT_GRAIN, _MIN_NEUTRAL_GRAIN, _MIN_FAINT_TINT = 0.04, 0.1, 0.08
 _GAP_RADIUS_UM = 24
 _MIN_FRAGMENT_MM2 = 0.005
 FAT_CELL_UM = 120
@@ -230,6 +242,8 @@ def find_tissue(density: Density, unmarked: Flags) -> Flags:
     mpp = density.mpp
     stain = find_stain(density) & unmarked
     stain |= _find_grey_tissue(density, stain, unmarked)
+    if not _has_eosin(density, stain):
+        stain |= _find_faint_tissue(density, unmarked & ~stain)
     tissue = bridge(stain, _GAP_RADIUS_UM, mpp) | _find_fat(density, stain, unmarked)
     fragments = Blobs.of(tissue, mpp)
     return fragments.select(fragments.area_mm2() >= _MIN_FRAGMENT_MM2) & unmarked
@@ -241,6 +255,28 @@ def _find_grey_tissue(density: Density, stain: Flags, unmarked: Flags) -> Flags:
     grainy = unmarked & (density.grey > _MIN_GREY) & (density.texture > _MIN_GREY_TEXTURE)
     patches = Blobs.of(trim(bridge(grainy, mpp, mpp), FAT_CELL_UM / 2, mpp), mpp)
     return patches.select(patches.mean(stain) > _MIN_STAINED_SHARE) & unmarked
+
+
+def _has_eosin(density: Density, stain: Flags) -> bool:
+    """Beside a well stained H&E section, what is faint is dirt or mountant."""
+    red, green, blue = (each[stain] for each in (density.red, density.green, density.blue))
+    return bool(stain.any() and np.mean(green - np.maximum(red, blue)) > _MAX_EOSIN)
+
+
+def _find_faint_tissue(density: Density, unstained: Flags) -> Flags:
+    """A pale counterstain has hardly any colour. It is as dark as a shadow, but grainy."""
+    mpp = density.mpp
+    depth = np.asarray(cv2.blur(density.green, (3, 3)), np.float32)
+    faint = unstained & (depth > _MIN_FAINT)
+    faint &= density.texture > np.maximum(_MIN_FAINT_TEXTURE, _MIN_FAINT_GRAIN * depth)
+    # Tissue's own outline is faint and grainy too, but narrow.
+    wide = trim(bridge(faint, 2 * mpp, mpp), FAT_CELL_UM / 2, mpp)
+    patches = Blobs.of(wide & unstained, mpp)
+    red, green, blue = map(patches.mean, (density.red, density.green, density.blue))
+    tinted = green - np.minimum(red, blue) > _MIN_FAINT_TINT * green
+    cellular = (patches.mean(density.grain) > _MIN_NEUTRAL_GRAIN * green) & (green < _MIN_GREY)
+    sure = (green > 1.5 * _MIN_FAINT) & (patches.area_mm2() > _MIN_FAINT_MM2)
+    return patches.select(sure & (tinted | cellular))
 
 
 def _find_fat(density: Density, stain: Flags, unmarked: Flags) -> Flags:

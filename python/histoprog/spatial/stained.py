@@ -20,7 +20,7 @@ from histoprog.formats.study import SectionFiles
 from histoprog.slides.formats import UnreadableRegionError
 from histoprog.slides.levels import Box, Size
 from histoprog.slides.qc import OVERVIEW_MPP, classify_pixels
-from histoprog.slides.reader import Slide, open_slide
+from histoprog.slides.reader import Slide, reopen
 from histoprog.slides.tissue import Density, blank, near_tissue
 from histoprog.spatial.cell_tables import check_landmarks, read_cells
 from histoprog.spatial.cells import OTHER, Cells, CellsError, Marker, parse_markers
@@ -215,7 +215,7 @@ class Stained:
         files, first = self.files, next(iter(specimens.values()))
         landmarks = read_landmarks(self.staged(files.landmarks.number)) if files.landmarks else None
         with ExitStack() as opened:
-            slide = opened.enter_context(open_slide(path, first.slide_mpp, icc=first.settings.icc))
+            slide = opened.enter_context(reopen(path, first.model_copy(update={"core": None})))
             section = None
             if files.image:
                 section = opened.enter_context(

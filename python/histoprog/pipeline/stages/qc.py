@@ -1,6 +1,5 @@
 """Find the tissue and artefacts of a batch of slides."""
 
-from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -35,12 +34,12 @@ def plan(study: "Study") -> Tasks:
 
 
 def run(job: QcJob, slides: Slides, out: Path, threads: int = 1) -> None:
-    from histoprog.slides.finding import core_fingerprint, fingerprint
+    from histoprog.slides.finding import core_fingerprint
     from histoprog.slides.pictures import cut_examples
     from histoprog.slides.qc import inspect_slide
     from histoprog.slides.reader import reopen
 
-    masks, of_scan = out / "masks", cache(fingerprint)
+    masks = out / "masks"
 
     def inspect(source: Source) -> None:
         path = staged(slides, source.number)
@@ -48,9 +47,8 @@ def run(job: QcJob, slides: Slides, out: Path, threads: int = 1) -> None:
         annotation = staged(slides, regions) if regions else None
         classes = job.classes or None
         found = inspect_slide(path, source.mpp, job.settings, annotation, classes, source.core)
-        content = (
-            {"fingerprint": core_fingerprint(of_scan(path), source.core)} if found.mask else {}
-        )
+        of_scan = found.mask.header.fingerprint if found.mask else None
+        content = {"fingerprint": core_fingerprint(of_scan, source.core)} if of_scan else {}
         found.status.model_copy(update=content).write(masks / f"{source.key}.json")
         if found.mask is not None and found.overview is not None:
             found.mask.write(masks / f"{source.key}.h5")
