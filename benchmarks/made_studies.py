@@ -25,7 +25,7 @@ from histoprog.formats.cohort import DEVELOPMENT, Specimen
 from histoprog.formats.embeddings import Embeddings, EmbeddingsHeader, Origin
 from histoprog.formats.model import MilSettings
 from histoprog.formats.predictions import Prediction
-from histoprog.formats.regions import RegionSettings
+from histoprog.formats.regions import NucleiSettings, RegionSettings
 from histoprog.formats.settings import AtlasSettings, EvaluationSettings
 from histoprog.formats.study import Analysis
 from histoprog.formats.summaries import TileSummary
@@ -33,7 +33,8 @@ from histoprog.models.arms import ARMS
 from histoprog.models.bags import Slide
 from histoprog.models.fitting import regress
 from histoprog.models.training import train
-from histoprog.nuclei.features import FEATURES, describe_tile
+from histoprog.nuclei.features import FEATURES
+from histoprog.nuclei.measurement import describe_tile
 from histoprog.simulate.regions import LAYOUT_MPP, GradedPatient, Region, render, vary_staining
 from histoprog.simulate.tissue import MPP
 
@@ -69,7 +70,7 @@ def painted_tiles():
         for region in CORE_TILES:
             layout = np.full((side, side), region, np.uint8)
             tile = render(layout, {1: "fibrous", 2: "granular"}, patient, staining, rng)
-            features.append(describe_tile(tile, MPP))
+            features.append(describe_tile(tile, MPP, NucleiSettings(nuclear_features="paper")))
             pixels.append(cv2.resize(tile, (PATCH_PX, PATCH_PX), interpolation=cv2.INTER_AREA))
     return grades[:, 0], np.array(features), np.array(pixels)
 

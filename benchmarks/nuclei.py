@@ -18,7 +18,9 @@ from scipy.sparse import csr_array
 from scipy.sparse.csgraph import maximum_bipartite_matching
 from scipy.spatial.distance import cdist
 
-from histoprog.nuclei.features import FEATURES, describe_tile
+from histoprog.formats.regions import NucleiSettings
+from histoprog.nuclei.measurement import describe_tile
+from histoprog.nuclei.robust import TRAITS
 from histoprog.nuclei.segmentation import rescale, segment_nuclei
 
 # A plain watershed's figures on the same six fields.
@@ -95,11 +97,11 @@ def time_features(fields):
     pictures = [rescale(rgb, NATIVE_MPP, TILE_MPP) for rgb, _ in fields]
     tiles = [rgb[rows, columns].copy() for rgb in pictures for rows in ends for columns in ends]
     start = time.process_time()
-    vectors = [describe_tile(tile, TILE_MPP) for tile in tiles * 3]
+    vectors = [describe_tile(tile, TILE_MPP, NucleiSettings()) for tile in tiles * 3]
     each = (time.process_time() - start) / len(vectors)
-    column = FEATURES.index("global_graph.count.value")
-    nuclei = np.mean([0 if vector is None else vector[column] for vector in vectors])
-    print(f"{len(FEATURES)} features: {each * 1000:.1f} ms of CPU a tile of {nuclei:.0f} nuclei")
+    column, tile_mm2 = list(TRAITS).index("crowding.density"), (TILE_MPP * TILE_PX / 1000) ** 2
+    nuclei = tile_mm2 * np.mean([0 if vector is None else vector[column] for vector in vectors])
+    print(f"{len(TRAITS)} features: {each * 1000:.1f} ms of CPU a tile of {nuclei:.0f} nuclei")
 
 
 def main(folder: Path, glass: Path | None = None):

@@ -4,7 +4,7 @@ process APPLY_REVIEW {
     tag "${batch}"
 
     input:
-    tuple val(batch), stdin, path(features, stageAs: 'features/?'), path('nuclei'), path('patches')
+    tuple val(batch), stdin, path(features, stageAs: 'features/?'), path('nuclei'), path('patches'), path('texture')
     path 'atlas.h5'
 
     output:
@@ -12,6 +12,7 @@ process APPLY_REVIEW {
     tuple val(batch), path('kept/features'), emit: features, optional: true
     tuple val(batch), path('kept/nuclei'), emit: nuclei, optional: true
     tuple val(batch), path('kept/patches'), emit: patches, optional: true
+    tuple val(batch), path('kept/texture'), emit: texture, optional: true
     path 'artefacts.json', emit: artefacts, optional: true
 
     script:
@@ -22,6 +23,6 @@ process APPLY_REVIEW {
     stub:
     """
     touch misfits.txt
-    [ ${batch} = study ] || { mkdir -p kept/{features,nuclei,patches}; touch artefacts.json; }
+    [ ${batch} = study ] || { mkdir -p kept/{features,nuclei,patches,texture}; touch artefacts.json; }
     """
 }

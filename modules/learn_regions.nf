@@ -1,4 +1,4 @@
-// Train one fold's weak labeller and region networks. Its job holds no held-out outcome.
+// Learn which tissue is relevant in one fold. Its job holds no held-out outcome.
 process LEARN_REGIONS {
     tag "${fold}"
     label 'gpu'
@@ -7,6 +7,8 @@ process LEARN_REGIONS {
     input:
     tuple val(fold), stdin
     path patches, stageAs: 'patches/?'
+    path texture, stageAs: 'texture/?'
+    path features, stageAs: 'features/?'
 
     output:
     tuple val(fold), path('regions')

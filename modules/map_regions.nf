@@ -1,11 +1,11 @@
-// Apply every fold's region networks to a batch of slides, in one pass.
+// Score a batch's tiles for every fold's regions, and draw each slide's map.
 process MAP_REGIONS {
     tag "${batch}"
     label 'threaded'
     label 'gpu'
 
     input:
-    tuple val(batch), stdin, path(slides, stageAs: 'slides/?/*'), path('masks'), path('nuclei'), path(features, stageAs: 'features/?')
+    tuple val(batch), stdin, path(slides, stageAs: 'slides/?/*'), path('masks'), path('nuclei'), path('texture'), path(features, stageAs: 'features/?')
     path regions, stageAs: 'regions/?'
 
     output:

@@ -1,4 +1,4 @@
-// Measure the nuclei of a batch of slides, and cut the tiles that regions are learned from.
+// Measure the nuclei of a batch of slides, and cut any tiles that a region network learns from.
 process MEASURE_NUCLEI {
     tag "${batch}"
 

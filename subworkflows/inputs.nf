@@ -126,8 +126,8 @@ def withCompanions(paths) {
     return files.collect { path -> stageable(path) } + last
 }
 
-def localWeights() {
-    def folder = fileParameter(params.weights)
+def localWeights(option = 'weights') {
+    def folder = fileParameter(params[option])
     return folder != null ? ['config.json', 'model.safetensors'].collect { name -> folder.resolve(name) } : []
 }
 

@@ -48,8 +48,10 @@ def table(name, value) {
 }
 
 def missingWeights() {
-    def absent = localWeights().findAll { path -> !path.isFile() }
-    return absent ? ["--weights is ${params.weights}, but that is no folder with ${absent*.name.join(' and ')}. Give the folder of the encoder's download."] : []
+    return ['weights', 'texture_weights'].collectMany { option ->
+        def absent = localWeights(option).findAll { path -> !path.isFile() }
+        absent ? ["--${option} is ${params[option]}, but that is no folder with ${absent*.name.join(' and ')}. Give the folder of the encoder's download."] : []
+    }
 }
 
 def missingSources(mentions, sheet) {

@@ -1,6 +1,7 @@
 // From slides, or embeddings made elsewhere, to checked measurements of their tiles.
 
 include { FETCH_WEIGHTS } from '../modules/fetch_weights'
+include { FETCH_TEXTURE_WEIGHTS } from '../modules/fetch_texture_weights'
 include { QC } from '../modules/qc'
 include { TILE } from '../modules/tile'
 include { SAMPLE_TILES } from '../modules/sample_tiles'
@@ -11,6 +12,7 @@ include { EMBED_SHOWN } from '../modules/embed_shown'
 include { IMPORT_FEATURES } from '../modules/import_features'
 include { IMPORT_VECTORS } from '../modules/import_vectors'
 include { SAMPLE_EMBEDDINGS } from '../modules/sample_embeddings'
+include { EMBED_TEXTURE } from '../modules/embed_texture'
 include { MEASURE_NUCLEI } from '../modules/measure_nuclei'
 include { PREPARE_VIEWER } from '../modules/prepare_viewer'
 include { REGISTER } from '../modules/register'
@@ -25,9 +27,10 @@ workflow SLIDES {
     main:
     plan = study.planning.plan
     FETCH_WEIGHTS(jobOf(plan, 'fetch-weights'), plan.map { _plan -> localWeights().collect { path -> stageable(path) } ?: [[], []] })
+    FETCH_TEXTURE_WEIGHTS(jobOf(plan, 'fetch-texture-weights'), plan.map { _plan -> localWeights('texture_weights').collect { path -> stageable(path) } ?: [[], []] })
 
     // No slide is read until the weights are at hand, so that their absence is the only error.
-    batches = FETCH_WEIGHTS.out.count().combine(plan).flatMap { _fetched, written -> written.batches }
+    batches = FETCH_WEIGHTS.out.mix(FETCH_TEXTURE_WEIGHTS.out).count().combine(plan).flatMap { _fetched, written -> written.batches }
     slides = batches.map { batch -> [batch.id, batch.files] }
 
     masks = QC(jobsOf(plan, 'qc', [slides]))
@@ -50,6 +53,7 @@ workflow SLIDES {
     }
     IMPORT_VECTORS(jobsOf(plan, 'import-vectors', [vectorFiles]))
 
+    EMBED_TEXTURE(jobsOf(plan, 'embed-texture', [slides, masks]), FETCH_TEXTURE_WEIGHTS.out.first())
     MEASURE_NUCLEI(jobsOf(plan, 'measure-nuclei', [slides, masks]))
     PREPARE_VIEWER(jobsOf(plan, 'prepare-viewer', [slides, masks]))
     REGISTER(jobsOf(plan, 'register', [slides, batches.map { batch -> [batch.id, batch.sectionFiles] }, masks]))
@@ -65,6 +69,7 @@ workflow SLIDES {
     vectors = IMPORT_VECTORS.out.summary
     crops = EMBED.out.crops.mix(IMPORT_FEATURES.out.crops)
     whole = EMBED_SHOWN.out.whole
+    texture = EMBED_TEXTURE.out
     nuclei = MEASURE_NUCLEI.out.nuclei
     patches = MEASURE_NUCLEI.out.patches
     cells = REGISTER.out.cells.toList()

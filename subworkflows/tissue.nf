@@ -20,14 +20,15 @@ workflow TISSUE {
     atlas = finalOf(atlases)
 
     // The artefacts that a reviewer saw among the final clusters leave every arm.
-    APPLY_REVIEW(jobsOf(plan, 'apply-review', [measured.features, measured.nuclei, measured.patches]), atlas)
+    APPLY_REVIEW(jobsOf(plan, 'apply-review', [measured.features, measured.nuclei, measured.patches, measured.texture]), atlas)
     APPLY_REVIEW.out.misfits.filter { misfits -> misfits.size() > 0 }.first().map { misfits -> error("The run cannot go on: ${misfits.getText('UTF-8')}") }
     features = latest(measured.features, withLinked(APPLY_REVIEW.out.features, measured.features))
     nuclei = latest(measured.nuclei, APPLY_REVIEW.out.nuclei)
+    texture = latest(measured.texture, APPLY_REVIEW.out.texture)
 
-    LEARN_REGIONS(jobsOf(plan, 'learn-regions', []), allOf(latest(measured.patches, APPLY_REVIEW.out.patches)))
+    LEARN_REGIONS(jobsOf(plan, 'learn-regions', []), allOf(latest(measured.patches, APPLY_REVIEW.out.patches)), allOf(texture), allOf(features))
     regions = LEARN_REGIONS.out.mix(givenFor(plan, 'learn-regions', 'regions'))
-    MAP_REGIONS(jobsOf(plan, 'map-regions', [measured.slides, measured.masks, nuclei, features]), allOf(regions))
+    MAP_REGIONS(jobsOf(plan, 'map-regions', [measured.slides, measured.masks, nuclei, texture, features]), allOf(regions))
     SUMMARISE_TILES(jobsOf(plan, 'summarise-tiles', [features, nuclei, MAP_REGIONS.out.scores]), allOf(atlases), allOf(regions))
 
     emit:

@@ -32,7 +32,7 @@ from histoprog.simulate.regions import Region, RegionTruth, simulate_regions, wr
 from stages import QUICK, Run, read_csv
 
 PARAMETERS = {"arms": "clusters,dover,mil", "encoder": "resnet18", "tile_mpp": 0.7, "folds": 2}
-PARAMETERS |= {"covariates": "age", "mil_width": 16, "mil_epochs": 2, "region_steps": 20}
+PARAMETERS |= {"covariates": "age", "mil_width": 16, "mil_epochs": 2}
 PARAMETERS |= {"show_count": 2, "anndata": "tiles", "umap_tiles": 100}
 
 

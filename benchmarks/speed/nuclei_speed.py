@@ -8,6 +8,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
+from functools import partial
 from itertools import product
 from pathlib import Path
 from typing import Annotated
@@ -18,7 +19,8 @@ import typer
 from harness import HERE, Row, peer, report_of
 from PIL import Image
 
-from histoprog.nuclei.features import describe_tile
+from histoprog.formats.regions import NucleiSettings
+from histoprog.nuclei.measurement import describe_tile
 from histoprog.nuclei.segmentation import rescale, segment_nuclei
 from histoprog.simulate.tissue import PATTERNS, render
 
@@ -78,7 +80,8 @@ def main(
     if child:
         cv2.setNumThreads(1)
         tiles = np.load(child)
-        seconds = {"segmenting": timed(segment_nuclei, tiles), "all": timed(describe_tile, tiles)}
+        describe = partial(describe_tile, settings=NucleiSettings(nuclear_features="paper"))
+        seconds = {"segmenting": timed(segment_nuclei, tiles), "all": timed(describe, tiles)}
         print(json.dumps(seconds))
         return
     tiles = corners(fields) if fields else simulated(1) if quick else None

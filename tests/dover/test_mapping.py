@@ -6,9 +6,11 @@ import numpy as np
 import pytest
 import torch
 
-from histoprog.dover.mapping import Squares, map_slide, smooth, write_geojson
+from histoprog.dover.mapping import smooth, write_geojson
 from histoprog.dover.network import RegionModel, RegionNetwork
 from histoprog.dover.patches import sample_regions
+from histoprog.dover.scanning import map_slide
+from histoprog.dover.squares import Squares
 from histoprog.formats.masks import Mask, MaskHeader, PixelClass, QcSettings
 from histoprog.formats.regions import NetworkSize
 from histoprog.slides.formats import UnreadableRegionError

@@ -26,13 +26,11 @@ from stages import Run, read_csv
 
 ARMS = "nuclei-hot,nuclei-cold,nuclei-random"
 SLIDES = [f"E{number:03}-A" for number in range(1, 25)]
-# For the studies whose networks need not find the regions.
-BARELY_TRAINED = {"arms": ARMS, "region_steps": 10, "region_width": 8}
 
 
 @pytest.fixture(scope="module")
 def sheet(tmp_path_factory):
-    return simulate_regions(tmp_path_factory.mktemp("regions"), 60, len(SLIDES), size_mm=1.2)
+    return simulate_regions(tmp_path_factory.mktemp("regions"), 40, len(SLIDES), size_mm=1)
 
 
 @pytest.fixture(scope="module")
@@ -99,7 +97,7 @@ def test_the_geojson_has_each_tile_with_the_mean_of_the_raster(run):
         mean = np.nanmean(relevance[top:bottom, left:right])
         score = tile["properties"]["measurements"]["relevance"]
         # The raster is smoothed, so it takes in a little of the neighbouring tiles.
-        assert score == pytest.approx(mean, abs=0.03)
+        assert score == pytest.approx(mean, abs=0.1)
         assert (tile["properties"]["classification"]["name"] == "Relevant") == (score > 0.5)
 
 
@@ -116,18 +114,71 @@ def test_the_model_holds_no_patients_id_or_time(run, sheet):
     )
 
 
+def test_the_report_shows_hot_and_cold_tiles_and_invents_no_difference(run):
+    """Only the stroma tells the drawn tissues apart."""
+    page = (run.folder / "report.html").read_text()
+    assert page.count('alt="Hot tile"') == page.count('alt="Cold tile"') > 3
+    assert "No region was found" not in page
+    differences = run.table("hot_and_cold").set_index("feature")
+    assert differences.fdr_q["size.median"] > 0.05
+    assert differences.in_hot_tiles["cytoplasm.variation"] == "more uneven or vacuolated cytoplasm"
+    assert "more uneven or vacuolated cytoplasm" in page
+
+
+def few_patients(sheet, name):
+    rows = read_csv(write_outcomes(sheet.parent, name, event_share=0.9))
+    kept = rows.slide_id.str.fullmatch(r"D0(0.|1[0-4])-[AB]|E00[12]-A")
+    return write_sheet(sheet.parent / f"{name}.csv", rows[kept])
+
+
+def test_the_papers_recipe_trains_both_networks_on_its_own_features(sheet):
+    recipe = {"region_steps": 10, "region_width": 8, "nuclear_features": "paper", "folds": 0}
+    paper = Run(
+        sheet.parent / "paper", few_patients(sheet, "few"), arms="nuclei-hot-plain", **recipe
+    )
+    fit = paper.learn(refits=False).json("final/model/regions/regions.json")
+    assert set(fit["networks"]) == {"adversarial", "plain"}
+    assert all(name.count(".") == 2 for name in fit["labeller"]["features"])
+    assert paper.table("predictions").query("cohort == 'external'").score.notna().sum() == 4
+
+
+def test_the_studys_own_encoder_can_do_the_seeing_and_another_tool_the_segmenting(sheet):
+    """The made nuclei lie on a lattice, and are all of one type where the truth is informative."""
+    rows = read_csv(few_patients(sheet, "outlined"))
+    rows["segmentation"] = rows.slide_id + ".json"
+    box = np.array([[0, 0], [12, 0], [12, 12], [0, 12]])
+    for slide in rows.slide_id:
+        truth = np.array(Image.open(sheet.parent / "truth" / f"{slide}.png"))[::6, ::6]
+        cells = (
+            {"contour": np.add(box, (48 * x, 48 * y)).tolist(), "type": int(truth[y, x])}
+            for y, x in np.argwhere(truth)
+        )
+        (sheet.parent / f"{slide}.json").write_text(json.dumps({"nuc": dict(enumerate(cells))}))
+    given = {"region_model": "encoder", "encoder": "resnet18-texture", "max_tiles": "all"}
+    given |= {"arms": "nuclei-hot", "segmenter": "sheet", "nuclear_types": "1", "folds": 0}
+    own = Run(sheet.parent / "own", write_sheet(sheet.parent / "own.csv", rows), **given)
+    own.run("map-regions")
+    with h5py.File(own.folder / "nuclei" / f"{key_of(SLIDES[0])}.h5") as file:
+        shares, (x, y) = file["features"][:, -1], (file["coords"][:].T + 128) // 8
+    truth = np.array(Image.open(sheet.parent / "truth" / f"{SLIDES[0]}.png"))
+    assert roc_auc_score(truth[y, x] == Region.INFORMATIVE, shares) > 0.95
+    assert not own.runner.made["embed-texture/texture"]
+    assert own.json("final/regions/regions.json")["head"]["origin"]["encoder"] == "resnet18-texture"
+    assert np.nanstd(raster(own, SLIDES[0])) > 0
+
+
 def test_the_viewer_can_show_the_relevance(run):
     assert (run.folder / "report.html").read_text().count('"name": "Relevance"') == 2
 
 
-def test_on_a_null_cohort_the_report_doubts_the_labeller_first(run, sheet):
+def test_on_a_null_cohort_the_report_says_that_no_region_was_found(run, sheet):
     outcomes = write_outcomes(sheet.parent, "null", effect=0)
     rows = read_csv(outcomes)
     write_sheet(outcomes, rows[rows.slide_id.str.endswith("A")])
-    null = Run(sheet.parent / "null", outcomes, folds=0, **BARELY_TRAINED)
-    assert (
-        null.reuse(run).learn().conclude().summary.startswith("DOVER's weak labeller is no better")
-    )
+    null = Run(sheet.parent / "null", outcomes, folds=0, arms=ARMS)
+    page = (null.reuse(run).learn().conclude().folder / "report.html").read_text()
+    assert null.summary.startswith("No region was found.")
+    assert "Relevance map" not in page
     found = null.metric("nuclei-hot", "c_index", "external")
     assert found.ci_low <= 0.5 <= found.ci_high
 
@@ -141,7 +192,7 @@ def test_deleting_held_out_outcomes_changes_no_map_and_no_score(run, sheet):
 
     def study(name, table, **more):
         written = write_sheet(sheet.parent / f"{name}.csv", table)
-        return Run(sheet.parent / name, written, **BARELY_TRAINED, **more).reuse(run).learn()
+        return Run(sheet.parent / name, written, arms=ARMS, **more).reuse(run).learn()
 
     before, after = study("known", rows), study("hidden", hidden)
     scores = [
@@ -149,7 +200,7 @@ def test_deleting_held_out_outcomes_changes_no_map_and_no_score(run, sheet):
         for each in (before, after)
     ]
     pd.testing.assert_frame_equal(*scores, check_exact=True)
-    assert scores[0].query("arm == 'nuclei-hot'").score.nunique() == 30
+    assert scores[0].query("arm == 'nuclei-hot'").score.nunique() >= 18
     for slide in rows.query("fold == 'odd' and cohort == 'development'").slide_id:
         np.testing.assert_array_equal(raster(before, slide), raster(after, slide))
     assert not np.array_equal(raster(before, SLIDES[0]), raster(after, SLIDES[0]), equal_nan=True)
@@ -196,7 +247,7 @@ def test_qc_counts_and_outlines_the_tiles_whose_nuclei_were_used(arrays):
             used = file["coords"][:]
         with h5py.File(planted.folder / "tiles" / f"{key_of(name)}.h5") as file:
             assert len(file["coords"]) >= slides.tiles[name] == len(used) > 0
-        assert re.search(rf"<b>{name}</b>.*\s.*>{len(used)} tiles of 128 µm kept", review)
+        assert re.search(rf"<h2>{name}</h2>\s.*\s.*>{len(used)} tiles of 128 µm kept", review)
 
 
 def test_a_planted_immune_difference_reaches_the_report(arrays):

@@ -1,13 +1,20 @@
 from collections import Counter
+from functools import partial
 
 import cv2
 import numpy as np
 import pytest
 from scipy.sparse.csgraph import minimum_spanning_tree
 
-from histoprog.nuclei.features import FEATURES, describe_tile, measure_layout
+from histoprog.formats.regions import NucleiSettings
+from histoprog.nuclei import measurement
+from histoprog.nuclei.features import FEATURES, measure_layout
 from histoprog.nuclei.population import Neighbourhood, summarise
 from nuclei.drawing import GLASS, features_of, lattice, mask_of, picture_of
+
+describe_tile = partial(
+    measurement.describe_tile, settings=NucleiSettings(nuclear_features="paper")
+)
 
 
 def named(rgb, mpp=0.5):

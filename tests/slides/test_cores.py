@@ -8,7 +8,8 @@ from PIL import Image
 
 from histoprog.formats.masks import Disc, QcSettings
 from histoprog.formats.pictures import write_tiles
-from histoprog.nuclei.features import describe_slide
+from histoprog.formats.regions import NucleiSettings
+from histoprog.nuclei.measurement import describe_slide
 from histoprog.pipeline.stage import staged
 from histoprog.simulate.canvas import write_pyramid
 from histoprog.simulate.tissue import PATTERNS, render
@@ -47,7 +48,7 @@ def test_the_few_tiles_of_a_core_are_centred_on_it(scan):
 def test_stored_tiles_count_from_the_corner_of_the_scan(scan, tmp_path):
     mask = inspect_slide(scan, None, QcSettings(), core=CORE).mask
     with reopen(scan, mask.header) as core:
-        tiles = describe_slide(core, mask, tmp_path / "tiles.h5")
+        tiles = describe_slide(core, mask, NucleiSettings(), None, tmp_path / "tiles.h5")
     with h5py.File(tmp_path / "tiles.h5") as file:
         stored = file["coords"][:]
     np.testing.assert_allclose(stored.mean(axis=0) + 64, (900, 500), atol=15)

@@ -41,6 +41,7 @@ class Model:
         annotations: Iterable[File] = (),
         horizons: Iterable[float] = (),
         weights: File | None = None,
+        texture_weights: File | None = None,
         device: str = "auto",
         threads: int = 1,
     ) -> pd.DataFrame:
@@ -53,6 +54,7 @@ class Model:
             annotations: For each slide, a file of the regions to keep.
             horizons: The times at which to give the chance of survival. By default, the study's.
             weights: The folder of the encoder's weights, if they cannot be downloaded.
+            texture_weights: The same for resnet18-texture, which a model with regions needs.
             device: `auto`, `cpu` or `cuda`.
             threads: The scores do not depend on it.
 
@@ -71,6 +73,7 @@ class Model:
             raise HistoprogError("There is no slide to score. Give the patient's files.")
         chosen = {"device": device, "horizons": ",".join(f"{time:f}" for time in horizons)}
         chosen |= {"weights": str(weights)} if weights else {}
+        chosen |= {"texture_weights": str(texture_weights)} if texture_weights else {}
         values = [f"{name}={value}" for name, value in (covariates or {}).items()]
         regions = list(map(Path, annotations))
         report = predict_patient(self.folder, files, regions, mpp, values, {**chosen}, threads)

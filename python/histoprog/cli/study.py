@@ -79,6 +79,9 @@ def predict(
         Path | None, typer.Option(help="Where to write; by default predictions/<first slide>")
     ] = None,
     weights: Annotated[Path | None, typer.Option(help="Folder of the encoder's weights")] = None,
+    texture_weights: Annotated[
+        Path | None, typer.Option(help="Folder of resnet18-texture's weights, for regions")
+    ] = None,
     device: Annotated[str, typer.Option(help="auto, cpu or cuda")] = "auto",
     threads: Threads = 1,
 ) -> None:
@@ -88,6 +91,7 @@ def predict(
     out = out or Path("predictions", files[0].stem)
     chosen = {"device": device, "horizons": horizons, "annotation_classes": annotation_classes}
     chosen |= {"weights": str(weights)} if weights else {}
+    chosen |= {"texture_weights": str(texture_weights)} if texture_weights else {}
     report = predict_patient(
         model, files, annotation or [], mpp, covariate or [], {**chosen}, threads, out, vector or []
     )

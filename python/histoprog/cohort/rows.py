@@ -23,6 +23,7 @@ FILES = (
     "features",
     "vector",
     "annotation",
+    "segmentation",
     "tma_map",
     "tma_cores",
     "if_image",
@@ -95,6 +96,7 @@ class SheetRow(PatientRow):
     mpp: float | None = None
     kind: str = "wsi"
     annotation: str | None = None
+    segmentation: str | None = None
     tma_map: str | None = None
     tma_cores: str | None = None
     tma_orientation: Orientation | None = None

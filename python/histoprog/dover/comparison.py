@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from math import isclose
 from pathlib import Path
 
 import numpy as np
-from scipy.stats import false_discovery_control, mannwhitneyu
+from scipy.stats import false_discovery_control, mannwhitneyu, wilcoxon
 
 from histoprog.atlas.composition import hard_counts
 from histoprog.atlas.gallery import two_dimensions
@@ -16,6 +17,7 @@ from histoprog.formats.cohort import FINAL, Specimen, trains
 from histoprog.formats.files import write_records, write_table
 from histoprog.formats.model import Arm
 from histoprog.formats.regions import (
+    Difference,
     FeatureTest,
     FeatureValues,
     HotAndCold,
@@ -29,11 +31,16 @@ from histoprog.formats.summaries import TileSummaries, View
 from histoprog.models.description import EVERY_TILE, describe, pooled, present, top_rows
 from histoprog.models.summaries import viewpoint
 from histoprog.models.tuning import standardise
-from histoprog.nuclei.features import FEATURES
+from histoprog.nuclei.vocabulary import wording
 from histoprog.seeding import generator
 
 _FEATURES_SHOWN = 3
 _FEWEST_PER_OUTCOME = 3
+_FEWEST_PAIRS = 6
+_DIFFERENCES_SHOWN = 6
+_FALSE_DISCOVERIES = 0.05
+_FEWEST_AGREEING, _SMALLEST_CHANGE = 0.7, 0.1
+"""With many patients, a difference that few show or that no eye could see is significant too."""
 
 
 @dataclass(frozen=True)
@@ -44,6 +51,8 @@ class HeldOut:
     summaries: TileSummaries
     regions: dict[str, RegionFit]
     atlas: Atlas | None
+    features: list[str]
+    """The names of the nuclear ones."""
 
     def view(self, arm: Arm) -> View:
         """Each specimen's summary from the network of the fold that held it out."""
@@ -56,67 +65,110 @@ class HeldOut:
         return found
 
 
-def compare_regions(held_out: HeldOut, umap_tiles: int) -> tuple[HotAndCold, list[FeatureTest]]:
+def compare_regions(
+    held_out: HeldOut, umap_tiles: int
+) -> tuple[HotAndCold, list[FeatureTest], list[Difference]]:
     labeller = held_out.regions[FINAL].labeller
     views = {
         tiles: held_out.view(held_out.arms[f"nuclei-{tiles}"]) for tiles in ("hot", "cold", "all")
     }
     if labeller is None or not views["hot"]:
-        return HotAndCold(), []
+        return HotAndCold(), [], []
+    cohorts = sorted({specimen.cohort for specimen in held_out.job.specimens})
     results = [
-        result
-        for cohort in sorted({specimen.cohort for specimen in held_out.job.specimens})
-        for tiles, view in views.items()
-        for result in _by_outcome(held_out, cohort, tiles, view, labeller)
+        each for cohort in cohorts for each in _by_outcome(held_out, cohort, views, labeller)
     ]
+    differences = _differences(held_out, views["hot"], views["cold"])
     x, y, hot = _layout(held_out.job, umap_tiles, views["hot"], views["cold"])
     found = HotAndCold(
+        differences=_clearest(differences),
         shown=[result for result in results if isinstance(result, FeatureValues)],
         umap_x=x,
         umap_y=y,
         umap_hot=hot,
         phenotypes=list(_phenotypes(held_out)),
     )
-    return found, [result for result in results if isinstance(result, FeatureTest)]
+    return found, [result for result in results if isinstance(result, FeatureTest)], differences
 
 
-def _by_outcome(
-    held_out: HeldOut, cohort: str, tiles: str, view: View, labeller: Labeller
-) -> Iterator[FeatureTest | FeatureValues]:
-    """Test each patient's mean, since a patient's tiles are not independent."""
+def _differences(held_out: HeldOut, hot: View, cold: View) -> list[Difference]:
+    """Pair each patient's hot tiles with their own cold ones, which share their stain."""
     job = held_out.job
-    members = (specimen for specimen in job.specimens if specimen.cohort == cohort)
-    units, outcome = held_out.endpoint.known(units_of(present(view, members)))
-    survived = outcome.time >= labeller.split_time
-    died = outcome.event & ~survived
-    if min(died.sum(), survived.sum()) < _FEWEST_PER_OUTCOME:
-        return
-    x = describe(held_out.arms[f"nuclei-{tiles}"], pooled(view, units), job.settings)
-    p = np.nan_to_num(mannwhitneyu(x[died], x[survived], method="asymptotic").pvalue, nan=1)
-    # The features shown were chosen by outcome, so q allows for all that could have been.
-    q = false_discovery_control(p)
-    for column, feature in enumerate(FEATURES):
-        yield FeatureTest(
-            cohort=cohort,
-            tiles=tiles,
+    units = units_of(present(hot.keys() & cold.keys(), job.specimens))
+    if len(units) < _FEWEST_PAIRS:
+        return []
+    x_hot, x_cold = (
+        describe(held_out.arms[f"nuclei-{tiles}"], pooled(view, units), job.settings)
+        for tiles, view in (("hot", hot), ("cold", cold))
+    )
+    gaps = (x_hot - x_cold).T
+    p = [wilcoxon(gap, method="asymptotic").pvalue if gap.any() else 1 for gap in gaps]
+    q, rows = false_discovery_control(p), []
+    for column, (feature, gap) in enumerate(zip(held_out.features, gaps, strict=True)):
+        words, higher, lower = wording(feature), np.sum(gap > 0), np.sum(gap < 0)
+        row = Difference(
             feature=feature,
-            median_early_event=np.median(x[died, column]),
-            median_survived=np.median(x[survived, column]),
-            n_early_event=died.sum(),
-            n_survived=survived.sum(),
+            measure=words.label,
+            in_hot_tiles="" if higher == lower else words.more if higher > lower else words.less,
+            median_hot=np.median(x_hot[:, column]),
+            median_cold=np.median(x_cold[:, column]),
+            patients=len(units),
+            patients_agreeing=max(higher, lower),
             p=p[column],
             fdr_q=q[column],
         )
-    for feature in labeller.features[:_FEATURES_SHOWN]:
-        column = FEATURES.index(feature)
-        yield FeatureValues(
-            cohort=cohort,
-            tiles=tiles,
-            feature=feature,
-            early_event=x[died, column].tolist(),
-            survived=x[survived, column].tolist(),
-            fdr_q=q[column],
-        )
+        rows.append(row)
+    return rows
+
+
+def _clearest(differences: list[Difference]) -> list[Difference]:
+    by_aspect: dict[str, Difference] = {}
+    for each in sorted(differences, key=lambda each: (-each.patients_agreeing, each.p)):
+        usual = each.patients_agreeing >= _FEWEST_AGREEING * each.patients
+        visible = not isclose(each.median_hot, each.median_cold, rel_tol=_SMALLEST_CHANGE)
+        if each.in_hot_tiles and usual and visible and each.fdr_q < _FALSE_DISCOVERIES:
+            by_aspect.setdefault(wording(each.feature).aspect, each)
+    return list(by_aspect.values())[:_DIFFERENCES_SHOWN]
+
+
+def _by_outcome(
+    held_out: HeldOut, cohort: str, views: dict[str, View], labeller: Labeller
+) -> Iterator[FeatureTest | FeatureValues]:
+    """Test each patient's mean, since a patient's tiles are not independent."""
+    job, features, shown = held_out.job, held_out.features, list[int]()
+    members = [specimen for specimen in job.specimens if specimen.cohort == cohort]
+    for tiles, view in views.items():
+        units, outcome = held_out.endpoint.known(units_of(present(view, members)))
+        survived = outcome.time >= labeller.split_time
+        died = outcome.event & ~survived
+        if min(died.sum(), survived.sum()) < _FEWEST_PER_OUTCOME:
+            continue
+        x = describe(held_out.arms[f"nuclei-{tiles}"], pooled(view, units), job.settings)
+        p = np.nan_to_num(mannwhitneyu(x[died], x[survived], method="asymptotic").pvalue, nan=1)
+        # The features shown were chosen by outcome, so q allows for all that could have been.
+        q, shown = false_discovery_control(p), shown or p.argsort()[:_FEATURES_SHOWN].tolist()
+        for column, feature in enumerate(features):
+            yield FeatureTest(
+                cohort=cohort,
+                tiles=tiles,
+                feature=feature,
+                median_early_event=np.median(x[died, column]),
+                median_survived=np.median(x[survived, column]),
+                n_early_event=died.sum(),
+                n_survived=survived.sum(),
+                p=p[column],
+                fdr_q=q[column],
+            )
+        for column in shown:
+            yield FeatureValues(
+                cohort=cohort,
+                tiles=tiles,
+                feature=features[column],
+                measure=wording(features[column]).label,
+                early_event=x[died, column].tolist(),
+                survived=x[survived, column].tolist(),
+                fdr_q=q[column],
+            )
 
 
 def _layout(
@@ -150,6 +202,7 @@ def write_tables(
     specimens: list[Specimen],
     slides: list[MappedSlide],
     tests: list[FeatureTest],
+    differences: list[Difference],
     phenotypes: list[PhenotypeShare],
 ) -> None:
     counts = {s.key: dict(s) | {"no_relevant_tile": not s.relevant_tiles} for s in slides}
@@ -158,5 +211,6 @@ def write_tables(
     )
     write_table(out / "slides.csv", _COLUMNS, rows)
     write_records(out / "features.csv", FeatureTest, tests)
+    write_records(out / "hot_and_cold.csv", Difference, differences)
     if phenotypes:
         write_records(out / "phenotypes.csv", PhenotypeShare, phenotypes)

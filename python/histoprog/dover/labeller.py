@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from math import ceil
+from typing import Self
 
 import numpy as np
 from sklearn.covariance import ledoit_wolf
@@ -85,6 +86,44 @@ _MOST_TILES_FITTED = 25_000
 
 
 @dataclass(frozen=True)
+class Classes:
+    """Patients with an event before the split time, and those followed to it."""
+
+    died: Flags
+    known: Flags
+    split: float
+    at_horizon: bool
+
+    @classmethod
+    def of(cls, outcome: Survival, horizon: float | None) -> Self:
+        split = horizon or _median_event(outcome)
+        died, survived = outcome.event & (outcome.time < split), outcome.time >= split
+        _require_both_classes(died, survived, split)
+        return cls(died, died | survived, split, bool(horizon))
+
+    def labeller(
+        self, features: list[str], scores: Floats, patient: Integers, seed: int
+    ) -> Labeller:
+        """Sum up the tiles' out-of-fold scores, of which those above 0 foretell an event."""
+        scores, patient = scores[self.known[patient]], patient[self.known[patient]]
+        rng = generator(seed, "labeller", "interval")
+        auc, low, high = auc_by_patient(scores, self.died[patient], patient, rng)
+        return Labeller(
+            features=features,
+            split_time=self.split if self.at_horizon else rounded_down(self.split),
+            split_at="horizon" if self.at_horizon else "median event",
+            auc=auc,
+            auc_low=low,
+            auc_high=high,
+            patients_died=int(self.died.sum()),
+            patients_survived=int(np.sum(self.known & ~self.died)),
+            patients_unlabelled=int(np.sum(~self.known)),
+            tiles=len(scores),
+            relevant_share=float(np.mean((scores > 0) == self.died[patient])),
+        )
+
+
+@dataclass(frozen=True)
 class WeakLabels:
     """One flag for each tile. `died` and `relevant` are false wherever `labelled` is."""
 
@@ -103,11 +142,8 @@ def weak_labels(
 ) -> WeakLabels:
     """Label the tiles, one a row of `features`; `patient` is each one's row in `outcome`."""
     present, patient = np.unique(patient, return_inverse=True)
-    outcome = outcome[present]
-    split = settings.horizon or _median_event(outcome)
-    died, survived = outcome.event & (outcome.time < split), outcome.time >= split
-    _require_both_classes(died, survived, split)
-    known = died | survived
+    classes = Classes.of(outcome[present], settings.horizon)
+    died, known = classes.died, classes.known
     labelled = known[patient]
 
     def fit(tiles: Flags) -> tuple[list[int], Linear]:
@@ -120,27 +156,8 @@ def weak_labels(
         columns, log_odds = fit(labelled & ~held_out)
         scores[held_out] = log_odds(features[np.ix_(held_out, columns)])[:, 0]
     relevant = labelled & ((scores > 0) == died[patient])
-
-    columns, _ = fit(labelled)
-    auc, low, high = auc_by_patient(
-        scores[labelled],
-        died[patient[labelled]],
-        patient[labelled],
-        generator(settings.seed, "labeller", "interval"),
-    )
-    labeller = Labeller(
-        features=[names[column] for column in columns],
-        split_time=settings.horizon or rounded_down(split),
-        split_at="horizon" if settings.horizon else "median event",
-        auc=auc,
-        auc_low=low,
-        auc_high=high,
-        patients_died=int(died.sum()),
-        patients_survived=int(survived.sum()),
-        patients_unlabelled=int(np.sum(~known)),
-        tiles=int(labelled.sum()),
-        relevant_share=float(relevant[labelled].mean()),
-    )
+    chosen = [names[column] for column in fit(labelled)[0]]
+    labeller = classes.labeller(chosen, scores, patient, settings.seed)
     return WeakLabels(labelled, died[patient], relevant, labeller)
 
 

@@ -1,23 +1,26 @@
-"""Apply region networks to a slide, for tile scores and one map."""
+"""Score a slide's tiles for relevance, and draw its map."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import product
 from pathlib import Path
-from typing import Generic, Self, TypeVar
+from typing import TYPE_CHECKING, Self
 
 import cv2
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from histoprog.dover.network import MPP, STRIDE, RegionModel, describe_cells
-from histoprog.formats.arrays import Flags, Floats, Integers, Pixels
-from histoprog.formats.embeddings import Embeddings
+from histoprog.devices import choose_device
+from histoprog.dover.head import Head, surroundings
+from histoprog.dover.squares import Name, SlideMap, Squares, cell_bounds, tissue_cells
+from histoprog.errors import HistoprogError
+from histoprog.formats.arrays import Flags, Floats, Pixels
+from histoprog.formats.embeddings import Embeddings, Origin
 from histoprog.formats.files import create_hdf5
-from histoprog.formats.masks import Mask, MaskHeader, PixelClass, corner_of
+from histoprog.formats.masks import Mask, MaskHeader, corner_of
 from histoprog.formats.model import Grid
 from histoprog.formats.pictures import Caption, Crop, to_jpeg, write_picture, write_tiles
 from histoprog.formats.regions import (
+    MAIN,
     RELEVANT,
     MapHeader,
     MappedSlide,
@@ -25,125 +28,45 @@ from histoprog.formats.regions import (
     write_tile_scores,
 )
 from histoprog.formats.settings import NUCLEI_TILING
-from histoprog.slides.formats import UnreadableRegionError
 from histoprog.slides.reader import Slide
 
-# Score a slide block by block, without seams.
+if TYPE_CHECKING:
+    from histoprog.dover.network import RegionModel
 
-_BLOCK_CELLS = 96
-_SMALLEST_BLOCK_CELLS = 8
-Name = TypeVar("Name", bound=Hashable)
+# Apply heads to a slide's embeddings.
 
-
-@dataclass(frozen=True)
-class Squares:
-    """Any tiles at all: they may overlap, and need not lie on the raster's cells."""
-
-    coords: Integers
-    side: int
+_CELL_UM = 8
+_LEAST_COVERED = 0.25
+_LEAST_FAMILIAR = 0.5
 
 
-@dataclass(frozen=True)
-class SlideMap(Generic[Name]):
-    cell_px: int
-    relevance: Floats
-    """From the one network that was drawn. NaN off clean tissue."""
-    scores: dict[tuple[str, Name], Floats]
-    """Each tile's mean over its tissue, by network and grid. NaN for an unfamiliar tile."""
-
-
-def map_slide(
-    slide: Slide,
+def map_embeddings(
+    seen: Embeddings,
     mask: Mask,
-    models: dict[str, RegionModel],
+    heads: dict[str, Head],
     drawn: str | None,
     grids: dict[Name, Squares],
-    block_cells: int = _BLOCK_CELLS,
 ) -> SlideMap[Name]:
-    """Read the slide once for all networks."""
-    cell = max(1, round(STRIDE * MPP / slide.mpp))
-    tissue = _tissue_cells(mask, cell)
-    halo = max(model.halo for model in models.values()) // STRIDE
-    bounds = {name: _cell_bounds(squares, cell) for name, squares in grids.items()}
-    relevance = np.full(tissue.shape, np.nan, np.float32)
-    sums: dict[Name, Floats] = {}
-    for top, left, pixels in _blocks(slide, tissue, cell, halo, block_cells):
-        maps = {network: model.relevance(pixels) for network, model in models.items()}
-        cells = np.dstack([*maps.values(), describe_cells(pixels)])[halo:-halo, halo:-halo]
-        here = np.s_[top : top + cells.shape[0], left : left + cells.shape[1]]
-        if drawn:
-            relevance[here] = np.where(tissue[here], maps[drawn][halo:-halo, halo:-halo], np.nan)
-        counted = np.dstack([cells * tissue[here][..., None], tissue[here]])
-        table = np.pad(counted, ((1, 0), (1, 0), (0, 0))).cumsum(0, np.float64).cumsum(1)
-        for name, corners in bounds.items():
-            if name not in sums:
-                sums[name] = np.zeros((len(corners), table.shape[2]))
-            _add_block(sums[name], table, corners - np.array([left, top] * 2))
-    scores = {
-        (network, name): values
-        for name, total in sums.items()
-        for network, values in _tile_scores(models, total, grids[name].side * slide.mpp)
-    }
-    unscored = {
-        (network, name): np.full(len(bounds[name]), np.nan) for network in models for name in grids
-    }
-    return SlideMap(cell, relevance, unscored | scores)
-
-
-def _tissue_cells(mask: Mask, cell: int) -> Flags:
-    width, height = mask.header.slide_width, mask.header.slide_height
-    size = (-(-width // cell), -(-height // cell))
-    labels = cv2.resize(mask.labels, size, interpolation=cv2.INTER_NEAREST_EXACT)
-    return np.asarray(labels == PixelClass.TISSUE)
-
-
-def _cell_bounds(squares: Squares, cell: int) -> Integers:
-    """Left, top, right and bottom of each tile, in cells."""
-    start = np.rint(squares.coords / cell).astype(int)
-    end = np.rint((squares.coords + squares.side) / cell).astype(int)
-    return np.hstack([start, np.maximum(end, start + 1)])
-
-
-def _blocks(
-    slide: Slide, tissue: Flags, cell: int, halo: int, size: int
-) -> Iterator[tuple[int, int, Pixels]]:
-    """Yield the top and left cell of each block that holds tissue, and its pixels with a halo."""
-
-    def read(top: int, left: int, side: int) -> Iterator[tuple[int, int, Pixels]]:
-        block = tissue[top : top + side, left : left + side]
-        if not block.any():
-            return
-        height, width = (length + 2 * halo for length in block.shape)
-        box = ((left - halo) * cell, (top - halo) * cell, width * cell, height * cell)
-        try:
-            yield top, left, slide.read(box, (width * STRIDE, height * STRIDE))
-        except UnreadableRegionError:
-            if side > _SMALLEST_BLOCK_CELLS and side % 2 == 0:
-                for down, across in product((0, side // 2), repeat=2):
-                    yield from read(top + down, left + across, side // 2)
-
-    for top, left in product(*(range(0, length, size) for length in tissue.shape)):
-        yield from read(top, left, size)
-
-
-def _add_block(total: Floats, table: Floats, corners: Integers) -> None:
-    """Add each tile's part of a block, from the block's summed-area table."""
-    left, top, right, bottom = np.clip(corners, 0, np.tile(np.array(table.shape[1::-1]) - 1, 2)).T
-    inside = np.flatnonzero((left < right) & (top < bottom))
-    left, top, right, bottom = left[inside], top[inside], right[inside], bottom[inside]
-    total[inside] += (
-        table[bottom, right] - table[top, right] - table[bottom, left] + table[top, left]
-    )
-
-
-def _tile_scores(
-    models: dict[str, RegionModel], sums: Floats, tile_um: float
-) -> Iterator[tuple[str, Floats]]:
-    """The columns are each network's relevance, the descriptors, and last the cells counted."""
-    means = sums[:, :-1] / np.maximum(sums[:, -1:], 1)
-    for column, (network, model) in enumerate(models.items()):
-        eligible = (sums[:, -1] > 0.5) & model.familiar(means[:, len(models) :], tile_um)
-        yield network, np.where(eligible, means[:, column], np.nan).astype(np.float32)
+    """Another grid's tile scores the mean of the familiar tiles of `seen` that lie on it."""
+    squares, around = Squares.of(seen), surroundings(seen, np.arange(seen.tiles))
+    covers = {name: grid.cover(squares) for name, grid in grids.items()}
+    cell = max(1, round(_CELL_UM / mask.header.slide_mpp))
+    tissue = tissue_cells(mask, cell)
+    raster, scores = np.full(tissue.shape, np.nan, np.float32), {}
+    for digest, head in heads.items():
+        relevance, familiar = head(seen.blocks(), around)
+        for name, cover in covers.items():
+            covered, known = cover.sum(axis=1), cover @ familiar
+            eligible = (covered >= _LEAST_COVERED) & (known > _LEAST_FAMILIAR * covered)
+            means = cover @ (relevance * familiar) / np.where(eligible, known, np.nan)
+            scores[digest, name] = means.astype(np.float32)
+        if digest == drawn:
+            bounds = cell_bounds(squares, cell).tolist()
+            for (left, top, right, bottom), value in zip(bounds, relevance, strict=True):
+                raster[top:bottom, left:right] = value
+    # Tissue at the edge, where no whole tile fits, takes after the tiles beside it.
+    beside = smooth(raster, tissue, 2 * (squares.side // cell) + 1)
+    return SlideMap(cell, np.where(tissue & ~np.isnan(raster), raster, beside), scores)
 
 
 # A slide's relevance, for programs, for the eye and for QuPath.
@@ -161,14 +84,15 @@ _COLOUR_STOPS = (0.25, RELEVANT, 0.75)
 _CLASSES = {"Relevant": _HOT, "Not relevant": _COLD, "Unfamiliar": _UNFAMILIAR}
 
 
-def smooth(relevance: Floats) -> Floats:
+def smooth(relevance: Floats, wanted: Flags | None = None, side: int = _SMOOTHING_CELLS) -> Floats:
     """Average over the tissue nearby. Labels are of whole tiles, so finer detail is speckle."""
     known = ~np.isnan(relevance)
     total, cells = (
-        cv2.blur(plane.astype(np.float32), (_SMOOTHING_CELLS,) * 2, borderType=cv2.BORDER_CONSTANT)
+        cv2.blur(plane.astype(np.float32), (side, side), borderType=cv2.BORDER_CONSTANT)
         for plane in (np.nan_to_num(relevance), known)
     )
-    means = np.divide(total, cells, out=np.full_like(relevance, np.nan), where=known)
+    where = known if wanted is None else wanted & (cells > 0.5 / side**2)
+    means = np.divide(total, cells, out=np.full_like(relevance, np.nan), where=where)
     return np.asarray(means.clip(0, 1))
 
 
@@ -234,21 +158,48 @@ def _draw_legend(page: Image.Image, draw: ImageDraw.ImageDraw, y: int) -> None:
 
 @dataclass(frozen=True)
 class Mapper:
-    models: dict[str, RegionModel]
-    """By digest."""
+    networks: dict[str, "RegionModel"]
+    heads: dict[str, Head]
+    """Both by digest. A study has either."""
+    origin: Origin | None
+    """Of the embeddings that the heads learned from."""
     drawn: dict[str, str]
-    """The digest of the network that draws each fold's maps."""
+    """The digest of what draws each fold's maps."""
     out: Path
 
     @classmethod
     def read(cls, regions: Path, device: str, out: Path) -> Self:
-        models, drawn = {}, {}
+        networks, heads, drawn, origin = {}, {}, {}, None
         for fold, (fit, folder) in read_region_fits(regions).items():
-            for name, digest in fit.digests.items():
-                models[digest] = RegionModel.read(folder, name, device)
+            if fit.head:
+                heads[fit.digests[MAIN]], origin = Head.read(folder / "head.h5"), fit.head.origin
+            for name in fit.networks:
+                from histoprog.dover.network import RegionModel
+
+                networks[fit.digests[name]] = RegionModel.read(folder, name, choose_device(device))
             if fit.digests:
-                drawn[fold] = fit.digests["adversarial"]
-        return cls(models, drawn, out)
+                drawn[fold] = fit.digests[MAIN]
+        return cls(networks, heads, origin, drawn, out)
+
+    def _map(
+        self,
+        slide: Slide,
+        mask: Mask,
+        seen: Embeddings | None,
+        drawn: str | None,
+        grids: dict[Grid, Squares],
+    ) -> SlideMap[Grid]:
+        if self.networks:
+            from histoprog.dover.scanning import map_slide
+
+            return map_slide(slide, mask, self.networks, drawn, grids)
+        assert seen
+        if self.origin and not self.origin.admits(seen.header.origin):
+            raise HistoprogError(
+                f"The model's regions were learned from other weights or tiles ({self.origin}) "
+                "than these. Give the weights that it was made with."
+            )
+        return map_embeddings(seen, mask, self.heads, drawn, grids)
 
     def __call__(
         self,
@@ -258,14 +209,16 @@ class Mapper:
         mask: Mask,
         overview: Pixels,
         tiles: dict[Grid, Embeddings],
+        seen: Embeddings | None,
     ) -> tuple[MappedSlide | None, list[Crop]]:
         """Write scores/ and maps/. A slide whose own fold has no network gets no map."""
-        grids = {name: Squares(e.coords(), e.header.side or 0) for name, e in tiles.items()}
+        grids = {name: Squares.of(each) for name, each in tiles.items()}
         network = self.drawn.get(fold)
-        found = map_slide(slide, mask, self.models, network, grids)
+        mappable = self.networks or (seen and seen.tiles)
+        found = self._map(slide, mask, seen, network, grids) if mappable else None
         corners = {name: squares.coords for name, squares in grids.items()}
-        write_tile_scores(self.out / "scores" / f"{key}.h5", corners, found.scores)
-        if network is None:
+        write_tile_scores(self.out / "scores" / f"{key}.h5", corners, found.scores if found else {})
+        if network is None or found is None:
             return None, []
         header = MapHeader(
             fold=fold,
@@ -296,4 +249,12 @@ def _extremes(key: str, slide: Slide, tiles: Squares, scores: Floats) -> Iterato
         for row in (int(np.nanargmax(scores)), int(np.nanargmin(scores))):
             x, y = tiles.coords[row].tolist()
             pixels = slide.read((x, y, tiles.side, tiles.side), (NUCLEI_TILING.tile_px,) * 2)
-            yield Crop(Caption(key=key, row=row, relevance=scores[row]), to_jpeg(pixels))
+            caption = Caption(
+                key=key,
+                row=row,
+                relevance=scores[row],
+                place=(x, y, tiles.side),
+                plane=(slide.width, slide.height),
+                side_um=tiles.side * slide.mpp,
+            )
+            yield Crop(caption, to_jpeg(pixels))

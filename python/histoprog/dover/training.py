@@ -1,11 +1,9 @@
-"""Learn one fold's labeller and region networks from its training patients."""
+"""Train the paper's region network on weakly labelled pixels."""
 
-import hashlib
 from collections.abc import Iterator, Sequence
 from copy import deepcopy
 from dataclasses import dataclass
 from math import ceil
-from pathlib import Path
 from typing import Self
 
 import cv2
@@ -15,15 +13,13 @@ from sklearn.metrics import roc_auc_score
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from histoprog.cohort.endpoint import Endpoint
 from histoprog.cohort.folds import deal
-from histoprog.cohort.follow_up import Survival
-from histoprog.dover.labeller import WeakLabels, weak_labels
+from histoprog.dover.familiarity import Familiarity
+from histoprog.dover.labeller import WeakLabels
 from histoprog.dover.network import (
     MPP,
     STRIDE,
     WINDOWS_PX,
-    Familiarity,
     RegionModel,
     RegionNetwork,
     describe_cells,
@@ -31,12 +27,7 @@ from histoprog.dover.network import (
     to_images,
 )
 from histoprog.formats.arrays import Flags, Floats, Integers, Pixels
-from histoprog.formats.cohort import Specimen
-from histoprog.formats.model import Network
-from histoprog.formats.regions import NetworkSize, Patches, RegionFit, RegionHeader, RegionSettings
-from histoprog.models.description import present
-from histoprog.models.tuning import TooLittleDataError
-from histoprog.nuclei.features import FEATURES
+from histoprog.formats.regions import NetworkSize, RegionHeader, RegionSettings
 from histoprog.seeding import generator
 from histoprog.slides.tissue import EOSIN, HAEMATOXYLIN, Density, find_stain
 
@@ -297,45 +288,3 @@ def attack(network: RegionNetwork, images: Tensor, targets: Tensor, epsilon: flo
     probe = images.detach().requires_grad_()
     (gradient,) = torch.autograd.grad(pixel_loss(network(probe), targets), probe)
     return (images + epsilon * gradient.sign()).clamp_(0, 1)
-
-
-# From a fold's patches to its stored networks.
-
-_MOST_TILES = 20_000
-"""About 1 GB of pixels."""
-
-
-def learn_regions(
-    fit: RegionFit,
-    specimens: list[Specimen],
-    endpoint: Endpoint[Survival],
-    files: dict[str, Path],
-    networks: list[Network],
-    settings: RegionSettings,
-    device: str,
-    out: Path,
-) -> RegionFit:
-    """Complete `fit`, and write each network into `out`. `files` holds the patches, by key."""
-    units, outcome = endpoint.known(endpoint.units(present(files, specimens)))
-    owners = [(number, s.key) for number, unit in enumerate(units) for s in unit.specimens]
-    if not owners:
-        reason = "No training patient has both follow-up and a tile with nuclei."
-        return fit.model_copy(update={"unfitted": reason})
-    patches = [Patches.read(files[key], max(1, _MOST_TILES // len(owners))) for _, key in owners]
-    patient = np.repeat([number for number, _ in owners], [len(p.pixels) for p in patches])
-    features = np.concatenate([p.features for p in patches])
-    pixels = np.concatenate([p.pixels for p in patches])
-    del patches
-    try:
-        labels = weak_labels(features, FEATURES, patient, outcome, settings)
-    except TooLittleDataError as error:
-        return fit.model_copy(update={"unfitted": str(error)})
-    headers, digests = {}, {}
-    for name in networks:
-        model = train_network(pixels, labels, patient, settings, name == "adversarial", device)
-        model.write(out, name)
-        headers[name] = model.header
-        digests[name] = hashlib.sha256((out / f"{name}.safetensors").read_bytes()).hexdigest()
-    return fit.model_copy(
-        update={"labeller": labels.labeller, "networks": headers, "digests": digests}
-    )

@@ -4,6 +4,8 @@ from typing import Any
 
 SOFTNESS = 0.25
 """Of an atlas of version 1."""
+UNSTORED = {"region_model": "paper", "nuclear_features": "paper", "segmenter": "threshold"}
+"""The parameters of a model from before there was a choice."""
 _KINDS = {"survival": "survival", "subtype": "classes"}
 _COLUMNS = ("tiles", "described_by", "cox", "logistic", "network", "attention", "rival")
 _ARMS = {

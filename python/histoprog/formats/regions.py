@@ -22,6 +22,32 @@ from histoprog.formats.settings import OutcomeSettings
 _SIZE_LIMITS = {"region_width": (4, 512), "region_depth": (3, 8)}
 
 
+class NucleiSettings(Record):
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+    nuclear_features: Literal["robust", "paper"] = Field(
+        "robust", description="22 features that hardly move with the stain, or the paper's 256"
+    )
+    segmenter: Literal["threshold", "sheet"] = Field(
+        "threshold", description="With sheet, nuclei come from each row's segmentation file"
+    )
+    nuclear_types: str = Field(
+        "", description="Types in those files whose shares are features, such as Tumor,Immune"
+    )
+
+    @property
+    def types(self) -> list[str]:
+        return list(dict.fromkeys(filter(None, map(str.strip, self.nuclear_types.split(",")))))
+
+
+class LearnerSettings(OutcomeSettings):
+    region_model: Literal["texture", "encoder", "paper"] = Field(
+        "texture",
+        description="What regions are learned from: a small pretrained network's view of 64 µm "
+        "tiles, the embeddings of --encoder, or pixels, by the paper's recipe",
+    )
+
+
 class NetworkSize(Record):
     width: int
     """Channels of the third and later convolutions; the first two have a quarter and a half."""
@@ -29,6 +55,8 @@ class NetworkSize(Record):
 
 
 class RegionSettings(OutcomeSettings):
+    """Those of the paper's recipe."""
+
     model_config = ConfigDict(coerce_numbers_to_str=True)
 
     labeller_features: int = Field(
@@ -66,7 +94,7 @@ class Labeller(Document):
 
     format_version: int = 2
     features: list[str]
-    """Those that are chosen among all labelled patients."""
+    """Those that are chosen among all labelled patients. A labeller of embeddings has none."""
     split_time: float
     """A median is some patient's own time, and so is kept to two digits."""
     split_at: Literal["horizon", "median event"]
@@ -107,20 +135,56 @@ class RegionHeader(Document):
 
 # What a fold learned of regions, what it learned from, and what it says of each tile.
 
+TEXTURE_ENCODER = "resnet18-texture"
 RELEVANT = 0.5
 """A tile that scores more is relevant."""
 
 
-class RegionFit(Document):
-    """`regions.json`. Each network lies beside it, under its name."""
+MAIN: Network = "adversarial"
+"""What draws the maps, whether a network or a head. Stored arms know it by this name."""
 
-    format_version: int = 2
+
+class HeadHeader(Record):
+    """A linear head on embeddings, and how its regions did in cross-validation within the fold."""
+
+    origin: Origin
+    refined: bool
+    """Whether it was relabelled in rounds."""
+    hot_auc: float
+    """Of predicting an early event from the hottest third of all tiles."""
+    hot_auc_low: float
+    cold_auc: float
+    gain_low: float
+    """The lower end of the 95% interval of hot less cold."""
+
+    @property
+    def found(self) -> bool:
+        return self.hot_auc_low > 0.5 and self.gain_low > 0
+
+
+class RegionFit(Document):
+    """`regions.json`. Each network lies beside it under its name, and a head as head.h5."""
+
+    format_version: int = 3
     fold: str
     taught_by: str
     labeller: Labeller | None = None
     networks: dict[Network, RegionHeader] = {}
+    head: HeadHeader | None = None
     digests: dict[Network, str] = {}
     unfitted: str | None = None
+
+    @property
+    def files(self) -> list[str]:
+        return ["head.h5"] if self.head else [f"{name}.safetensors" for name in self.digests]
+
+    @property
+    def found(self) -> bool:
+        """Whether the training patients give evidence that some tissue tells more than the rest."""
+        if self.head:
+            return self.head.found
+        labeller, networks = self.labeller, self.networks.values()
+        return bool(labeller and labeller.beats_chance and not any(n.constant for n in networks))
 
 
 def read_region_fits(folder: Path) -> dict[str, tuple[RegionFit, Path]]:
@@ -242,6 +306,7 @@ class FeatureValues(Record):
     cohort: str
     tiles: str
     feature: str
+    measure: str
     early_event: list[float]
     survived: list[float]
     fdr_q: float
@@ -253,9 +318,26 @@ class PhenotypeShare(Record):
     relevant_tiles: int
 
 
+class Difference(Record):
+    """One nuclear feature between the hot and the cold tiles of the same held-out patients."""
+
+    feature: str
+    measure: str
+    in_hot_tiles: str
+    """In a pathologist's words, where the feature has any."""
+    median_hot: float
+    median_cold: float
+    patients: int
+    patients_agreeing: int
+    p: float
+    fdr_q: float
+
+
 class HotAndCold(Document):
     """How the relevant regions of held-out patients differ from the rest."""
 
+    differences: list[Difference] = []
+    """The clearest that have words, one for each aspect of the tissue."""
     shown: list[FeatureValues] = []
     umap_x: list[float] = []
     umap_y: list[float] = []

@@ -81,7 +81,9 @@ ARMS = PLAIN_ARMS | {
 }
 GROUPS = {
     "mil": [name for name, arm in PLAIN_ARMS.items() if arm.attention],
-    "dover": [name for name, arm in PLAIN_ARMS.items() if arm.reads_slides],
+    "dover": [
+        name for name, arm in PLAIN_ARMS.items() if arm.reads_slides and arm.network != "plain"
+    ],
 }
 COMPARED = ["nuclei-hot", "nuclei-cold", "nuclei-all", "clusters-hot"]
 """Those whose tiles the report describes wherever there are regions, fitted or not."""

@@ -1,17 +1,13 @@
-"""The graphs of nuclei, the table of all nuclear features, and a slide's values of them."""
+"""The graphs of nuclei, and the table of the paper's nuclear features."""
 
-from collections.abc import Callable, Iterator
-from pathlib import Path
+from collections.abc import Callable
 from typing import NamedTuple
 
 import cv2
 import numpy as np
 from scipy.sparse.csgraph import minimum_spanning_tree
 
-from histoprog.formats.arrays import Flags, Floats, Integers, Pixels
-from histoprog.formats.embeddings import Block, Embeddings, EmbeddingsHeader, Origin
-from histoprog.formats.masks import Mask, corner_of
-from histoprog.formats.settings import NUCLEI_TILING
+from histoprog.formats.arrays import Flags, Floats
 from histoprog.nuclei.morphology import (
     DESCRIPTORS,
     HARALICK,
@@ -29,9 +25,6 @@ from histoprog.nuclei.population import (
     perimeters,
     summarise,
 )
-from histoprog.nuclei.segmentation import density_of, haematoxylin, rescale, segment_density
-from histoprog.slides.reader import Slide, read_tiles
-from histoprog.slides.tiles import lay_grid
 
 # How close nuclei gather into clusters. Paths are counted in links.
 
@@ -131,10 +124,6 @@ def _tree_candidates(points: Neighbourhood, mesh: cv2.Subdiv2D) -> Flags:
 
 # The table of nuclear features, and a tile's vector of them.
 
-_FEATURE_MPP = 0.5
-"""Texture and the roughness of outlines depend on the size of a pixel, so it is fixed."""
-_MIN_NUCLEI = 10
-
 
 class _Group(NamedTuple):
     """Measures that are taken of the same things, and the statistics kept of each."""
@@ -198,16 +187,8 @@ FEATURES = tuple(
 )
 
 
-def describe_tile(rgb: Pixels, mpp: float) -> Floats | None:
-    """The tile's `FEATURES`, or None if it has too few whole nuclei."""
-    density = density_of(rescale(rgb, mpp, _FEATURE_MPP))
-    mask = segment_density(density, _FEATURE_MPP)
-    nuclei = Population.inside(mask, haematoxylin(density), _FEATURE_MPP)
-    return describe_nuclei(nuclei) if nuclei.count >= _MIN_NUCLEI else None
-
-
 def describe_nuclei(nuclei: Population) -> Floats:
-    """The `FEATURES` of a population of at least `_MIN_NUCLEI`."""
+    """The `FEATURES` of a population of at least ten."""
     values = []
     for family in _FAMILIES.values():
         measured = family.measure(nuclei)
@@ -215,33 +196,3 @@ def describe_nuclei(nuclei: Population) -> Floats:
             rows = np.array([measured[name] for name in group.measures], float)
             values.append(summarise(rows, group.statistics))
     return np.concatenate(values, axis=None, dtype=np.float32)
-
-
-# Measure the nuclei of a whole slide, tile by tile, once for every fold and arm.
-
-_COARSEST_MPP = 2
-"""A coarser slide does not show its nuclei."""
-_TILES_AT_ONCE = 256
-
-
-def describe_slide(slide: Slide, mask: Mask, out: Path) -> Embeddings:
-    """Write the features of the clean tiles that have enough nuclei, as embeddings are written."""
-    grid = lay_grid(mask, NUCLEI_TILING.tile_um, NUCLEI_TILING.min_tile_tissue)
-    origin = Origin(
-        width=len(FEATURES), encoder="nuclei", tiling=NUCLEI_TILING, qc=mask.header.settings
-    )
-    header = EmbeddingsHeader(
-        origin=origin, slide_mpp=slide.mpp, side=grid.side, corner=corner_of(mask.header.core)
-    )
-    blocks = _measure(slide, grid.coords, grid.side) if slide.mpp <= _COARSEST_MPP else ()
-    return Embeddings.write(out, header, blocks)
-
-
-def _measure(slide: Slide, coords: Integers, side: int) -> Iterator[Block]:
-    for start in range(0, len(coords), _TILES_AT_ONCE):
-        corners, found = coords[start : start + _TILES_AT_ONCE], {}
-        for row, tile in read_tiles(slide, corners, side, NUCLEI_TILING.tile_px):
-            if (features := describe_tile(tile, NUCLEI_TILING.tile_mpp)) is not None:
-                found[row] = features
-        if found:
-            yield np.array(list(found.values())), corners[list(found)]

@@ -28,10 +28,7 @@ _INSET_PX = 0.45
 
 def _trace(mask: Integers, mpp: float) -> Points:
     """One row of evenly spaced points for each label, running so that its area is positive."""
-    borders = [
-        _border(mask, label, box) for label, box in enumerate(ndimage.find_objects(mask), start=1)
-    ]
-    rough, lengths = _resample(borders)
+    rough, lengths = _resample(borders(mask))
     harmonics = np.fft.fftfreq(_POINTS, 1 / _POINTS)
     damping = np.exp(-0.5 * (2 * np.pi * _SMOOTHING_UM / mpp * harmonics / lengths[:, None]) ** 2)
     # Damping the first harmonics too would shrink small nuclei.
@@ -52,6 +49,11 @@ def fan(outlines: Points) -> Floats:
 
 def perimeters(outlines: Points) -> Floats:
     return np.asarray(np.abs(following(outlines) - outlines).sum(axis=1))
+
+
+def borders(mask: Integers) -> list[Integers]:
+    """Of each label of a mask that counts from 1, without gaps."""
+    return [_border(mask, label, box) for label, box in enumerate(ndimage.find_objects(mask), 1)]
 
 
 def _border(mask: Integers, label: int, box: tuple[slice, slice]) -> Integers:

@@ -1,7 +1,8 @@
 """Find nuclei as dark patches of haematoxylin, parted at their waists."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
@@ -22,6 +23,12 @@ _DENSITY = optical_density(LEVELS, darkest=_DARKEST, log=np.log10).astype(np.flo
 # this cancels eosin, and leaves pure haematoxylin its red density.
 _UNMIXING = np.array([[1, 0, -0.25]]) / 0.89
 _GLASS_DENSITY = 0.06
+_PINKEST_ONE_IN = 20
+_EOSIN_CANCELLED = 0.8
+"""Even the pinkest pixels hold some haematoxylin."""
+_BLUEST_EOSIN = 0.6
+"""A picture that is all bluer has no pure eosin."""
+_SOFTNESS_UM = 0.4
 
 
 def density_of(rgb: Pixels) -> Floats:
@@ -32,14 +39,33 @@ def haematoxylin(density: Floats) -> Floats:
     return np.asarray(cv2.transform(density, _UNMIXING))
 
 
+def _eosin_hue(density: Floats) -> float:
+    """Red density as a share of green, in the picture's pinkest pixels."""
+    sample = density[::8, ::8][_is_stained(density[::8, ::8])]
+    hues = np.sort(sample[:, 0] / sample[:, 1])
+    hue = float(hues[len(hues) // _PINKEST_ONE_IN]) if len(hues) else 0
+    return min(max(hue, 1e-3), _BLUEST_EOSIN)
+
+
+def own_haematoxylin(density: Floats, mpp: float) -> Floats:
+    """Cancel the eosin of this picture, whose hue differs from one laboratory to the next.
+
+    It is softened to what any scanner resolves.
+    """
+    share = _EOSIN_CANCELLED * _eosin_hue(density)
+    stain = cv2.transform(density, np.array([[1, -share, 0]]) / (1 - share))
+    return np.asarray(cv2.GaussianBlur(stain, (0, 0), _SOFTNESS_UM / mpp))
+
+
 def _is_stained(density: Floats) -> Flags:
     """Both stains absorb green."""
     return density[..., 1] > _GLASS_DENSITY
 
 
-def _is_purple(red: Floats, green: Floats, blue: Floats) -> Flags:
+def _is_purple(colour: Floats, pinkest: float) -> Flags:
     """Whether these densities could be a nucleus's, and not those of eosin, ink or dirt."""
-    return (green > 1.15 * blue) & (green > 0.75 * red) & (green < 3 * red)
+    red, green, blue = colour
+    return np.asarray((green > 1.15 * blue) & (green > 0.75 * red) & (green < pinkest * red))
 
 
 # Threshold the haematoxylin, part the patches, and keep the plausible ones.
@@ -47,12 +73,24 @@ def _is_purple(red: Floats, green: Floats, blue: Floats) -> Flags:
 _COARSEST_MPP = 0.5
 """Coarser pictures are enlarged, since chromatin and the gaps between nuclei are this fine."""
 
-# What is dark enough.
-_FAINTEST = 0.12
-"""The least haematoxylin in a nucleus. Without a floor, Otsu's method finds nuclei in anything."""
-_OTSU_SHARE = 0.62
-_LOCAL_SHARE = 0.25
-_LOCAL_UM = 7
+
+@dataclass(frozen=True)
+class Threshold:
+    """What is dark enough. Stored models rest on these rows, so neither may change."""
+
+    stain: Callable[[Floats, float], Floats]
+    faintest: float
+    """The least haematoxylin in a nucleus. Otsu's method alone finds nuclei in anything."""
+    otsu_share: float
+    local_share: float
+    local_um: float
+    pinkest: float
+    """A nucleus's most green density, as a multiple of its red, where the eosin is pinker still."""
+
+
+FIXED = Threshold(lambda density, _: haematoxylin(density), 0.12, 0.62, 0.25, 7, 3)
+ADAPTIVE = Threshold(own_haematoxylin, 0.08, 0.3, 0.65, 14, 4.5)
+
 _GRAIN_UM = 0.5
 _THREAD_UM = 1
 _LARGEST_HOLE_UM2 = 45
@@ -67,6 +105,7 @@ _SHALLOWEST_WAIST = 0.89
 # Which parts are nuclei.
 _SMALLEST_UM2, _LARGEST_UM2 = 8, 400
 _RIM_UM = 1
+_LESS_PINK_THAN_EOSIN = 0.7
 _MIN_CONTRAST = 0.2
 """The step in haematoxylin from a nucleus's rim to its inside, as a share of the Otsu level."""
 _MIN_SALIENCE_UM = 1.75
@@ -78,23 +117,29 @@ _STEPS_PER_DENSITY = 200
 def segment_nuclei(rgb: Pixels, mpp: float) -> Integers:
     """An instance mask of the picture's size: 0 is background, and nuclei count from 1."""
     if mpp <= _COARSEST_MPP:
-        return segment_density(density_of(rgb), mpp)
-    fine = segment_density(density_of(rescale(rgb, mpp, _COARSEST_MPP)), _COARSEST_MPP)
+        return segment_density(density_of(rgb), mpp)[0]
+    fine, _ = segment_density(density_of(rescale(rgb, mpp, _COARSEST_MPP)), _COARSEST_MPP)
     size = rgb.shape[1::-1]
     mask = np.asarray(cv2.resize(fine, size, interpolation=cv2.INTER_NEAREST_EXACT), np.int32)
     return keep_labels(mask, np.bincount(mask.ravel()) > 0)
 
 
-def segment_density(density: Floats, mpp: float) -> Integers:
+def segment_density(
+    density: Floats, mpp: float, threshold: Threshold = ADAPTIVE
+) -> tuple[Integers, Floats]:
+    """The mask, and the haematoxylin that it was found in."""
+    unmixed = threshold.stain(density, mpp)
     # Closing joins the grains of open chromatin into one patch.
     stain = np.asarray(
-        cv2.morphologyEx(haematoxylin(density), cv2.MORPH_CLOSE, _disc(_GRAIN_UM / mpp)), np.float32
+        cv2.morphologyEx(unmixed, cv2.MORPH_CLOSE, _disc(_GRAIN_UM / mpp)), np.float32
     )
-    level = _otsu_level(stain, density)
-    darkness = stain / _threshold(stain, level, mpp)
+    level = max(threshold.faintest, _otsu_level(stain, density))
+    darkness = stain / _local_level(stain, level, mpp, threshold)
     patches = _tidy(darkness > 1, mpp)
     candidates = split_hills(_relief(patches, darkness, mpp), patches, _SHALLOWEST_WAIST)
-    return keep_labels(candidates, _plausible(candidates, density, stain / level, mpp))
+    pinkest = np.clip(_LESS_PINK_THAN_EOSIN / _eosin_hue(density), FIXED.pinkest, threshold.pinkest)
+    plausible = _plausible(candidates, density, stain / level, mpp, pinkest)
+    return keep_labels(candidates, plausible), unmixed
 
 
 def rescale(rgb: Pixels, mpp: float, new_mpp: float) -> Pixels:
@@ -113,19 +158,20 @@ def _otsu_level(stain: Floats, density: Floats) -> float:
     """Glass is left out, or the split would fall between it and the tissue."""
     sample = stain[::2, ::2][_is_stained(density[::2, ::2])]
     if not sample.size:
-        return _FAINTEST
+        return 0
     steps = (sample * _STEPS_PER_DENSITY).clip(0, 255).astype(np.uint8)
     dark = steps > cv2.threshold(steps, 0, 1, cv2.THRESH_OTSU)[0]
     # Any level in a gap between the two classes splits them alike, and OpenCV gives the lowest.
     means = [part.mean() for part in (sample[dark], sample[~dark]) if part.size]
-    return max(_FAINTEST, float(np.mean(means)))
+    return float(np.mean(means))
 
 
-def _threshold(stain: Floats, level: float, mpp: float) -> Floats:
+def _local_level(stain: Floats, level: float, mpp: float, threshold: Threshold) -> Floats:
     """The picture's level, raised in dark surroundings and lowered in pale ones."""
-    window = (2 * round(_LOCAL_UM / 2 / mpp) + 1,) * 2
+    window = (2 * round(threshold.local_um / 2 / mpp) + 1,) * 2
     local = cv2.blur(cv2.blur(stain, window), window)
-    return np.asarray(np.maximum(_OTSU_SHARE * level + _LOCAL_SHARE * local, _FAINTEST))
+    mixed = threshold.otsu_share * level + threshold.local_share * local
+    return np.asarray(np.maximum(mixed, threshold.faintest))
 
 
 def _tidy(dark: Flags, mpp: float) -> Flags:
@@ -148,7 +194,9 @@ def _relief(patches: Flags, darkness: Floats, mpp: float) -> Floats:
     return np.asarray(cv2.GaussianBlur(relief, (0, 0), _RELIEF_BLUR_UM / mpp))
 
 
-def _plausible(candidates: Integers, density: Floats, stain: Floats, mpp: float) -> Flags:
+def _plausible(
+    candidates: Integers, density: Floats, stain: Floats, mpp: float, pinkest: float
+) -> Flags:
     """For each label, whether it has a nucleus's size, edge and colour."""
     labels = int(candidates.max()) + 1
     grown = cv2.dilate(candidates.astype(np.float32), _square(_RIM_UM / mpp))
@@ -164,8 +212,8 @@ def _plausible(candidates: Integers, density: Floats, stain: Floats, mpp: float)
     # A grey picture has no colour to judge by.
     if not np.array_equal(density[..., 0], density[..., 1]):
         colours = density.reshape(-1, 3).take(inside, axis=0).T
-        totals = np.array([np.bincount(owners, colour, labels) for colour in colours])
-        plausible &= _is_purple(*totals)
+        totals = np.array([np.bincount(owners, colour, labels) for colour in colours], float)
+        plausible &= _is_purple(totals, pinkest)
     return np.asarray(plausible)
 
 

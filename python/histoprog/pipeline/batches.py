@@ -48,6 +48,9 @@ class Batch:
         self.annotations = _number(
             self.paths, {key: row.annotation for key, row in own.items() if self.has_slides}
         )
+        self.segmentations = _number(
+            self.paths, {key: row.segmentation for key, row in own.items()}
+        )
         # Sections are staged apart, so that adding them reruns no other stage.
         self.section_paths: list[str] = []
         self.sections = {

@@ -183,7 +183,23 @@ def _region_problems(given: Given, rows: list[SheetRow], outcomes: Outcomes) -> 
             f'{bare[0].where}: "if_image" is given, but not its cells. Give their table in '
             '"cells", or thresholds that find them, as in --markers CD8=12,PanCK=5.'
         )
-    embedded = [name for name in names if given.arms[name].grid == "embeddings"]
+    outlined = [row for row in rows if row.segmentation]
+    if parameters.segmenter == "sheet" and (bare := [row for row in rows if not row.segmentation]):
+        yield (
+            f'{bare[0].where}: "segmentation" is empty, but the nuclei are to come from the sheet. '
+            "Give every slide's file of nuclei there."
+        )
+    if outlined and "segmenter" not in parameters.model_fields_set:
+        yield (
+            f'{outlined[0].where}: "segmentation" is given. '
+            "Pass --segmenter sheet to use it, or --segmenter threshold to ignore it."
+        )
+    embedded = [
+        name
+        for name in names
+        if given.arms[name].grid == "embeddings"
+        or (given.arms[name].network and parameters.region_model == "encoder")
+    ]
     cores = any(row.kind == "core" for row in rows)
     if embedded and cores and parameters.tile_um > _WIDEST_IN_A_CORE_UM and not given.card:
         yield (

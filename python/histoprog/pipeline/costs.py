@@ -74,7 +74,7 @@ def cost_of(study: Study, bulk: Bulk, stage: str, tasks: int) -> Cost:
     parameters, tiles, width = study.parameters, bulk.embedded + bulk.imported, bulk.width
     slides, folds, endpoints = len(study.specimens), len(study.folds), len(study.endpoints)
     patients = len({specimen.patient_id for specimen in study.development})
-    learned = tiles * len(study.development) / slides
+    learned = tiles * len(study.development) / max(1, slides)
     sampled = min(tiles, slides * parameters.atlas_tiles_per_patient)
     clustered = min(learned, parameters.atlas_tiles, patients * parameters.atlas_tiles_per_patient)
     attended = min(learned, len(study.development) * parameters.mil_tiles) * endpoints
@@ -86,6 +86,7 @@ def cost_of(study: Study, bulk: Bulk, stage: str, tasks: int) -> Cost:
     fitting = _GB + 8 * slides * (width + 100) * (2 * folds + 10)
     bags = 4 * _GB + 12 * tiles + 64 * parameters.mil_width * bulk.largest_patient
     fit = 2e-5 * (patients + 300) * (1 + width / 500)
+    steps = parameters.region_steps * len(parameters.sizes)
     cm2 = bulk.cm2 / max(1, bulk.slides)
     skipped = len(study.shown) * (_tiles_in(study, cm2) - tiles_embedded(study, cm2))
 
@@ -99,6 +100,7 @@ def cost_of(study: Study, bulk: Bulk, stage: str, tasks: int) -> Cost:
         "embed-shown": embedding(skipped),
         "import-features": Cost(0.004 * slides + 3e-9 * bulk.imported * width, 36 * bulk.imported),
         "sample-embeddings": Cost(0.002 * slides + 2e-5 * sampled, 2 * sampled * width),
+        "embed-texture": Cost(22 * bulk.cm2, 7e6 * bulk.cm2),
         "measure-nuclei": Cost(1.3e6 * bulk.cm2 / NUCLEI_TILING.tile_um**2, 6.5e6 * bulk.cm2),
         "pretrain": Cost(
             0.24 * pretrained * parameters.pretrain_epochs / speed, 1.5e5 * pretrained
@@ -106,7 +108,7 @@ def cost_of(study: Study, bulk: Bulk, stage: str, tasks: int) -> Cost:
         "atlas": Cost(
             tasks * 2.5e-4 * clustered, 0, _GB + clustered * (5 * width + graph) + 48 * width**2
         ),
-        "learn-regions": Cost(tasks * 0.1 * parameters.region_steps * len(parameters.sizes)),
+        "learn-regions": Cost(tasks * (0.1 * steps if parameters.region_model == "paper" else 3)),
         "summarise-tiles": Cost(3.5e-9 * tiles * (width + 200) * folds, 0, 2 * _GB),
         "regression": Cost(fit * len(study.given.arms) * endpoints * tasks, 0, fitting),
         "permutation-test": Cost(fit * (folds - 1) * parameters.permutations * tasks, 0, fitting),

@@ -10,6 +10,7 @@ from histoprog.cohort.rows import DAYS_IN
 from histoprog.encoders.slide_level import slide_encoders
 from histoprog.endpoints import endpoints_named
 from histoprog.endpoints.survival import SurvivalEndpoint
+from histoprog.formats import migrations
 from histoprog.formats.atlas import Atlas
 from histoprog.formats.cohort import ClusterReview
 from histoprog.formats.embeddings import Origin
@@ -120,11 +121,9 @@ def _read_model(given: Given, folder: Path) -> dict[str, JsonValue]:
                 (folder / "arms" / f"{name}.{task}.safetensors").stat()
         if arm.atlas and Atlas.read(folder / "atlas.h5").digest != arm.atlas:
             raise KeyError("atlas.h5 is another study's")
-        for network in (
-            RegionFit.read(folder / "regions/regions.json").digests if arm.network else ()
-        ):
-            (folder / "regions" / f"{network}.safetensors").stat()
-    return {"max_tiles": EVERY} | given.card.parameters
+        for file in RegionFit.read(folder / "regions/regions.json").files if arm.network else ():
+            (folder / "regions" / file).stat()
+    return {"max_tiles": EVERY, **migrations.UNSTORED} | given.card.parameters
 
 
 def _read_atlas(given: Given, folder: Path) -> dict[str, JsonValue]:

@@ -16,7 +16,7 @@ from histoprog.formats.files import Record
 from histoprog.formats.masks import QcSettings
 from histoprog.formats.model import Arm, MilSettings
 from histoprog.formats.pretraining import PretrainSettings
-from histoprog.formats.regions import RegionSettings
+from histoprog.formats.regions import LearnerSettings, NucleiSettings, RegionSettings
 from histoprog.formats.settings import (
     AtlasSettings,
     CapSettings,
@@ -106,6 +106,9 @@ class Deployment(Record):
     container: str | None = Field(None, description="Image or SIF file that tasks run in")
     gpu_container: str | None = Field(None, description="The same for GPU tasks, where it differs")
     weights: str | None = Field(None, description="Folder with the encoder's weights, if offline")
+    texture_weights: str | None = Field(
+        None, description="The same for resnet18-texture, which regions are learned through"
+    )
     queue: str | None = Field(None, description="Slurm partition or AWS Batch queue")
     gpu_queue: str | None = Field(None, description="The same for GPU tasks, where it differs")
     account: str | None = Field(None, description="Slurm account to charge")
@@ -117,7 +120,9 @@ class Parameters(
     ReviewSettings,
     ArraySettings,
     SectionSettings,
+    NucleiSettings,
     RegionSettings,
+    LearnerSettings,
     MilSettings,
     EvaluationSettings,
     UmapSettings,
@@ -225,6 +230,7 @@ LOCATIONS = {*Locations.model_fields, *Deployment.model_fields, "qc_review", "cl
 FROZEN = {"arms", "covariates", "encoder", "stain", "embedding_norm"}.union(
     *(kind.model_fields for kind in (QcSettings, TileSettings, CapSettings, AtlasSettings)),
     *(kind.model_fields for kind in (ModelSettings, MilSettings, RegionSettings)),
+    *(kind.model_fields for kind in (LearnerSettings, NucleiSettings)),
 )
 """The parameters that a model is stored with."""
 
@@ -274,6 +280,15 @@ def _contradictions(parameters: Parameters) -> Iterator[str]:
         yield f"--arms has {adjusted[0]}. Name its columns, as in --covariates age,stage."
     if parameters.repeats > 1 and not parameters.folds:
         yield "--repeats repeats the cross-validation that --folds 0 skips. Leave one out."
+    if parameters.nuclear_types and parameters.segmenter != "sheet" and parameters.model is None:
+        yield "--nuclear_types are those of another tool's nuclei. Add --segmenter sheet."
+    plain = [name for name in fitted if ARMS[name].network == "plain"]
+    if (
+        plain
+        and "region_model" in parameters.model_fields_set
+        and parameters.region_model != "paper"
+    ):
+        yield f"--arms has {plain[0]}, which is of --region_model paper. Leave one out."
     rivals = parameters.model_fields_set & {"encoder", "weights", "model", "atlas"}
     for name in sorted(rivals) if parameters.pretrain else ():
         yield f"--pretrain makes a new encoder, so it cannot go with --{name}. Leave one out."
@@ -285,7 +300,11 @@ def _implied(parameters: Parameters) -> dict[str, JsonValue]:
     if parameters.model is None and parameters.atlas is None:
         scale = recommended_scale(parameters.encoder).items()
         implied |= {name: size for name, size in scale if name not in parameters.model_fields_set}
-    arms = parameters.arm_names
+    arms, given = parameters.arm_names, parameters.model_fields_set
+    if parameters.model is None and "region_model" not in given:
+        tuned = given & (RegionSettings.model_fields.keys() - OutcomeSettings.model_fields.keys())
+        if tuned or any(ARMS[name].network == "plain" for name in arms):
+            implied["region_model"] = "paper"
     if (
         parameters.model is None
         and parameters.covariates
@@ -306,7 +325,7 @@ HEADINGS: dict[str, tuple[type[Record], ...]] = {
     "Tissue patterns": (AtlasSettings, UmapSettings),
     "Models and statistics": (EvaluationSettings,),
     "Attention arms": (MilSettings,),
-    "Relevant regions": (RegionSettings,),
+    "Relevant regions": (LearnerSettings, NucleiSettings, RegionSettings),
     "Arrays and stained sections": (ArraySettings, SectionSettings),
     "Review and report": (ReviewSettings,),
     "Where it runs": (ComputeSettings, Deployment),

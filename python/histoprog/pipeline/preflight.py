@@ -134,13 +134,14 @@ def _missing_sources(study: Study, folder: Path) -> Iterator[str]:
 
 
 def _missing_weights(study: Study) -> Iterator[str]:
-    folder = study.parameters.weights
-    absent = [name for name in (CONFIG, WEIGHTS) if folder and not Path(folder, name).is_file()]
-    if absent and not is_remote(folder):
-        yield (
-            f"--weights is {folder}, but that is no folder with {' and '.join(absent)}. "
-            "Give the folder of the encoder's download."
-        )
+    for option in ("weights", "texture_weights"):
+        folder = getattr(study.parameters, option)
+        absent = [name for name in (CONFIG, WEIGHTS) if folder and not Path(folder, name).is_file()]
+        if absent and not is_remote(folder):
+            yield (
+                f"--{option} is {folder}, but that is no folder with {' and '.join(absent)}. "
+                "Give the folder of the encoder's download."
+            )
 
 
 def _clashes(study: Study, inputs: list[Path]) -> Iterator[str]:

@@ -144,9 +144,13 @@ class Runner:
 
     def _stage_users_files(self, at: Path, identifier: str) -> None:
         study = self.study
-        if at.name in ("local", "frozen"):
-            model = study.given.folder if study.given.card else None
-            if folder := study.parameters.weights if at.name == "local" else model:
+        folders = {
+            "local": study.parameters.weights,
+            "texture_local": study.parameters.texture_weights,
+            "frozen": study.given.folder if study.given.card else None,
+        }
+        if at.name in folders:
+            if folder := folders[at.name]:
                 at.symlink_to(Path(folder).absolute())
             return
         batch = next((batch for batch in study.batches if batch.id == identifier), None)

@@ -128,13 +128,14 @@ class Parts(Input):
 
 
 class FromUser(Input):
-    """The user's own files: `slides`, `sections`, `local` weights, or the `frozen` model."""
+    """The user's own files: `slides`, `sections`, either `local` weights, or the `frozen` model."""
 
 
 FEATURES = "embed/features|import-features/features"
 """A folder of features may hold only links. It is staged with what they link to just after it."""
 KEPT_FEATURES = f"apply-review/kept/features|{FEATURES}"
 KEPT_NUCLEI = "apply-review/kept/nuclei|measure-nuclei/nuclei"
+KEPT_TEXTURE = "apply-review/kept/texture|embed-texture/texture"
 
 Slides = Annotated[Path, FromUser()]
 Masks = Annotated[Path, From("qc/masks")]

@@ -159,6 +159,7 @@ class Study:
     @property
     def has_embeddings(self) -> bool:
         used = any(a.grid == "embeddings" and not a.takes_vectors for a in self.given.arms.values())
+        used |= self.has_regions and self.parameters.region_model == "encoder"
         reviewed = self.reviews.clusters.atlas is not None
         wanted = self.parameters.until != "qc" and (not self.has_models or used or reviewed)
         return wanted and any(row.has_tiles for row in self.rows.values())
@@ -171,6 +172,10 @@ class Study:
     @property
     def has_regions(self) -> bool:
         return self.has_models and any(arm.network for arm in self.given.arms.values())
+
+    @property
+    def has_texture(self) -> bool:
+        return self.has_regions and self.parameters.region_model == "texture"
 
     # How the work is shared out.
 

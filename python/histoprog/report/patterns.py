@@ -14,7 +14,7 @@ from histoprog.atlas.gallery import borderline
 from histoprog.cohort.levels import in_natural_order
 from histoprog.formats.arrays import Floats
 from histoprog.formats.atlas import ClusterSize
-from histoprog.formats.cohort import DEVELOPMENT
+from histoprog.formats.cohort import DEVELOPMENT, FINAL
 from histoprog.formats.evaluation import Effect
 from histoprog.formats.pictures import Crop, read_crops
 from histoprog.report.findings import Drawable, Findings
@@ -185,6 +185,8 @@ def surest(findings: Findings, endpoint: Drawable[Any], most: int) -> list[Effec
 
 def telling_regions(findings: Findings, task: str, cohort: str) -> dict[str, list[Crop]]:
     """The hottest tiles of the held-out patients at most and least risk, and the coldest tiles."""
+    if not any(fit.found for fit in findings.regions.fits if fit.fold == FINAL):
+        return {}
     scores = [
         row
         for row in findings.evaluation.scores

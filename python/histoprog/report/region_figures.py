@@ -1,5 +1,7 @@
 """Pictures of what sets the relevant regions and their cells apart."""
 
+from textwrap import fill
+
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure as Drawing
@@ -23,8 +25,8 @@ def features_by_outcome(panels: list[FeatureValues]) -> Figure:
     grid = drawing.subplots(len(features), len(choices), sharey="row", squeeze=False)
     for panel in panels:
         _violins(grid[features.index(panel.feature), choices.index(panel.tiles)], panel)
-    for axes, feature in zip(grid[:, 0], features, strict=True):
-        axes.set_ylabel(feature.replace(".", "\n", 1))
+    for axes, measure in zip(grid[:, 0], dict.fromkeys(p.measure for p in panels), strict=True):
+        axes.set_ylabel(fill(measure, 26), parse_math=False)
     numbers = [
         {"cohort": p.cohort, "tiles": p.tiles, "feature": p.feature, "outcome": name, "value": v}
         for p in panels

@@ -313,20 +313,19 @@ def _doubts_about_sites(findings: Findings, pooled: Metric) -> Iterator[Verdict]
 
 
 def _about_regions(findings: Findings) -> Iterator[Verdict]:
-    fits = findings.regions.fits
-    if noisy := [fit.fold for fit in fits if fit.labeller and not fit.labeller.beats_chance]:
+    fits = [fit for fit in findings.regions.fits if fit.labeller]
+    if lacking := [fit for fit in fits if not fit.found]:
+        if lacking[0].head:
+            cause = "Among the training patients, hot tiles do not clearly predict better than "
+            cause += "both chance and cold tiles"
+        else:
+            cause = "The weak labeller is no better than chance, or the network's map is constant"
         yield Verdict(
             "none",
-            "DOVER's weak labeller is no better than chance.",
-            f"The interval of its AUC reaches 0.5 (folds: {', '.join(noisy)}), so its labels are "
-            "noise there, and so are the maps learned from them.",
-        )
-    if flat := [fit.fold for fit in fits if any(n.constant for n in fit.networks.values())]:
-        yield Verdict(
-            "none",
-            "A region network draws a constant map.",
-            f"It scores all tissue alike (folds: {', '.join(flat)}), so its hot and cold tiles "
-            "are arbitrary.",
+            "No region was found"
+            + (" in some folds." if all(f.fold != "final" for f in lacking) else "."),
+            f"{cause} (folds: {', '.join(fit.fold for fit in lacking)}), so the hot and cold "
+            "tiles there may be arbitrary.",
         )
     losses = [
         f"{arm} is {-gain.difference:.2f} below {gain.reference} ({cohort})"

@@ -47,6 +47,7 @@ def run(
     features: Features,
     nuclei: Annotated[Path, From("measure-nuclei/nuclei")],
     patches: Annotated[Path, From("measure-nuclei/patches")],
+    texture: Annotated[Path, From("embed-texture/texture")],
     out: Path,
 ) -> None:
     from histoprog.atlas.tiles import artefact_tiles, copy_kept
@@ -63,18 +64,22 @@ def run(
         tiles.link_kept(~flagged[key].spoilt, kept / "features" / f"{key}.h5")
     counts = {key: flagged[key].spoilt.sum() for key in job.keys if key in flagged}
     TileCounts(tiles=counts).write(out / "artefacts.json")
-    for key, tiles in embeddings_in(nuclei):
-        own, side, name = flagged.get(key), tiles.header.side or 0, f"{key}.h5"
-        clean = own.clean(tiles.coords(), side) if own else np.ones(tiles.tiles, bool)
-        copy_kept(tiles, clean, kept / "nuclei" / name)
-        if (patches / name).exists():
-            cut = Patches.read(patches / name, tiles.tiles)
-            if len((cut := own.patches(cut, side) if own else cut).coords):
-                cut.write(kept / "patches" / name)
+    for folder in (nuclei, texture):
+        for key, tiles in embeddings_in(folder):
+            own, side, name = flagged.get(key), tiles.header.side or 0, f"{key}.h5"
+            clean = own.clean(tiles.coords(), side) if own else np.ones(tiles.tiles, bool)
+            copy_kept(tiles, clean, kept / folder.name / name)
+            if folder == nuclei and (patches / name).exists():
+                cut = Patches.read(patches / name, tiles.tiles)
+                if len((cut := own.patches(cut, side) if own else cut).coords):
+                    cut.write(kept / "patches" / name)
 
 
 STAGE = Stage(
     plan,
     run,
-    outputs=("misfits.txt", "kept/features", "kept/nuclei", "kept/patches", "artefacts.json"),
+    outputs=(
+        *("misfits.txt", "artefacts.json"),
+        *("kept/features", "kept/nuclei", "kept/patches", "kept/texture"),
+    ),
 )

@@ -1,4 +1,4 @@
-"""Score a batch's tiles with every fold's region networks, and draw each slide's map."""
+"""Score a batch's tiles for every fold's regions, and draw each slide's map."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -11,6 +11,7 @@ from histoprog.formats.pictures import Crop, read_picture, write_crops
 from histoprog.formats.regions import MappedSlide, MappedSlides
 from histoprog.pipeline.stage import (
     KEPT_NUCLEI,
+    KEPT_TEXTURE,
     From,
     Job,
     KeptFeatures,
@@ -51,28 +52,29 @@ def run(
     slides: Slides,
     masks: Masks,
     nuclei: Annotated[Path, From(KEPT_NUCLEI)],
+    texture: Annotated[Path, From(KEPT_TEXTURE)],
     features: KeptFeatures,
     regions: Regions,
     out: Path,
     threads: int = 1,
 ) -> None:
-    from histoprog.devices import choose_device
     from histoprog.dover.mapping import Mapper
     from histoprog.slides.reader import reopen
 
-    mapper = Mapper.read(regions, choose_device(job.device), out)
+    mapper = Mapper.read(regions, job.device, out)
     folders: dict[Grid, Path] = {"nuclei": nuclei, "embeddings": features}
     grids = {grid: dict(embeddings_in(folder)) for grid, folder in folders.items()}
+    seen = dict(embeddings_in(texture)) if texture.exists() else grids["embeddings"]
 
     def map_one(source: Source) -> tuple[MappedSlide | None, list[Crop]]:
         key = source.key
         tiles = {grid: batch[key] for grid, batch in grids.items() if key in batch}
         mask, overview = Mask.read(masks / f"{key}.h5"), read_picture(masks / f"{key}.jpg")
         with reopen(staged(slides, source.number), mask.header) as slide:
-            return mapper(key, job.folds[key], slide, mask, overview, tiles)
+            return mapper(key, job.folds[key], slide, mask, overview, tiles, seen.get(key))
 
     make_folders(out, "scores", "maps")
-    work = [source for source in job.sources if mapper.models and source.key in grids["nuclei"]]
+    work = [source for source in job.sources if mapper.drawn and source.key in grids["nuclei"]]
     found = in_threads(map_one, work, "Mapping", threads)
     MappedSlides(rows=[counts for counts, _ in found if counts]).write(out / "mapped.json")
     write_crops(out / "extremes.h5", [crop for _, crops in found for crop in crops])
