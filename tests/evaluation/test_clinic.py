@@ -243,6 +243,23 @@ def test_the_tests_within_sites_are_not_fooled_by_them_and_find_a_signal(
     assert low <= rates.min() <= rates.max() <= high
 
 
+@pytest.mark.parametrize(("effect", "low", "high"), [(0, 0, 0.15), (2, 0.95, 1)])
+def test_slides_of_one_patient_are_compared_where_each_site_has_only_one(effect, low, high):
+    rng, called = np.random.default_rng(0), []
+    arm = scored("classes", copies=2).only(set(IDS[:40]))
+    for _ in range(20):
+        sick = rng.random(80) < 0.5
+        chances = expit(effect * sick + rng.normal(size=80) + rng.normal(size=40).repeat(2))
+        labels = {row.slide_id: "AB"[own] for row, own in zip(arm.rows, sick * 1, strict=True)}
+        rows = [
+            row.model_copy(update={"probabilities": {"A": 1 - chance, "B": chance}})
+            for row, chance in zip(arm.rows, chances, strict=True)
+        ]
+        own = Scored.join(replace(arm.endpoint, values=labels), rows, ["A", "B"])
+        called.append(within_site_p(own, [row.patient_id for row in own.rows], 0).value <= 0.05)
+    assert low <= np.mean(called) <= high
+
+
 def test_a_planted_interaction_is_found():
     time = np.random.default_rng(0).exponential(size=120) / np.exp(2.5 * SCORE * SEX)
     own = found(scored("survival", values=[{"time": t, "event": True} for t in time]))

@@ -56,12 +56,15 @@ def exchangeable(folds: NDArray[np.str_], truth: Truth) -> list[Integers]:
 
 
 def reorderings(groups: list[Integers], rounds: int, rng: np.random.Generator) -> Integers:
-    """An order of all rows for each round, in which patients move within their groups."""
+    """An order of all rows for each round, in which patients move within their groups.
+
+    A patient's slides move together, and among themselves, since their outcomes may differ.
+    """
     orders = np.empty((sum(group.size for group in groups), rounds), int)
     for group in groups:
         places = rng.permuted(np.tile(np.arange(len(group)), (rounds, 1)), axis=1)
-        for rows in group.T:
-            orders[rows] = rows.take(places.T)
+        moved = group[places]
+        orders[group.ravel()] = rng.permuted(moved, axis=2, out=moved).reshape(rounds, -1).T
     return orders.T
 
 
