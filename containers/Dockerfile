@@ -1,10 +1,10 @@
 # One recipe for all images. BUILD is torch's: cpu, cu126 or cu130. The host supplies a GPU's driver.
 ARG BASE=debian:bookworm-slim
 
-# Nextflow measures tasks with procps.
+# Nextflow measures tasks with procps, and Numba takes its threads from libgomp.
 FROM ${BASE} AS python
 RUN apt-get update \
-    && apt-get install --yes --no-install-recommends ca-certificates procps python3 \
+    && apt-get install --yes --no-install-recommends ca-certificates libgomp1 procps python3 \
     && rm -rf /var/lib/apt/lists/*
 ENV VIRTUAL_ENV=/opt/histoprog \
     PATH=/opt/histoprog/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin
