@@ -1,5 +1,6 @@
 """Each mask is written as its tool's source writes it. The slide's left half is tissue."""
 
+import json
 import struct
 import zlib
 
@@ -13,6 +14,7 @@ from histoprog.simulate.canvas import GLASS, write_pyramid
 from histoprog.simulate.tissue import render
 from histoprog.slides.annotations import read_classes
 from histoprog.slides.qc import inspect_slide
+from stages import Run
 
 KEPT = np.zeros((40, 80), bool)
 KEPT[:20, :40] = True
@@ -100,3 +102,13 @@ def test_picture_that_claims_an_absurd_size_is_not_decoded(slide, tmp_path):
     header = b"IHDR" + struct.pack(">2I", 2_000_000, 1_000_000) + stored[24:29]
     path.write_bytes(stored[:12] + header + zlib.crc32(header).to_bytes(4) + stored[33:])
     assert "the limit is" in inspect(slide, path).status.reason
+
+
+def test_samplesheets_mask_decides_the_tissue_of_its_own_slide(slide, tmp_path):
+    Image.fromarray(KEPT).save(tmp_path / "m.png")
+    (tmp_path / "b.svs").write_bytes(slide.read_bytes())
+    (sheet := tmp_path / "s.csv").write_text(f"slide,qc_mask\n{slide},m.png\nb.svs,\n")
+    Run(tmp_path / "run", sheet, until="features").run("qc")
+    found = [json.loads(path.read_text()) for path in tmp_path.glob("run/masks/*.json")]
+    areas = sorted(status["tissue_mm2"] for status in found)
+    assert areas == pytest.approx([0.64 * 0.32, 0.64 * 0.64], rel=0.03)

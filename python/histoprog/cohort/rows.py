@@ -23,6 +23,7 @@ FILES = (
     "features",
     "vector",
     "annotation",
+    "qc_mask",
     "segmentation",
     "tma_map",
     "tma_cores",
@@ -96,6 +97,7 @@ class SheetRow(PatientRow):
     mpp: float | None = None
     kind: str = "wsi"
     annotation: str | None = None
+    qc_mask: str | None = None
     segmentation: str | None = None
     tma_map: str | None = None
     tma_cores: str | None = None
@@ -176,6 +178,8 @@ class SheetRow(PatientRow):
             yield f'"{column}" needs the slide\'s own tiles, but "features" is given. Empty one.'
         for column in given("annotation", "if_image", "cells") if not self.has_tiles else ():
             yield f'"{column}" needs a "slide". Give one, or empty it.'
+        if self.qc_mask and (not self.is_embedded_here or self.kind == "tma"):
+            yield '"qc_mask" is for a "slide" that has no "features" and is no array. Empty it.'
         if self.kind != "tma":
             for column in given("tma_map", "tma_cores", "tma_orientation"):
                 yield f'"{column}" is given, but "kind" is {self.kind}. Write tma, or empty it.'

@@ -51,6 +51,7 @@ class Batch:
         self.segmentations = _number(
             self.paths, {key: row.segmentation for key, row in own.items()}
         )
+        self.qc_masks = _number(self.paths, {key: row.qc_mask for key, row in own.items()})
         # Sections are staged apart, so that adding them reruns no other stage.
         self.section_paths: list[str] = []
         self.sections = {

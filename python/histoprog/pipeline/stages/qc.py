@@ -18,6 +18,7 @@ class QcJob(Job):
     annotations: dict[str, int] = {}
     """By key, the number under which each is staged."""
     classes: list[str] = []
+    qc_masks: dict[str, int] = {}
 
 
 def plan(study: "Study") -> Tasks:
@@ -29,6 +30,7 @@ def plan(study: "Study") -> Tasks:
                 settings=study.parameters.only(QcSettings),
                 annotations=batch.annotations,
                 classes=classes if batch.annotations else [],
+                qc_masks=batch.qc_masks,
             )
             yield batch.id, job
 
@@ -43,10 +45,14 @@ def run(job: QcJob, slides: Slides, out: Path, threads: int = 1) -> None:
 
     def inspect(source: Source) -> None:
         path = staged(slides, source.number)
-        regions = job.annotations.get(source.key)
-        annotation = staged(slides, regions) if regions else None
+        annotation, given = (
+            staged(slides, numbers[source.key]) if source.key in numbers else None
+            for numbers in (job.annotations, job.qc_masks)
+        )
         classes = job.classes or None
-        found = inspect_slide(path, source.mpp, job.settings, annotation, classes, source.core)
+        found = inspect_slide(
+            path, source.mpp, job.settings, annotation, classes, source.core, given
+        )
         of_scan = found.mask.header.fingerprint if found.mask else None
         content = {"fingerprint": core_fingerprint(of_scan, source.core)} if of_scan else {}
         found.status.model_copy(update=content).write(masks / f"{source.key}.json")
