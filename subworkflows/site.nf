@@ -54,7 +54,7 @@ def setExt(scope, values) {
 def shareOut(gpus, scope) {
     def locks = java.nio.file.Files.createTempDirectory('histoprog-gpus')
     workflow.onComplete { locks.deleteDir() }
-    setExt(scope, [take_gpu: 'source ' + ([projectDir.resolve('bin/take-gpu'), locks] + gpus).collect { word -> quoted(word) }.join(' ')])
+    setExt(scope, [local_gpus: gpus.size(), take_gpu: 'source ' + ([projectDir.resolve('bin/take-gpu'), locks] + gpus).collect { word -> quoted(word) }.join(' ')])
     scope.putIfAbsent('maxForks', gpus.size())
 }
 

@@ -15,6 +15,7 @@ include { fitToSite } from './subworkflows/site'
 include { parametersForPlan ; slipsOfTyping } from './subworkflows/parameters'
 
 process NETWORK {
+    label 'threaded'
     label 'gpu'
 
     input:
@@ -75,7 +76,7 @@ executor.cpus = 8
 executor.queueSize = 8
 process.memory = 1.MB
 process.beforeScript = 'export SITE=loaded'
-process { withLabel: gpu { maxForks = 6 } }
+process { withLabel: gpu { maxForks = 6; memory = 1.MB } }
 """
 
 
@@ -85,7 +86,8 @@ def workstation(tmp_path_factory):
     write_files(folder, {"own.config": WORKSTATION + "params.fold = 3"})
     options = "-c own.config --covariates --event_value true --arms clusters mean --where"
     scripts = {"nvidia-smi": FIVE_GPUS, "probe": HOLD_A_GPU}
-    return probe(folder, options, scripts, networks=6, CUDA_VISIBLE_DEVICES="0,1,3,4")
+    machine = {"CUDA_VISIBLE_DEVICES": "0,1,3,4", "NXF_OPTS": "-XX:ActiveProcessorCount=8"}
+    return probe(folder, options, scripts, networks=6, **machine)
 
 
 def test_each_visible_gpu_of_a_workstation_has_one_task_at_a_time(workstation):
