@@ -261,6 +261,21 @@ def test_marks_survive_a_reload_and_come_back_from_their_file(
     assert marks_in(saved(page, tmp_path / "4.csv")) == expected
 
 
+def test_a_mark_that_was_withdrawn_stays_so_after_the_next_run(
+    page, early_results, results, tmp_path
+):
+    def after_a_run(folder):
+        shutil.copytree(folder, tmp_path / "results", dirs_exist_ok=True)
+        page.goto((tmp_path / "results/review/slides.html").as_uri())
+
+    after_a_run(early_results)
+    card(page, "inked").get_by_label("Keep").check()
+    after_a_run(results)
+    card(page, "inked").get_by_label("Leave to QC").check()
+    after_a_run(early_results)
+    assert not marks_in(saved(page, tmp_path / "out.csv"))
+
+
 def test_a_file_from_a_spreadsheet_loads_and_one_that_does_not_fit_says_so(page, results, tmp_path):
     def loading(text):
         (tmp_path / "in.csv").write_text(text)

@@ -13,8 +13,9 @@ const count = (number, noun) => `${number.toLocaleString("en")} ${noun}${number 
 for (const card of cards) card.reset();
 const ofTheRun = new Map(cards.map(card => [card, marksOf(card)]));
 const isChanged = card => marksOf(card) !== ofTheRun.get(card);
-// A mark is kept under what the run had, so that a later run's own table takes its place.
-const keyOf = card => JSON.stringify([location.pathname, valuesOf(card, naming), ofTheRun.get(card)]);
+// A card's last mark is kept with what the run had, so that a later run's own table takes its place.
+const keyOf = card => JSON.stringify([location.pathname, valuesOf(card, naming)]);
+const keptFor = card => JSON.parse(localStorage.getItem(keyOf(card)))?.[ofTheRun.get(card)];
 let onlyOnThePage = false;
 
 function setMarks(card, values) {
@@ -28,7 +29,7 @@ function setMarks(card, values) {
 
 function remember(card) {
   try {
-    isChanged(card) ? localStorage.setItem(keyOf(card), marksOf(card)) : localStorage.removeItem(keyOf(card));
+    localStorage.setItem(keyOf(card), JSON.stringify({ [ofTheRun.get(card)]: marksOf(card) }));
   } catch {
     onlyOnThePage = true;
   }
@@ -36,7 +37,7 @@ function remember(card) {
 
 function recall() {
   try {
-    for (const card of cards) setMarks(card, JSON.parse(localStorage.getItem(keyOf(card)) ?? ofTheRun.get(card)));
+    for (const card of cards) setMarks(card, JSON.parse(keptFor(card) ?? ofTheRun.get(card)));
     const restored = cards.filter(isChanged).length;
     say(restored ? `Restored ${count(restored, "mark")} that this browser kept.` : "");
   } catch {
