@@ -131,16 +131,19 @@ def test_an_image_that_only_shows_the_stage_adds_nothing_to_it(home, rows):
     assert effects.fdr_q.min() > 0.05
 
 
-def test_the_verdict_says_where_calibration_has_failed(home, rows):
+def test_the_verdict_and_the_patients_page_say_where_calibration_has_failed(home, rows, page):
     """Abroad, the same tissue goes with a twentieth of the time."""
     worse = rows[:120].drop(columns="label").assign(time_unit="months")
     worse.loc[60:, "cohort"] = "abroad"
     worse.loc[60:, "time"] /= 20
-    run = study(home, worse, "worse", arms="mean", horizons="2").conclude()
+    run = study(home, worse, "worse", arms="mean", horizons="2").describe()
     seen = run.metric("mean", "observed_survival@2", "abroad").value
     assert 'Calibration has failed in the external cohort "abroad". At 2 months' in run.summary
     assert f"where {seen:.0%} is seen" in run.summary
     assert "Calibration has failed on held-out" not in run.summary
+    page.goto((run.folder / "report.html").as_uri() + "#patient")
+    warning = page.locator(".result .warning:visible").text_content()
+    assert warning == 'Calibration has failed in the external cohort "abroad".'
 
 
 def test_covariates_are_barely_shrunk_and_imputed_inside_the_fold(run, rows):
@@ -253,6 +256,8 @@ def test_a_signal_that_is_only_the_sites_is_called_so(by_site):
     assert "stain or scanner" in run.summary
     first_screen = (run.folder / "report.html").read_text().partition('class="glance"')[0]
     assert "patients may be the site&#39;s.</summary>" in first_screen
+    beside_each_score = "no survival signal within sites on held-out patients. Do not rely on this"
+    assert beside_each_score in (run.folder / "report.html").read_text()
     assert run.table("sites").auc.min() > 0.95
     assert run.table("clusters").largest_site_share.min() > 0.9
     assert run.table("clusters").site_q.max() <= 0.05

@@ -64,7 +64,7 @@ def write_report(findings: Findings, out: Path) -> None:
         checklists=lists,
         cards=patterns.cards(findings) if findings.clusters else {},
         tree=patterns.tree_of(findings.centroids, findings.patterns),
-        patients=patients.of_a_study(findings),
+        patients=patients.of_a_study(findings, judged),
         slides=viewer.slides(findings),
         scales=viewer.scales(findings),
     )

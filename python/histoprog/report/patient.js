@@ -91,6 +91,7 @@ function outcome(result) {
     .map(([time, chance]) => `${chance === null ? "not estimable" : percent(chance)} at ${when(time)}`);
   return make("div", { className: "result" },
     make("h3", {}, `${title}${slide_id ? ` of ${slide_id}` : ""}: ${call}`),
+    data.doubts?.[title] && make("p", { className: "warning" }, data.doubts[title]),
     percentile && make("p", {}, `The risk is higher than that of ${percentile}% of the training patients.`),
     chances.length > 0 && make("p", {}, `${incidence ? "Cumulative incidence" : "Chance of survival"}: ${chances.join(", ")}.`),
     soft(`By the arm ${arm}. ${caveat ?? ""}`),

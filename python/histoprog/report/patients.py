@@ -17,26 +17,17 @@ from histoprog.formats.predictions import Breakdown, PatientReport, Prediction, 
 from histoprog.report.findings import Drawable, Findings
 from histoprog.report.palette import cluster_colour
 from histoprog.report.templates import environment, in_a_link, picture
+from histoprog.report.wording import Verdict
 
 _FAR = "Some of this tissue is unlike any that the model learned from, so the scores may be wrong."
-_NO_SIGNAL = " The study showed no signal for this endpoint, so do not rely on it."
 _DIGITS = 4
 
 
-def of_a_study(findings: Findings) -> dict[str, Any] | None:
+def of_a_study(findings: Findings, verdicts: list[Verdict]) -> dict[str, Any] | None:
     """The pictures of slides stay in the results folder, since there are too many for one page."""
     job, evaluation = findings.job, findings.evaluation
     endpoints, review = {e.name: e for e in findings.predicted}, job.review
     held_out = {(r.task, r.patient_id, r.slide_id): r for r in evaluation.scores if r.fold != FINAL}
-    unproven = {
-        task
-        for task, endpoint in findings.evaluated.items()
-        if not any(
-            findings.has_signal(headline)
-            for headline in findings.metrics_of(task, endpoint.metric)
-            if headline.arm == endpoint.primary(job.arms, job.arm_rows)
-        )
-    }
     results, models = defaultdict(list), dict[str, EndpointModel]()
     for row in (row for row in evaluation.scores if row.fold == FINAL and row.task in endpoints):
         endpoint = endpoints[row.task]
@@ -44,7 +35,6 @@ def of_a_study(findings: Findings) -> dict[str, Any] | None:
             models[row.task] = EndpointModel(calibration=evaluation.calibrations[row.arm][row.task])
         result = endpoint.explained(Result.of(row), models[row.task], job.horizons)
         caveat = _caveat(row, held_out.get((row.task, row.patient_id, row.slide_id)))
-        caveat += _NO_SIGNAL * (row.task in unproven)
         results[row.patient_id].append(_result(result, endpoint, review) | {"caveat": caveat})
     slides, far = defaultdict(list), set(evaluation.far)
     for slide in findings.usable:
@@ -66,7 +56,16 @@ def of_a_study(findings: Findings) -> dict[str, Any] | None:
         if patient in slides
     ]
     shared = _shared(range(len(findings.clusters)), review, models, endpoints, job.time_unit)
-    return shared | {"patients": patients} if patients else None
+    doubts = {endpoint.title: _doubts(verdicts, task) for task, endpoint in endpoints.items()}
+    return shared | {"patients": patients, "doubts": doubts} if patients else None
+
+
+def _doubts(verdicts: list[Verdict], task: str) -> str:
+    """A patient's page can be printed alone, so it repeats what the study holds against a score."""
+    own = [each for each in verdicts if each.task == task and each.role != "gain"]
+    kinds = {each.kind for each in own if each.role == "result"}
+    advice = ["Do not rely on this score."] * ("none" in kinds and "signal" not in kinds)
+    return " ".join([*(each.headline for each in own if each.kind == "none"), *advice])
 
 
 def _beside(findings: Findings, slide: Specimen) -> dict[str, str]:
