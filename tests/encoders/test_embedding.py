@@ -21,6 +21,7 @@ from histoprog.errors import HistoprogError
 from histoprog.formats.cohort import key_of
 from histoprog.formats.embeddings import Embeddings, EncoderSettings
 from histoprog.formats.pictures import read_crops
+from histoprog.pipeline.plan import jobs_of
 from histoprog.simulate.canvas import write_pyramid
 from histoprog.simulate.tissue import PATTERNS, render
 from stages import Run, job, plan, read_csv
@@ -190,6 +191,12 @@ def test_the_default_arithmetic_stays_close_to_float32_and_is_recorded(sheet, ti
         header = Embeddings.read(run.run("embed").folder / f"features/{key_of('good')}.h5").header
         assert (header.precision, header.runtime[:8]) == ("int8", "OpenVINO")
         assert stored(run, "good")[0].dtype == np.float16
+
+
+def test_predict_and_a_run_cache_the_graphs_under_the_same_code(sheet):
+    asked = {"encoder": "resnet18", "device": "cpu"}
+    ((_, in_process),) = jobs_of(Run(sheet.parent / "any", sheet, **asked).study, "fetch-weights")
+    assert in_process.code == job(plan(sheet, **asked), "fetch-weights")["code"]
 
 
 def test_a_model_that_learned_without_8_bits_is_scored_without(sheet, tmp_path):

@@ -11,6 +11,7 @@ from histoprog.devices import has_gpu
 from histoprog.encoders.converted import CONVERTED, add_graphs
 from histoprog.encoders.table import ENCODERS, EncoderRow
 from histoprog.formats.arrays import Pixels
+from histoprog.pipeline.digests import stage_digest
 from histoprog.pipeline.stage import STUDY, FromUser, Job, Stage, Tasks
 
 if TYPE_CHECKING:
@@ -33,6 +34,8 @@ def plan(study: "Study") -> Tasks:
         # A model that learned from finer arithmetic, as all older ones did, keeps its scores.
         learned = study.given.card.parameters.get("precision") if study.given.card else "auto"
         job = FetchWeightsJob(
+            # The cache of graphs outlives an upgrade, so `predict` needs the digest too.
+            code=stage_digest("fetch-weights") if converts else "",
             encoder=encoder,
             row=ENCODERS.get(encoder),
             tile_px=parameters.tile_px if converts else None,
