@@ -10,6 +10,7 @@ from typer.testing import CliRunner
 from histoprog.cli.app import app
 from histoprog.encoders.slide_models import SLIDE_MODELS
 from histoprog.encoders.vectors import read_vector
+from histoprog.formats.embeddings import EmbeddingsHeader, Origin
 from pipelines import write_files
 
 TOWER = """
@@ -46,8 +47,9 @@ def home(tmp_path, monkeypatch):
     return tmp_path
 
 
-def encode(home, encoder, *options):
+def encode(home, encoder, *options, **attributes):
     with h5py.File(home / "slide.h5", "w") as file:
+        file.attrs.update(attributes)
         file["features"] = np.arange(3 * 768, dtype=np.float16).reshape(3, 768) % 100
         file["coords"] = [[0, 0], [1024, 0], [2048, 0]]
         file["coords"].attrs["patch_size_level0"] = 1024
@@ -65,3 +67,9 @@ def test_the_makers_code_runs_only_when_trusted_and_only_at_its_commit(home):
     assert [path.stem for path in home.glob("*.ran")] == ["pinned"]
     vector, origin = read_vector(home / "out/slide.h5")
     assert (vector.tolist(), origin.encoder) == ([68 + 2 * 36, 69 + 2 * 37], "titan")
+
+
+def test_the_tiles_of_a_capped_slide_are_refused(home):
+    header = EmbeddingsHeader(origin=Origin(width=768), tile_share=0.2).model_dump_json()
+    assert "--max_tiles all" in encode(home, "conch-v1.5", "--trust-code", histoprog=header)
+    assert not (home / "out").exists()

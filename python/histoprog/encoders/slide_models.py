@@ -16,6 +16,7 @@ from histoprog.encoders.table import CONFIG, WEIGHTS
 from histoprog.encoders.weights import WrongWeightsError, download
 from histoprog.errors import HistoprogError
 from histoprog.formats.arrays import Floats, Integers
+from histoprog.formats.embeddings import EmbeddingsHeader
 from histoprog.formats.files import open_hdf5
 
 
@@ -70,6 +71,7 @@ def check_tiles(row: SlideModel, path: Path) -> None:
         with open_hdf5(path) as file:
             shape, encoder = file["features"].shape, file["features"].attrs.get("encoder")
             placed = "patch_size_level0" in file["coords"].attrs
+            capped = "histoprog" in file.attrs and EmbeddingsHeader.from_hdf5(file).tile_share < 1
     except (OSError, KeyError):
         placed = False
     if not placed:
@@ -78,6 +80,11 @@ def check_tiles(row: SlideModel, path: Path) -> None:
         raise HistoprogError(
             f"{path} holds features of {encoder or 'an unnamed encoder'}, of shape {shape}, but "
             f"{row.hub} takes those of --encoder {row.takes[0]}. Embed the slide with that."
+        )
+    if capped:
+        raise HistoprogError(
+            f"{path} holds only some of its slide's tiles, but {row.hub} expects them all. "
+            "Embed the slide again with --until features, or with --max_tiles all."
         )
 
 
