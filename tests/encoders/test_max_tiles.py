@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from cohorts import write_sheet
+from cohorts import feature_cohort, write_sheet
 from histoprog.formats.cohort import key_of
-from histoprog.formats.embeddings import Embeddings, Origin
+from histoprog.formats.embeddings import Embeddings, EmbeddingsHeader, Origin
 from histoprog.formats.summaries import TileSummary, pool
 from histoprog.simulate.canvas import write_pyramid
 from histoprog.simulate.tissue import PATTERNS, render
@@ -42,6 +42,20 @@ def test_a_capped_slide_weighs_in_its_patient_as_much_as_it_would_whole():
 
     # 900 tiles of one kind, and 100 of another.
     assert pool([slide([100, 0], 1 / 9), slide([0, 100], 1)]).total == pytest.approx([180, 20])
+
+
+def test_patients_of_two_capped_slides_are_tested_and_their_files_say_so(tmp_path):
+    rows = feature_cohort(tmp_path, 60)
+    for number, row in enumerate(rows):
+        header = EmbeddingsHeader(origin=Origin(width=12), tile_share=10 / (20 + number % 7))
+        tiles = np.load(tmp_path / row["features"])[:20]
+        Embeddings.write(tmp_path / f"{number}.h5", header, [(tiles, None)])
+        row |= {"features": f"{number}.h5", "label": None}
+        row |= {name: rows[number // 2 * 2][name] for name in ("patient_id", "time", "event")}
+    sheet = write_sheet(tmp_path / "sheet.csv", rows)
+    run = Run(tmp_path / "study", sheet, arms="clusters", folds=2).measure().learn()
+    assert run.table("controls").set_index("control").tiles["equal_tile_counts"] == 40
+    assert "only 50% of the slide's tiles" in read_csv(run.folder / "slides.csv").reason[0]
 
 
 @pytest.fixture(scope="module")
@@ -105,3 +119,7 @@ def test_the_viewer_gets_every_tile_and_changes_no_score(sheet, tmp_path):
     assert scores[0].tolist() == scores[1].tolist()
     assert read_csv(runs[0].folder / "slides.csv").tiles.tolist() == [40, 40]
     assert "--model was made with 40" in plan(new, **given, max_tiles="all").problems[0]
+
+    # Without the cap their embeddings differ, but the slides are still those of the atlas.
+    again = Run(tmp_path / "again", sheet, atlas=str(model), weights=given["weights"], folds=0)
+    assert f"The given atlas was made from {len(slides)} slides" in again.conclude().summary

@@ -266,9 +266,10 @@ def import_features(
                 Embeddings.write(out, header, blocks, kept)
     except (BadFeaturesError, NewerFormatError) as error:
         return SlideStatus(status="unreadable", reason=str(error), mpp=mpp)
+    capped = f"--max_tiles left only {header.tile_share:.0%} of the slide's tiles in this file"
     return SlideStatus(
         status="ok",
-        reason=dropped.reason,
+        reason="; ".join(filter(None, [dropped.reason, capped * (header.tile_share < 1)])),
         mpp=header.slide_mpp,
         tiles=len(kept),
         dropped_tiles=dropped.counts,

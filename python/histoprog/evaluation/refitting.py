@@ -163,7 +163,9 @@ def _controls(
     kept, rng = np.flatnonzero(tiles >= size), generator(seed, "equal", endpoint.name)
     thinned = {}
     for fold, own in summaries.items():
-        counts = [rng.multivariate_hypergeometric(hard_counts(own[r].total), size) for r in kept]
+        # Capped slides are weighted, so a patient's rounded counts can fall just short of `size`.
+        wholes = (hard_counts(own[r].total) for r in kept)
+        counts = [rng.multivariate_hypergeometric(each, min(size, each.sum())) for each in wholes]
         modelled = np.array(counts)[:, clusters[fold]]
         # A mean embedding does not carry the size, and stays as it is.
         thinned[fold] = describe(arm, [own[r] for r in kept], job.settings, clusters[fold])

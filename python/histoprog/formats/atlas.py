@@ -44,7 +44,7 @@ class AtlasHeader(Document):
     stabilities: list[float] = []
     """Each cluster's Jaccard index with the most alike of those."""
     fingerprints: list[str]
-    """Of the embeddings that it was made from."""
+    """Of the embeddings and the slides that it was made from."""
 
     @classmethod
     def _upgraded(cls, stored: dict[str, Any]) -> dict[str, Any]:

@@ -24,6 +24,8 @@ class AtlasJob(Job, Cohort):
     """Of the search for neighbours."""
     provenance: dict[str, tuple[str, str]] = {}
     """The site and the label of each training patient, where sites are to be harmonised."""
+    scans: list[str] = []
+    """Fingerprints of the training slides, which stay the same however those are embedded."""
 
 
 def plan(study: "Study") -> Tasks:
@@ -33,13 +35,20 @@ def plan(study: "Study") -> Tasks:
     device = study.parameters.device if settings.neighbours == "exact" else "cpu"
     in_every_fold = any(arm.needs_atlas for arm in study.given.arms.values())
     unembedded = set(study.qc_summary.unembedded if study.qc_summary else ())
+    statuses = study.qc_summary.statuses if study.qc_summary else {}
     for fold in study.folds if study.has_atlas else ():
         embedded = any(s.key not in unembedded for s in fold.training or study.specimens)
         if embedded and (fold.name == FINAL or in_every_fold):
             cohort = study.cohort(unfolded(fold.training))
             known = _provenance(study, fold.training, classes) if harmonised else {}
+            own = map(statuses.get, set(study.admitted_keys(fold.training)) - unembedded)
             job = AtlasJob(
-                **cohort, fold=fold.name, settings=settings, device=device, provenance=known
+                **cohort,
+                fold=fold.name,
+                settings=settings,
+                device=device,
+                provenance=known,
+                scans=sorted(each.fingerprint for each in own if each and each.fingerprint),
             )
             yield fold.id, job
 
@@ -79,7 +88,7 @@ def run(job: AtlasJob, samples: Samples, out: Path, threads: int = 1) -> None:
         names, patients = np.unique([owners[key] for key in counts], return_inverse=True)
         patient = patients.repeat(list(counts.values()))
         provenance = Provenance(patient, *np.array([job.provenance[n] for n in names])[patient].T)
-    fingerprints = [sample.fingerprint for sample in own]
+    fingerprints = [sample.fingerprint for sample in own] + job.scans
     with working("Clustering"):
         found = discover(
             tiles, own[0].origin, job.fold, job.settings, threads, fingerprints, search, provenance
