@@ -139,7 +139,7 @@ def test_an_edit_changes_the_digests_of_only_the_stages_that_use_it(
 def test_a_name_that_comes_to_mean_another_librarys_function_changes_the_digest(
     unedited, tmp_path, monkeypatch
 ):
-    edit = "functools import cache", "functools import lru_cache as cache"
+    edit = "pathlib import Path", "pathlib import PurePath as Path"
     assert changed_by(unedited, tmp_path, monkeypatch, "pipeline/stages/qc.py", *edit) == {"qc"}
 
 
