@@ -104,3 +104,15 @@ def test_an_atlas_knows_the_site_and_label_of_no_held_out_patient(sheet):
         assert {label for _, label in job["provenance"].values()} == {"A", "B"}
         assert set(job["provenance"]) == {each["patient_id"] for each in job["specimens"]}
         assert len(job["provenance"]) == (60 if fold == "final" else 48)
+
+
+def test_an_atlas_that_knew_the_classes_is_refused_where_those_would_be_scored(sheet):
+    home = sheet.parent
+    first = Run(home / "knowing", sheet, endpoints="kind_of", folds=0).run("atlas")
+
+    def problems(name, **parameters):
+        run = Run(home / name, sheet, atlas=str(first.folder / "final"), **parameters)
+        return run.run("summarise-qc").json("qc_summary.json")["problems"]
+
+    assert "harmonised with the classes of these" in problems("again", endpoints="kind_of")[0]
+    assert problems("survival") == []

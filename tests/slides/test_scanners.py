@@ -231,10 +231,11 @@ def test_a_sparse_dicom_places_each_frame_and_is_glass_elsewhere(path, scene):
     assert difference(whole(path), expected) == 0
 
 
-def test_a_dicom_level_in_two_files_needs_both(tmp_path, scene):
+@pytest.mark.parametrize("joined_by", [{"ConcatenationUID": "1.2.4"}, {}])
+def test_a_dicom_level_in_two_files_needs_both(tmp_path, scene, joined_by):
     for first, half in ((0, scene[:128]), (16, scene[128:])):
         part = {"ConcatenationFrameOffsetNumber": first, "TotalPixelMatrixRows": 256}
-        part |= {"ConcatenationUID": "1.2.4"}
+        part |= joined_by
         dicom(uid.JPEGLSLossless, imagecodecs.jpegls_encode, **part)(tmp_path / str(first), half)
     assert difference(whole(tmp_path / "0"), scene) == 0
     (tmp_path / "16").unlink()

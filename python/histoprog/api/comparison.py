@@ -41,7 +41,16 @@ _ONLY_OUTCOMES: dict[str, Any] = {
 }
 _MOST_PATIENTS = 500
 """Whose embeddings are read again."""
-_SHAPE_NO_SCORE = {"batch_slides", "device", "show_count", "show_slides", "zoom_mpp", "umap_tiles"}
+_SHAPE_NO_SCORE = {
+    "batch_slides",
+    "device",
+    "show_count",
+    "show_slides",
+    "zoom_mpp",
+    "umap_tiles",
+    "title",
+    "feature_files",
+}
 _UNMEASURED = (
     "How much the embeddings tell the hospital is not measured. That takes both studies' features, "
     "and patients of one label both within and across sites."

@@ -33,6 +33,8 @@ class Given:
     vector_origin: Origin | None = None
     review: ClusterReview = field(default_factory=ClusterReview)
     has_atlas: bool = False
+    classes_known: list[str] = field(default_factory=list)
+    """Fingerprints of the slides whose classes shaped the atlas of `--atlas`."""
     runaway_levels: set[str] = field(default_factory=set)
     frozen_arms: dict[str, Arm] = field(default_factory=dict)
 
@@ -132,7 +134,7 @@ def _read_atlas(given: Given, folder: Path) -> dict[str, JsonValue]:
         review = ModelCard.read(folder / "model.json").review
         given.review = review if review.atlas == atlas.name else given.review
     header = atlas.header
-    given.origin = header.origin
+    given.origin, given.classes_known = header.origin, header.fingerprints * header.labelled
     return header.settings.model_dump(exclude={"seed"}) | header.origin.parameters
 
 

@@ -297,7 +297,7 @@ class Study:
         judged = [c for c in sorted(chosen) if c != DEVELOPMENT or self.parameters.folds] or chosen
         turns = zip_longest(*(chosen[cohort] for cohort in judged))
         # Some are spare, since QC has yet to say which can be used.
-        return [key for turn in turns for key in turn if key][: 2 * most]
+        return [key for turn in turns for key in turn if key][: most + min(most, 5)]
 
 
 def read_study(

@@ -120,8 +120,7 @@ def read_dicom(path: Path, resources: ExitStack) -> Scan:
                     "file of the slide's series, and keep all of those in one folder."
                 )
             stacks = {
-                size: [planes[z] for z in sorted(planes)]
-                for size, planes in sorted(images.items(), reverse=True)
+                size: _joined(planes) for size, planes in sorted(images.items(), reverse=True)
             }
             finest = next(iter(stacks.values()))
             base = _header_of(finest[0])
@@ -139,6 +138,18 @@ def read_dicom(path: Path, resources: ExitStack) -> Scan:
         return without_padding([_level(size, frames) for size, frames in own.items()])
 
     return Scan(sharpest(len(finest), levels), (across, down) if across else None, profile)
+
+
+def _joined(parts: dict[tuple[float, str], _Plane]) -> list[_Plane]:
+    """By depth. Files of one depth that share no tile are one plane, whether or not they say so."""
+    planes: list[tuple[float, _Plane]] = []
+    for (depth, _), part in sorted(parts.items()):
+        rest = (plane for z, plane in planes if z == depth and plane.keys().isdisjoint(part))
+        if plane := next(rest, None):
+            plane.update(part)
+        else:
+            planes.append((depth, part))
+    return [plane for _, plane in planes]
 
 
 def _first(item: Dataset, *sequences: str) -> Dataset:

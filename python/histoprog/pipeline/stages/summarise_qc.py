@@ -25,6 +25,8 @@ class SummariseQcJob(Job):
     origin: Origin | None
     trained_on: list[str]
     """The origin and fingerprints of the model or atlas that was given."""
+    classes_known: list[str] = []
+    """Fingerprints of the slides whose classes the given atlas knew, if classes are scored."""
     vector_origin: Origin | None = None
     """Of the vectors that the model was trained on."""
     tiling: TileSettings | None
@@ -35,7 +37,9 @@ def plan(study: "Study") -> Tasks:
     given, embeds = study.given, study.has_embeddings
     free_scale = embeds and study.slide_batches and not given.origin
     guarded = given.card if not study.may_score_training_slides else None
+    scores_classes = study.has_models and any(e.by_class and e.values for e in study.endpoints)
     job = SummariseQcJob(
+        classes_known=given.classes_known if scores_classes else [],
         specimens=unfolded(study.specimens),
         decisions=study.reviews.decisions,
         distinct=bool(study.outcomes.tasks),
@@ -207,6 +211,13 @@ def _repeats(
         yield (
             f"The model was trained on the very content of these slides: {some(known)}. "
             "Their scores would flatter it, so remove their patients from the sheet."
+        )
+    labelled = set(job.classes_known)
+    if known := [s.slide_id for s in usable if labelled.intersection(prints[s.key])]:
+        yield (
+            f"The given atlas was harmonised with the classes of these slides: {some(known)}. "
+            "Their classes could not be held out. Leave out --atlas or these patients, or give an "
+            "atlas that was made with --harmonise none."
         )
     first: dict[str, Specimen] = {}
     pairs = {
