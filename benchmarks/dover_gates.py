@@ -26,9 +26,9 @@ NOVEL_SLIDES, HOT_TILES = 20, 10
 ARMS = "nuclei-hot,nuclei-cold,nuclei-random"
 
 
-def run(sheet, name, seed, arms=ARMS):
+def run(sheet, name, seed):
     """Return the external cohort's C-index by arm."""
-    options = f"--arms {arms} --folds 0 --seed {seed} --batch_slides 200 --umap_tiles 0 -resume"
+    options = f"--arms {ARMS} --folds 0 --seed {seed} --batch_slides 200 --umap_tiles 0 -resume"
     command = [sys.executable, "-m", "histoprog", "run", "--input", sheet, "--outdir", name]
     subprocess.run([*command, *options.split()], cwd=sheet.parent, check=True, capture_output=True)
     metrics = pd.read_csv(sheet.parent / name / "metrics.csv")
@@ -75,7 +75,7 @@ def one_cohort(folder, seed, swapped):
         folder, seed=seed, swap_textures=swapped, novel=NOVEL_SLIDES, threads=threads
     )
     start = time.perf_counter()
-    c_index = run(sheet, "planted", seed, ARMS + ("" if swapped else ",nuclei-hot-plain"))
+    c_index = run(sheet, "planted", seed)
     minutes = (time.perf_counter() - start) / 60
     null = run(write_outcomes(folder, "null", effect=0), "null", seed)
     rare = run(write_outcomes(folder, "rare", event_share=0.17), "rare", seed)
