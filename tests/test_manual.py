@@ -45,7 +45,7 @@ def test_the_commands_and_their_options_exist(page, options):
         called = re.search(r"(?:histoprog|nextflow(?= run)) ([a-z][\w-]*)", text)
         assert not called or called[1] in options, text
         known = options[called[1]] if called else set().union(*options.values())
-        assert flags_in(text) <= known or re.match(r"\w+\.py ", text), text  # a benchmark's own
+        assert flags_in(text) <= known or re.match(r"(python benchmarks/)?\w+\.py ", text), text
 
 
 @every_page

@@ -42,7 +42,7 @@ class Study:
         self.folder = folder
         for name in ("python", "bin", "conf", "modules", "subworkflows"):
             shutil.copytree(ROOT / name, folder / "clone" / name)
-        for name in ("main.nf", "nextflow.config"):
+        for name in ("main.nf", "nextflow.config", "nextflow_schema.json"):
             shutil.copy(ROOT / name, folder / "clone")
         write_files(folder, SLIDES | {"w/config.json": "a", "w/model.safetensors": "a"})
 

@@ -7,6 +7,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from math import inf
 
+from histoprog.encoders.converted import CONVERTED
 from histoprog.encoders.table import ENCODERS
 from histoprog.formats.files import Record
 from histoprog.formats.settings import NUCLEI_TILING
@@ -17,6 +18,7 @@ USUAL_CM2 = 2.0
 SECONDS_TO_START = 1.5
 _GB = 2**30
 _GMACS_A_SECOND, _USUAL_GMACS = 40, 60
+_CONVERTED_GMACS_A_SECOND = 265
 _ONE_GPU_IN_CORES, _TILES_READ_A_SECOND = 5000, 1500
 _TRAINING_ON_A_GPU = 20
 """Times as fast as on a core. Embedding gains far more, since its batches are large."""
@@ -85,7 +87,7 @@ def cost_of(study: Study, bulk: Bulk, stage: str, tasks: int) -> Cost:
     graph = 60 * parameters.atlas_k + (12_500 if parameters.neighbours == "exact" else 2500)
     fitting = _GB + 8 * slides * (width + 100) * (2 * folds + 10)
     bags = 4 * _GB + 12 * tiles + 64 * parameters.mil_width * bulk.largest_patient
-    fit = 2e-5 * (patients + 300) * (1 + width / 500)
+    fit = 7e-6 * (patients + 300) * (1 + width / 500)
     steps = parameters.region_steps * len(parameters.sizes)
     cm2 = bulk.cm2 / max(1, bulk.slides)
     skipped = len(study.shown) * (_tiles_in(study, cm2) - tiles_embedded(study, cm2))
@@ -106,10 +108,12 @@ def cost_of(study: Study, bulk: Bulk, stage: str, tasks: int) -> Cost:
             0.24 * pretrained * parameters.pretrain_epochs / speed, 1.5e5 * pretrained
         ),
         "atlas": Cost(
-            tasks * 2.5e-4 * clustered, 0, _GB + clustered * (5 * width + graph) + 48 * width**2
+            tasks * clustered * (2.5e-4 + 1e-7 * width),
+            0,
+            _GB + clustered * (5 * width + graph) + 48 * width**2,
         ),
         "learn-regions": Cost(tasks * (0.1 * steps if parameters.region_model == "paper" else 3)),
-        "summarise-tiles": Cost(3.5e-9 * tiles * (width + 200) * folds, 0, 2 * _GB),
+        "summarise-tiles": Cost(2.1e-9 * tiles * (width + 200) * folds, 0, 2 * _GB),
         "regression": Cost(fit * len(study.given.arms) * endpoints * tasks, 0, fitting),
         "permutation-test": Cost(fit * (folds - 1) * parameters.permutations * tasks, 0, fitting),
         "train-mil": Cost(
@@ -132,6 +136,12 @@ def _gmacs(study: Study) -> float:
 
 def _tiles_a_second(study: Study) -> float:
     rate, on_gpu = _GMACS_A_SECOND / _gmacs(study), study.parameters.device == "cuda"
+    if (
+        study.parameters.encoder in CONVERTED
+        and study.parameters.precision == "auto"
+        and not on_gpu
+    ):
+        return _CONVERTED_GMACS_A_SECOND / _gmacs(study)
     return min(rate * _ONE_GPU_IN_CORES, _TILES_READ_A_SECOND) if on_gpu else rate
 
 

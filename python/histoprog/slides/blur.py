@@ -65,7 +65,7 @@ def find_blur(frame: Frame, tissue: Flags, min_sharpness: float) -> tuple[Flags,
         elif by_blur:
             soft = _is_blurred(whole, min_sharpness, by_blur)
             limit = min_sharpness if soft else min_sharpness / _DOUBT
-            squares = _is_blurred(cv2.blur(detail, (3, 3)), limit, by_blur)
+            squares = _is_blurred(np.asarray(cv2.blur(detail, (3, 3)), np.float32), limit, by_blur)
             squares &= detail[..., 2] > _MIN_TISSUE_SHARE
             doubtful[pixels] |= _resized(squares, tissue[pixels].shape) > 0.5
             if not soft:
