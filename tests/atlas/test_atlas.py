@@ -146,7 +146,8 @@ def test_a_patient_with_many_large_slides_gives_no_more_than_the_cap(tmp_path):
     write_samples(tmp_path / "1.h5", header, rows)
     specimens = [Specimen(key=k, slide_id=k, patient_id=str(p)) for k, p in owners.items()]
     samples = read_samples(tmp_path)
-    assert np.bincount(draw_tiles(samples, specimens, 1000, settings).ravel()).tolist() == [50, 20]
+    drawn = draw_tiles(samples, specimens, 1000, settings).ravel()
+    assert np.bincount(drawn.astype(int)).tolist() == [50, 20]
     assert len(draw_tiles(samples, specimens, 30, settings)) == 30
 
 
