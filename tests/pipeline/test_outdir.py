@@ -139,7 +139,9 @@ def test_resuming_notices_that_two_slides_swapped_files(runs, home):
 
 def test_what_keeps_an_empty_folder_in_a_bucket_is_no_result(runs, home):
     assert list(home.glob("work/*/*/crops/.keep"))
-    assert not [name for name in runs.failed.unfinished | runs.finished.files if name.endswith(".keep")]
+    assert not [
+        name for name in runs.failed.unfinished | runs.finished.files if name.endswith(".keep")
+    ]
 
 
 def test_results_appear_while_the_run_is_going(runs):

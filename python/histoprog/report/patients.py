@@ -146,7 +146,9 @@ def _shared(
 
 def _result(result: Result, endpoint: Drawable[Any], review: ClusterReview) -> dict[str, Any]:
     likeliest = max(result.probabilities, key=result.probabilities.__getitem__, default=None)
-    said = result.model_dump(exclude={"task", "drivers", "breakdown", "flag"}, exclude_defaults=True)
+    said = result.model_dump(
+        exclude={"task", "drivers", "breakdown", "flag"}, exclude_defaults=True
+    )
     said |= {"title": endpoint.title, "call": endpoint.call(result)}
     if terms := result.breakdown:
         sums = terms.model_dump(include={"total", "usual", "appearance", "covariates"})
