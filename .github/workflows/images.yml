@@ -1,6 +1,7 @@
 name: Images
 
-# A version's tag publishes the images. Otherwise they are only built and tried.
+# A version's tag publishes the images, to the host in the repository's variable REGISTRY.
+# Otherwise they are only built and tried.
 on:
   push:
     tags: ["v*"]
@@ -64,9 +65,10 @@ jobs:
         if: github.event_name == 'push'
         env:
           TOKEN: ${{ secrets.GITHUB_TOKEN }}
+          REGISTRY: ${{ vars.REGISTRY }}
           SUFFIX: ${{ matrix.suffix }}
         run: |
-          name=ghcr.io/${GITHUB_REPOSITORY,,}:${GITHUB_REF_NAME#v}$SUFFIX
-          docker login ghcr.io --username "$GITHUB_ACTOR" --password-stdin <<< "$TOKEN"
+          name=${REGISTRY:?Set the repository variable REGISTRY to the host of GitHub Packages}/${GITHUB_REPOSITORY,,}:${GITHUB_REF_NAME#v}$SUFFIX
+          docker login "$REGISTRY" --username "$GITHUB_ACTOR" --password-stdin <<< "$TOKEN"
           docker tag "$IMAGE" "$name"
           docker push "$name"
