@@ -30,6 +30,11 @@ class TileSummary:
     embeddings: "TileSummary | None" = None
     """Of the same tiles, for an arm that sees their mean embedding beside their clusters."""
 
+    @classmethod
+    def of_vector(cls, origin: Origin, tiles: int, vector: Floats) -> "TileSummary":
+        """One for the whole slide, so that a patient's slides count alike."""
+        return cls(origin, tiles, 1, vector, np.empty(0), np.empty((0, len(vector)), np.float32))
+
 
 def pool(summaries: Sequence[TileSummary]) -> TileSummary:
     """Treat the tiles of several slides as those of one. A capped slide weighs as if whole."""

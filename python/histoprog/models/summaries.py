@@ -76,8 +76,7 @@ def _encoded(tiles: Embeddings, views: list[Viewpoint]) -> Iterator[tuple[str, T
     for view in views:
         encoder = slide_encoders()[view.arm.slide_encoder]
         if encoder.encode and (vector := encoder.encode(tiles)) is not None:
-            unranked = np.empty(0), np.empty((0, len(vector)), np.float32)
-            yield view.name, TileSummary(tiles.header.origin, tiles.tiles, 1, vector, *unranked)
+            yield view.name, TileSummary.of_vector(tiles.header.origin, tiles.tiles, vector)
 
 
 def _ranking(

@@ -135,14 +135,11 @@ def _gmacs(study: Study) -> float:
 
 
 def _tiles_a_second(study: Study) -> float:
-    rate, on_gpu = _GMACS_A_SECOND / _gmacs(study), study.parameters.device == "cuda"
-    if (
-        study.parameters.encoder in CONVERTED
-        and study.parameters.precision == "auto"
-        and not on_gpu
-    ):
-        return _CONVERTED_GMACS_A_SECOND / _gmacs(study)
-    return min(rate * _ONE_GPU_IN_CORES, _TILES_READ_A_SECOND) if on_gpu else rate
+    parameters, gmacs = study.parameters, _gmacs(study)
+    if parameters.device == "cuda":
+        return min(_GMACS_A_SECOND / gmacs * _ONE_GPU_IN_CORES, _TILES_READ_A_SECOND)
+    converted = parameters.encoder in CONVERTED and parameters.precision == "auto"
+    return (_CONVERTED_GMACS_A_SECOND if converted else _GMACS_A_SECOND) / gmacs
 
 
 class Need(Record):

@@ -1,6 +1,5 @@
 """Describe the texture of a batch of slides in small tiles, which regions are learned from."""
 
-from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -10,17 +9,15 @@ from histoprog.formats.files import make_folders
 from histoprog.formats.masks import Mask, SlideStatus, Tiles, TilesHeader
 from histoprog.formats.regions import TEXTURE_ENCODER
 from histoprog.formats.settings import TileSettings
-from histoprog.pipeline.stage import From, Job, Masks, Slides, Source, Stage, Tasks, staged
+from histoprog.pipeline.stage import From, Masks, Slides, Source, Stage, Tasks, staged
+from histoprog.pipeline.stages.embed import EmbedJob, embedder_for
 from histoprog.progress import in_threads
 
 if TYPE_CHECKING:
     from histoprog.pipeline.study import Study
 
 
-class EmbedTextureJob(Job):
-    sources: list[Source]
-    settings: EncoderSettings
-    device: str
+class EmbedTextureJob(EmbedJob):
     row: EncoderRow
 
 
@@ -40,9 +37,6 @@ def run(
     out: Path,
     threads: int = 1,
 ) -> None:
-    from histoprog.devices import choose_device
-    from histoprog.encoders.embedding import Embedder
-    from histoprog.encoders.encoder import Encoder
     from histoprog.slides.tiles import lay_grid
 
     tiling = TileSettings(tile_mpp=job.row.tile_mpp, tile_px=job.row.tile_px)
@@ -58,9 +52,8 @@ def run(
             tiles, path = Tiles(header, grid.coords), staged(slides, source.number)
             embedder.embed(key, path, tiles, status, out / "texture" / name)
 
-    encoder = Encoder(job.settings, weights, choose_device(job.device))
     make_folders(out, "texture")
-    with closing(Embedder(encoder, threads)) as embedder:
+    with embedder_for(job, weights, threads) as embedder:
         in_threads(embed_slide, job.sources, "Describing texture", threads)
 
 

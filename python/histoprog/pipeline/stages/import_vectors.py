@@ -40,8 +40,7 @@ def run(job: ImportVectorsJob, slides: Slides, out: Path) -> None:
             continue
         fingerprint = hashlib.sha256(vector.tobytes()).hexdigest()
         statuses[key] = SlideStatus(status="ok", tiles=1, fingerprint=fingerprint)
-        unranked = np.empty(0), np.empty((0, len(vector)), np.float32)
-        view[key] = TileSummary(origin, 1, 1, vector.astype(np.float64), *unranked)
+        view[key] = TileSummary.of_vector(origin, 1, vector.astype(np.float64))
     origins = {key: each.origin for key, each in view.items()}
     VectorChecks(statuses=statuses, origins=origins).write(out / "vectors.json")
     # Vectors of two encoders make no table, and the summary of QC stops the study for them.
