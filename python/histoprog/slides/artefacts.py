@@ -163,7 +163,9 @@ def find_pale_strokes(density: Density, unmarked: Flags) -> Flags:
     for channel in (density.red, density.blue):
         veiled = cv2.morphologyEx((channel > _MIN_VEIL).view(np.uint8), cv2.MORPH_OPEN, cleft) > 0
         marks = Blobs.of(bridge(veiled & unmarked, _CLEFT_UM / 2, mpp), mpp)
-        width, length = marks.width_um(), marks.length_um()
+        if not ((length := marks.length_um()) > _SHORTEST_STROKE_UM).any():
+            continue
+        width = marks.width_um()
         like_a_stroke = (width > 0.7 * _MIN_TIP_UM) & (width < _MAX_TIP_UM)
         like_a_stroke &= length > np.maximum(2.5 * width, _SHORTEST_STROKE_UM)
         for box, mark in _each(marks.select(like_a_stroke), round(2 * _FRINGE_UM / mpp)):
@@ -188,6 +190,8 @@ def _is_under_ink(density: Density, box: _Box, mark: Flags, unmarked: Flags) -> 
 
 def _each(flags: Flags, margin: int) -> Iterator[tuple[_Box, Flags]]:
     """Each blob, in a box with a margin of so many pixels."""
+    if not flags.any():
+        return
     _, numbers, boxes, _ = cv2.connectedComponentsWithStats(flags.view(np.uint8))
     for number, (x, y, width, height, _) in enumerate(boxes[1:].tolist(), 1):
         rows = slice(max(0, y - margin), y + height + margin)
@@ -309,6 +313,8 @@ def find_folds(density: Density, tissue: Flags) -> Flags:
     long = (length > _SHORTEST_FOLD_UM) & (length > _MIN_ELONGATION * width)
     # Keratin and epithelium wind and branch, so they cover more than a plain band would.
     band = 1e6 * ridges.area_mm2() < _MAX_WINDING * length * width
+    if not (long & band).any():
+        return np.zeros_like(tissue)
 
     # More layers deepen all colours alike, whereas a band of nuclei is bluer than its neighbours.
     beside = tissue & ~thick

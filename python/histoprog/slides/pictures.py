@@ -17,7 +17,7 @@ from histoprog.slides.formats import UnreadableRegionError
 from histoprog.slides.levels import Colour
 from histoprog.slides.reader import Slide
 from histoprog.slides.tiles import Grid
-from histoprog.slides.tissue import NEAR_UM, glass_colour, near_tissue
+from histoprog.slides.tissue import NEAR_UM, among, glass_colour, near_tissue
 
 # A few close views of a slide's clean tissue and of each artefact, for a reviewer of QC.
 
@@ -105,7 +105,7 @@ def _tint(overview: Pixels, labels: Pixels, size: tuple[int, int]) -> Pixels:
     picture = np.array(Image.fromarray(overview).resize(size, Image.Resampling.BICUBIC))
     shown = cv2.resize(labels, size, interpolation=cv2.INTER_NEAREST_EXACT)
     for kind, colour in TINTS.items():
-        where = np.isin(shown, (kind, ON_GLASS.get(kind, kind)))
+        where = among(shown, kind, ON_GLASS.get(kind, kind))
         picture[where] = (1 - _TINT_OPACITY) * picture[where] + _TINT_OPACITY * np.array(colour)
     return picture
 

@@ -1,13 +1,14 @@
 """The tiles and strips that a TIFF stores: check them, decode them, and cut boxes out of them."""
 
 import math
+import operator
 import re
 import struct
 from collections import OrderedDict
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import product
+from itertools import compress, product
 from typing import BinaryIO
 
 import imagecodecs
@@ -47,8 +48,8 @@ def _check_tile_size(page: TiffPage) -> None:
 
 
 def _check_whole(page: TiffPage) -> None:
-    spans = zip(page.dataoffsets, page.databytecounts, strict=False)
-    end = max((offset + length for offset, length in spans if length), default=0)
+    ends = map(operator.add, page.dataoffsets, page.databytecounts)
+    end = max(compress(ends, page.databytecounts), default=0)
     if end > page.parent.filehandle.size:
         raise UnreadableSlideError("The file is cut short. Copy it again.")
 

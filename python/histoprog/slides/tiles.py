@@ -9,7 +9,7 @@ import numpy as np
 from histoprog.formats.arrays import Flags, Floats, Integers
 from histoprog.formats.masks import ARTEFACTS, ON_GLASS, Mask, PixelClass, SlideStatus
 from histoprog.formats.settings import TileSettings
-from histoprog.slides.tissue import shrink
+from histoprog.slides.tissue import among, shrink
 
 _MAX_ARTEFACT_SHARE = 0.05
 # The outline of a corrupt area overshoots by up to this, which must not cost the next tile.
@@ -44,11 +44,9 @@ def lay_grid(mask: Mask, tile_um: float, min_tissue: float) -> Grid:
     def share(flags: Flags) -> Floats:
         return _tile_shares(flags, mask, side, start)
 
-    tissue = share(np.isin(labels, (PixelClass.TISSUE, *ARTEFACTS)))
+    tissue = share(among(labels, PixelClass.TISSUE, *ARTEFACTS))
     wanted = (tissue >= min_tissue - 1e-6) & (tissue > 1e-6)
-    spoilt = np.stack(
-        [share((labels == each) | (labels == ON_GLASS.get(each, each))) for each in ARTEFACTS]
-    )
+    spoilt = np.stack([share(among(labels, each, ON_GLASS.get(each, each))) for each in ARTEFACTS])
     # However small the corrupt part, the tile cannot be read.
     corrupt = share(shrink(labels == PixelClass.UNREADABLE, _DAMAGE_OVERSHOOT_PX, 1)) > 1e-6
     spoilt[ARTEFACTS.index(PixelClass.UNREADABLE)] = np.where(corrupt, np.inf, 0)

@@ -71,8 +71,10 @@ class Blobs:
 
     @classmethod
     def of(cls, flags: Flags, mpp: float) -> Self:
-        _, labels = cv2.connectedComponents(flags.astype(np.uint8))
-        members = np.asarray(labels[flags], np.int32) - 1
+        members = np.empty(0, np.intp)
+        if flags.any():
+            _, labels = cv2.connectedComponents(flags.astype(np.uint8))
+            members = np.subtract(labels[flags], 1, dtype=np.intp)
         return cls(flags, members, np.bincount(members), mpp)
 
     def mean(self, picture: Flags | Floats) -> Floats:
@@ -83,7 +85,8 @@ class Blobs:
 
     def select(self, chosen: Flags) -> Flags:
         picture = np.zeros_like(self.flags)
-        picture[self.flags] = chosen[self.members]
+        if chosen.any():
+            picture[self.flags] = chosen.take(self.members)
         return picture
 
     def area_mm2(self) -> Floats:
@@ -410,9 +413,13 @@ NEAR_UM = 200
 _MIN_SHOWN_MM2 = 0.02
 
 
+def among(labels: cv2.typing.MatLike, *classes: PixelClass) -> Flags:
+    return np.asarray(cv2.LUT(labels, np.isin(LEVELS, classes).view(np.uint8)) > 0)
+
+
 def near_tissue(labels: Pixels, mpp: float) -> Flags:
     """Tissue, kept or lost, with a margin. A speck on its own may be part of a letter."""
-    pieces = Blobs.of(~np.isin(labels, (PixelClass.GLASS, *ON_GLASS.values())), mpp)
+    pieces = Blobs.of(~among(labels, PixelClass.GLASS, *ON_GLASS.values()), mpp)
     area = pieces.area_mm2()
     return grow(pieces.select(area >= min(_MIN_SHOWN_MM2, area.max(initial=0))), NEAR_UM, mpp)
 
@@ -421,4 +428,5 @@ def blank(picture: Pixels, shown: Flags) -> Pixels:
     """Paint the rest as glass. `shown` spans the picture, at any size."""
     size = picture.shape[1::-1]
     kept = cv2.resize(shown.astype(np.uint8), size, interpolation=cv2.INTER_NEAREST_EXACT)
-    return np.where(kept[..., None] > 0, picture, glass_colour(picture).astype(np.uint8))
+    glass = np.tile(glass_colour(picture).astype(np.uint8), (1, size[0], 1)).repeat(size[1], 0)
+    return np.asarray(cv2.copyTo(picture, kept, glass))
