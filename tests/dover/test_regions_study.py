@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 
 import h5py
 import numpy as np
@@ -12,6 +13,7 @@ from sklearn.metrics import roc_auc_score
 
 from cohorts import write_sheet
 from histoprog.formats.cohort import key_of
+from histoprog.formats.rows import ChangedFileError
 from histoprog.simulate.arrays import (
     COLD_MIX,
     CONTROL,
@@ -165,6 +167,19 @@ def test_the_studys_own_encoder_can_do_the_seeing_and_another_tool_the_segmentin
     assert not own.runner.made["embed-texture/texture"]
     assert own.json("final/regions/regions.json")["head"]["origin"]["encoder"] == "resnet18-texture"
     assert np.nanstd(raster(own, SLIDES[0])) > 0
+
+
+def test_a_slide_that_was_replaced_after_qc_is_not_described(sheet, tmp_path):
+    rows = read_csv(sheet)
+    rows["slide"] = [str(sheet.parent / path) for path in rows.slide]
+    rows.loc[0, "slide"] = str(shutil.copy(rows.slide[0], tmp_path))
+    early = Run(
+        tmp_path / "run", write_sheet(tmp_path / "sheet.csv", rows[:80]), arms=ARMS, folds=0
+    )
+    early.run("qc")
+    shutil.copy(rows.slide[1], rows.slide[0])
+    with pytest.raises(ChangedFileError, match="has changed"):
+        early.run("embed-texture")
 
 
 def test_the_viewer_can_show_the_relevance(run):

@@ -151,7 +151,7 @@ def train_encoder(
             typer.echo(f"Left out {path}: {found.status.reason}", err=True)
             return TileSample(tiling, [])
         grid = lay_grid(found.mask, tiling.tile_um, tiling.min_tile_tissue)
-        laid = Tiles(TilesHeader(qc=qc, tiling=tiling, side=grid.side), grid.coords)
+        laid = Tiles(TilesHeader.on(found.mask.header, tiling, grid.side), grid.coords)
         return sample_slide(path, mpp, laid, quota, stain, seed, path.name)
 
     samples = in_threads(sample, sorted(slides), "Sampling", threads)

@@ -160,6 +160,12 @@ class TilesHeader(Document):
     core: Disc | None = None
     fingerprint: str | None = None
 
+    @classmethod
+    def on(cls, mask: MaskHeader, tiling: TileSettings, side: int) -> Self:
+        return cls(
+            qc=mask.settings, tiling=tiling, side=side, core=mask.core, fingerprint=mask.fingerprint
+        )
+
 
 @dataclass(frozen=True)
 class Tiles:

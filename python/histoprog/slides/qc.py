@@ -34,10 +34,9 @@ from histoprog.slides.artefacts import (
     find_smears,
 )
 from histoprog.slides.blur import find_blur
-from histoprog.slides.finding import fingerprint
 from histoprog.slides.formats import NotBrightfieldError, UnreadableSlideError, UnsuitableSlideError
 from histoprog.slides.given_masks import GivenMaskError, read_given_mask
-from histoprog.slides.reader import Frame, Slide, open_slide, read_overview
+from histoprog.slides.reader import Frame, Slide, fingerprint_of, open_slide, read_overview
 from histoprog.slides.tissue import (
     FAT_CELL_UM,
     Density,
@@ -230,7 +229,7 @@ def _mask_slide(
         slide_stretch=slide.stretch,
         core=core,
         settings=settings,
-        fingerprint=fingerprint(path),
+        fingerprint=fingerprint_of(path),
     )
     return Mask(header, labels), blank(overview, near_tissue(labels, frame.mpp))
 

@@ -111,7 +111,7 @@ def open_slide(
     with ExitStack() as resources:
         stamp = _stamp(path)
         resources.callback(_check_unchanged, path, stamp)
-        if fingerprint and fingerprint != _fingerprint(path, stamp):
+        if fingerprint and fingerprint != fingerprint_of(path):
             raise ChangedFileError(path)
         scan = open_scan(path, direct, resources)
         scale = recorded_mpp(scan.spacing) if mpp is None else mpp
@@ -146,9 +146,13 @@ def _check_unchanged(path: Path, stamp: tuple[int, int]) -> None:
         raise ChangedFileError(path)
 
 
+def fingerprint_of(path: Path) -> str:
+    """Remembered, since each thread opens a slide for itself, and each core its array."""
+    return _fingerprint(path, _stamp(path))
+
+
 @lru_cache
 def _fingerprint(path: Path, _stamp: tuple[int, int]) -> str:
-    """Each thread opens a slide for itself, and each core its array."""
     from histoprog.slides.finding import fingerprint
 
     return fingerprint(path)

@@ -46,8 +46,8 @@ def run(
         if not (status := SlideStatus.read(masks / f"{key}.json")).could_be_kept:
             return
         mask = Mask.read(masks / name)
-        grid, qc = lay_grid(mask, tiling.tile_um, tiling.min_tile_tissue), mask.header.settings
-        header = TilesHeader(qc=qc, tiling=tiling, side=grid.side, core=mask.header.core)
+        grid = lay_grid(mask, tiling.tile_um, tiling.min_tile_tissue)
+        header = TilesHeader.on(mask.header, tiling, grid.side)
         if len(grid.coords):
             tiles, path = Tiles(header, grid.coords), staged(slides, source.number)
             embedder.embed(key, path, tiles, status, out / "texture" / name)

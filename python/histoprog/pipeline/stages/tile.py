@@ -44,13 +44,7 @@ def run(job: TileJob, masks: Masks, out: Path) -> None:
                 if status.status == "excluded" and not len(grid.coords):
                     # A reviewer who keeps a slide without one clean tile disagrees with the mask.
                     used = lay_grid(mask.forgiven(), settings.tile_um, settings.min_tile_tissue)
-                header = TilesHeader(
-                    qc=mask.header.settings,
-                    tiling=settings,
-                    side=used.side,
-                    core=mask.header.core,
-                    fingerprint=mask.header.fingerprint,
-                )
+                header = TilesHeader.on(mask.header, settings, used.side)
                 Tiles(header, used.coords).write(out / "tiles" / f"{path.stem}.h5")
                 counts = {"tiles": len(used.coords), "dropped_tiles": grid.dropped}
                 status = status.model_copy(update=counts)
