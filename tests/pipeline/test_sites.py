@@ -40,9 +40,9 @@ workflow {
 """
 
 
-def probe(folder, options, scripts, succeeds=True, networks=1, **environment):
+def probe(folder, options, scripts, succeeds=True, networks=1, main=MAIN, **environment):
     project = folder / "project"
-    write_files(project, {"main.nf": MAIN})
+    write_files(project, {"main.nf": main})
     for name in ("bin", "conf", "subworkflows", "nextflow.config", "nextflow_schema.json"):
         (project / name).symlink_to(ROOT / name)
     environment |= {"PATH": programs(folder, **scripts), "NETWORKS": str(networks)}
@@ -105,6 +105,16 @@ def test_a_flag_without_a_value_and_a_word_without_a_flag_are_refused(workstatio
 
 def test_the_plan_hears_of_a_misspelt_parameter_in_a_config_of_ones_own(workstation):
     assert workstation.parameters["fold"] == 3
+
+
+def test_many_cores_never_make_an_embedding_ask_for_more_than_8_gb(tmp_path):
+    """EMBED stands for a large encoder, whose memory is planned."""
+    main = MAIN.replace("NETWORK(", "EMBED(").replace("NETWORK {", "EMBED {")
+    main = main.replace("PLAIN {", "PLAIN { label 'threaded'").replace("PLAIN", "EMBED_SHOWN")
+    main = re.sub(r"\$\{(number|task.attempt)}", "${task.cpus} ${task.memory.mega}", main)
+    java = "-XX:ActiveProcessorCount=32 -Dhistoprog.megabytes.EMBED=4000"
+    asked = probe(tmp_path, "", {"probe": ""}, main=main, NXF_OPTS=java).wrappers
+    assert set(asked) == {"network 8 4000", "plain 32 8192"}
 
 
 # As nf-core's configs are written.

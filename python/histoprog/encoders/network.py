@@ -81,12 +81,14 @@ def load_network(row: EncoderRow, folder: Path, device: str) -> Backbone:
         network = untrained(row)
     try:
         state = load_file(folder / WEIGHTS)
-        network.load_state_dict(_adapted(row, state, network) if row.checkpoint else state)
+        state = _adapted(row, state, network) if row.checkpoint else state
+        # A copy beside the file's own pages would double a CPU's memory.
+        network.load_state_dict(state, assign=device == "cpu")
     except KeyError as error:
         raise _misfit(f"it lacks {error}") from None
     except RuntimeError as error:
         raise _misfit(str(error).splitlines()[-1].strip()[:200]) from None
-    return Backbone(row, network)
+    return Backbone(row, network.float())
 
 
 def _adapted(row: EncoderRow, state: dict[str, Tensor], network: Any) -> dict[str, Tensor]:

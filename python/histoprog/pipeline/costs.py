@@ -22,8 +22,8 @@ _CONVERTED_GMACS_A_SECOND = 265
 _ONE_GPU_IN_CORES, _TILES_READ_A_SECOND = 5000, 1500
 _TRAINING_ON_A_GPU = 20
 """Times as fast as on a core. Embedding gains far more, since its batches are large."""
-_WEIGHTS_A_GMAC = 1.5e7
-"""In bytes, of a transformer that is loaded in float32."""
+_LARGE_GMACS = 30
+"""Above this, an encoder gets 8 GB, in which the largest can run on 8 threads."""
 
 
 @dataclass(frozen=True)
@@ -83,7 +83,6 @@ def cost_of(study: Study, bulk: Bulk, stage: str, tasks: int) -> Cost:
     pretrained = min(learned, parameters.pretrain_tiles)
     scores = slides * len(study.given.arms) * endpoints * folds
     speed = _TRAINING_ON_A_GPU if parameters.device == "cuda" else 1
-    weights = _WEIGHTS_A_GMAC * _gmacs(study)
     graph = 60 * parameters.atlas_k + (12_500 if parameters.neighbours == "exact" else 2500)
     fitting = _GB + 8 * slides * (width + 100) * (2 * folds + 10)
     bags = 4 * _GB + 12 * tiles + 64 * parameters.mil_width * bulk.largest_patient
@@ -93,7 +92,7 @@ def cost_of(study: Study, bulk: Bulk, stage: str, tasks: int) -> Cost:
     skipped = len(study.shown) * (_tiles_in(study, cm2) - tiles_embedded(study, cm2))
 
     def embedding(count: float) -> Cost:
-        memory = 5 * _GB + 1.5 * weights if weights > _GB else None
+        memory = 8 * _GB if _gmacs(study) > _LARGE_GMACS else None
         return Cost(count / _tiles_a_second(study), 2 * count * width, memory)
 
     costs = {
