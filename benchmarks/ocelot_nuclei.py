@@ -91,7 +91,8 @@ def steadiness(tiles, settings):
     worst = shifts.abs().max(axis=1)
     print(settings.nuclear_features, "moves most in", worst.nlargest(4).round(2).to_dict())
     moved = (shifts.abs() > MOVED).sum().add_prefix("features that move: ").to_dict()
-    return {"features": len(worst), "features that move": (worst > MOVED).sum()} | moved
+    counts = {"features": len(worst), "features that move": (worst > MOVED).sum()}
+    return counts | moved | {"largest shift": worst.max()}
 
 
 def pure_tiles(folder, rows):

@@ -49,6 +49,20 @@ def test_the_strength_of_the_stain_moves_no_feature(strength):
     assert named(restained) == pytest.approx(named(rgb), rel=0.08, abs=0.035)
 
 
+def test_a_faded_slide_keeps_its_nuclei():
+    faded = 255 * (picture_of(lattice(16), ground=PINK) / 255) ** 0.2
+    assert named(faded.round().astype(np.uint8))["crowding.density"] == pytest.approx(1e6 / 16**2)
+
+
+def test_smeared_colour_leaves_the_size_of_nuclei():
+    """JPEG keeps brightness sharp, and colour coarse."""
+    rgb = picture_of(lattice(16), ground=PINK)
+    smeared = cv2.cvtColor(rgb, cv2.COLOR_RGB2YCrCb)
+    smeared[..., 1:] = cv2.GaussianBlur(smeared[..., 1:], (0, 0), 4)
+    found = named(cv2.cvtColor(smeared, cv2.COLOR_YCrCb2RGB))
+    assert found["size.median"] == pytest.approx(named(rgb)["size.median"], rel=0.01)
+
+
 def test_nuclei_that_fill_the_tile_give_finite_features():
     mask = np.arange(1, 65, dtype=np.int32).reshape(8, 8).repeat(32, 0).repeat(32, 1)
     assert np.isfinite(list(named(picture_of([]), (mask, [""] * 64)).values())).all()
@@ -111,7 +125,7 @@ def test_another_tools_nuclei_are_measured_where_none_can_be_seen(tmp_path, name
     found, drawn, truth = named(picture_of([]), given, types), given[0] > 0, mask_of(OVALS) > 0
     assert np.sum(drawn & truth) / np.sum(drawn | truth) > 0.88
     assert found["size.median"] == pytest.approx(np.pi * 6 * 3, rel=0.08)
-    assert list(found.values())[22:] == [0.75, 0.25][: 2 * bool(types)]
+    assert list(found.values())[20:] == [0.75, 0.25][: 2 * bool(types)]
 
 
 def test_qupath_counts_from_the_scanned_area_also_for_a_core(tmp_path):

@@ -26,7 +26,7 @@ class NucleiSettings(Record):
     model_config = ConfigDict(coerce_numbers_to_str=True)
 
     nuclear_features: Literal["robust", "paper"] = Field(
-        "robust", description="22 features that hardly move with the stain, or the paper's 256"
+        "robust", description="20 features that hardly move with the stain, or the paper's 256"
     )
     segmenter: Literal["threshold", "sheet"] = Field(
         "threshold", description="With sheet, nuclei come from each row's segmentation file"

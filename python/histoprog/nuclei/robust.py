@@ -178,11 +178,6 @@ TRAITS = {
         "Share of nuclei over 2.2 times as long as wide", "more spindled nuclei",
         "fewer spindled nuclei", lambda f: np.mean(f.elongations > 2.2),
     ),
-    "size.plump_share": Trait(
-        "Share of rounded nuclei over 35 µm²", "more plump nuclei",
-        "fewer plump nuclei",
-        lambda f: np.mean((f.elongations < 1.5) & (f.areas > 35)),
-    ),
     "small_cells.share": Trait(
         "Share of round nuclei under 35 µm²", "more small round nuclei",
         "fewer small round nuclei",
@@ -220,10 +215,6 @@ TRAITS = {
     "cytoplasm.basophilia": Trait(
         "Haematoxylin around nuclei ÷ within", "more basophilic cytoplasm",
         "nuclei that stand out more from their cytoplasm", _basophilia,
-    ),
-    "cytoplasm.density": Trait(
-        "Stain around nuclei ÷ within", "denser cytoplasm", "paler cytoplasm",
-        lambda f: f.cytoplasm.mean() / f.green[f.mask > 0].mean(),
     ),
     "cytoplasm.clear_share": Trait(
         "Share of cytoplasm that is under half as stained", "more clear cytoplasm",

@@ -28,7 +28,10 @@ _EOSIN_CANCELLED = 0.8
 """Even the pinkest pixels hold some haematoxylin."""
 _BLUEST_EOSIN = 0.6
 """A picture that is all bluer has no pure eosin."""
-_SOFTNESS_UM = 0.4
+_SOFTNESS_UM, _SOFTNESS_OF_COLOUR_UM = 0.45, 0.8
+_LUMA = np.array([[0.3, 0.59, 0.11]])
+_WEAK_STAIN, _USUAL_STAIN, _STRONG_STAIN = 0.15, 0.45, 0.6
+_LEAST_TISSUE = 0.05
 
 
 def density_of(rgb: Pixels) -> Floats:
@@ -47,14 +50,26 @@ def _eosin_hue(density: Floats) -> float:
     return min(max(hue, 1e-3), _BLUEST_EOSIN)
 
 
-def own_haematoxylin(density: Floats, mpp: float) -> Floats:
-    """Cancel the eosin of this picture, whose hue differs from one laboratory to the next.
+def _strength(density: Floats) -> float:
+    """The upper quartile of the tissue's green density. Dust on glass must not be magnified."""
+    if (stained := _is_stained(density[::4, ::4])).mean() < _LEAST_TISSUE:
+        return _STRONG_STAIN
+    return max(float(np.quantile(density[::4, ::4, 1][stained], 0.75)), _WEAK_STAIN)
 
-    It is softened to what any scanner resolves.
+
+def own_haematoxylin(density: Floats, mpp: float) -> Floats:
+    """Cancel this picture's hue of eosin and strength of stain, which follow the laboratory.
+
+    Edges come from brightness, because a scanner's compression smears colour.
     """
+
+    def soft(picture: cv2.typing.MatLike, um: float = _SOFTNESS_OF_COLOUR_UM) -> Floats:
+        return np.asarray(cv2.GaussianBlur(picture, (0, 0), um / mpp), np.float32)
+
     share = _EOSIN_CANCELLED * _eosin_hue(density)
-    stain = cv2.transform(density, np.array([[1, -share, 0]]) / (1 - share))
-    return np.asarray(cv2.GaussianBlur(stain, (0, 0), _SOFTNESS_UM / mpp))
+    unmixing = np.array([[1, -share, 0]]) / (1 - share) * _USUAL_STAIN / _strength(density)
+    grey = cv2.transform(density, _LUMA) + np.float32(_GLASS_DENSITY / 3)
+    return soft(grey * soft(cv2.transform(density, unmixing)) / soft(grey), _SOFTNESS_UM)
 
 
 def _is_stained(density: Floats) -> Flags:
@@ -89,7 +104,7 @@ class Threshold:
 
 
 FIXED = Threshold(lambda density, _: haematoxylin(density), 0.12, 0.62, 0.25, 7, 3)
-ADAPTIVE = Threshold(own_haematoxylin, 0.08, 0.3, 0.65, 14, 4.5)
+ADAPTIVE = Threshold(own_haematoxylin, 0.08, 0.4, 0.58, 10, 4.5)
 
 _GRAIN_UM = 0.5
 _THREAD_UM = 1
