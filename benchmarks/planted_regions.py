@@ -29,6 +29,7 @@ from stages import Run, read_csv
 
 PARAMETERS = {"arms": "nuclei-hot,nuclei-cold,mean-hot,mean-cold", "folds": 0, "horizon": 60}
 NOT_NEEDED = ["atlas", "permutation-test"]
+REGIONS, SHUFFLES = "final/regions/regions.json", 20
 PATCH_CELLS = 32
 """The side of one patch of a mosaic, in pixels of its truth."""
 
@@ -121,7 +122,7 @@ def one_study(cohort, out, name, seed, parameters, measured):
     start = time.process_time()
     run.run("learn-regions")
     seconds = time.process_time() - start
-    fit = RegionFit.read(run.folder / "final/regions/regions.json")
+    fit = RegionFit.read(run.folder / REGIONS)
     row = {"outcomes": name, "found": fit.found, "learning_s": seconds} | c_indices(run)
     row |= judge_maps(run, cohort)
     if name != "shuffled":
@@ -129,6 +130,16 @@ def one_study(cohort, out, name, seed, parameters, measured):
         plant_true_scores(true, cohort)
         row |= {f"true {arm}": c for arm, c in c_indices(true).items() if arm.endswith("hot")}
     return row
+
+
+def false_finds(cohort, out, seed, parameters, measured):
+    """The share of shuffles of the outcomes in which a region is found."""
+    found = []
+    for shuffle in range(SHUFFLES):
+        sheet = with_outcomes(cohort, out, "shuffled", [seed, shuffle + 1])
+        run = Run(out / f"shuffle{shuffle}", sheet, seed=seed, **parameters).reuse(measured)
+        found.append(RegionFit.read(run.run("learn-regions").folder / REGIONS).found)
+    return np.mean(found)
 
 
 def main(
@@ -144,6 +155,7 @@ def main(
         measured = Run(at / "measured", sheet, **parameters).run("summarise-qc", "embed-texture")
         for name in ("planted", "reversed", "shuffled"):
             rows.append({"seed": seed} | one_study(cohort, at, name, seed, parameters, measured))
+        rows[-1]["false_finds"] = false_finds(cohort, at, seed, parameters, measured)
         shutil.rmtree(at)
     table = pd.DataFrame(rows)
     table.to_csv(out / "planted_regions.csv", index=False)

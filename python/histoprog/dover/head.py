@@ -126,10 +126,11 @@ class Bag:
 # The labeller, and the two ways from its labels to a direction. Features are standard scores.
 
 _FOLDS = 5
-_LABELLER_RIDGE, _FIRST_RIDGE, _RIDGE = 1, 10, 0.5
+_LABELLER_RIDGE, _RIDGE = 1, 0.5
 _BETWEEN_PATIENTS = 4
 """How much more it costs a direction to tell patients apart than to vary within them."""
-_ROUNDS = 20
+_ROUNDS = 3
+"""They see no outcome, so more of them can drift to another division of the tissue."""
 
 
 def _solve(covariance: Floats, ridge: float) -> Floats:
@@ -165,10 +166,6 @@ def _foretell(bags: Sequence[Bag], seed: int) -> list[Floats]:
     return [scores[row] for row in range(len(bags))]
 
 
-def _weak_labels(bags: Sequence[Bag], seed: int) -> list[Flags]:
-    return [(own > 0) == bag.died for own, bag in zip(_foretell(bags, seed), bags, strict=True)]
-
-
 def _direct(bags: Sequence[Bag], relevant: Sequence[Flags]) -> Floats:
     """Regress the labels on all tiles together, which also suits cores of one tissue each."""
     flags = np.concatenate(relevant)
@@ -179,15 +176,19 @@ def _direct(bags: Sequence[Bag], relevant: Sequence[Flags]) -> Floats:
     return _regress(tiles, flags, weights / weights.sum(), _LABELLER_RIDGE)[1]
 
 
-def _refined(bags: Sequence[Bag], relevant: Sequence[Flags]) -> Floats:
+def _directions(bags: Sequence[Bag], foretold: Sequence[Floats]) -> tuple[Floats, Floats]:
+    """The refined and the direct. Tiles whose outcome was rightly foretold count as relevant."""
+    relevant = [(own > 0) == bag.died for own, bag in zip(foretold, bags, strict=True)]
     within = np.mean([bag.covariance for bag in bags], axis=0)
     between = np.atleast_2d(np.cov([bag.mean for bag in bags], rowvar=False))
     pulls = np.mean([bag.pull(own) for bag, own in zip(bags, relevant, strict=True)], axis=0)
-    direction = _solve(within, _FIRST_RIDGE) @ pulls
     inverse = _solve(within + _BETWEEN_PATIENTS * between, _RIDGE)
+    # The labels' differences among all tiles, and those within patients, err in different ways.
+    starts = np.stack([direct := _direct(bags, relevant), inverse @ pulls])
+    direction = (starts.T / np.sqrt((starts @ within * starts).sum(axis=1) + 1e-12)).sum(axis=1)
     for _ in range(_ROUNDS):
         direction = inverse @ np.mean([bag.pull(bag.mixtures @ direction > 0) for bag in bags], 0)
-    return np.asarray(direction)
+    return direction, direct
 
 
 # Whether hot tiles foretell the outcome better than cold ones, in patients that were held out.
@@ -205,9 +206,7 @@ def _cross_validate(bags: Sequence[Bag], seed: int) -> tuple[Floats, Floats]:
     scores, shares = np.zeros((2, 2, 2, len(bags)))
     for held_out in _held_out(bags, seed):
         training = [bags[row] for row in np.flatnonzero(~held_out).tolist()]
-        relevant = _weak_labels(training, seed)
-        for way, learn in enumerate((_refined, _direct)):
-            direction = learn(training, relevant)
+        for way, direction in enumerate(_directions(training, _foretell(training, seed))):
             for side, towards in enumerate((direction, -direction)):
                 cut = np.quantile(np.concatenate([bag.tiles @ towards for bag in training]), 2 / 3)
                 chosen = [bag.tiles[bag.tiles @ towards > cut] for bag in bags]
@@ -247,7 +246,7 @@ def _judge(bags: Sequence[Bag], origin: Origin, seed: int) -> HeadHeader:
 
 # From the training tiles to a stored head.
 
-_MOST_DIMENSIONS = 128
+_MOST_DIMENSIONS, _SPLITTING_STEPS = 128, 20
 _TYPICAL_LOG_ODDS = np.log(3)
 """The typical hot tile scores 0.75, and the typical cold one 0.25."""
 
@@ -264,19 +263,20 @@ def fit_head(
     labelled = np.flatnonzero(classes.known)
     bags = [Bag(standard[patient == each], bool(classes.died[each])) for each in labelled]
 
-    header = _judge(bags, origin, seed)
-    direction = (_refined if header.refined else _direct)(bags, _weak_labels(bags, seed))
+    header, foretold = _judge(bags, origin, seed), _foretell(bags, seed)
+    refined, direct = _directions(bags, foretold)
+    direction = refined if header.refined else direct
     middle, gap = _two_means(standard @ direction)
     steepness, familiarity = 2 * _TYPICAL_LOG_ODDS / gap, Familiarity.fit(standard, patient)
     head = Head(centre, axes, steepness * direction, -steepness * middle, familiarity)
-    foretold = np.concatenate(_foretell(bags, seed))
-    return head, header, classes.labeller([], foretold, patient[classes.known[patient]], seed)
+    known = patient[classes.known[patient]]
+    return head, header, classes.labeller([], np.concatenate(foretold), known, seed)
 
 
 def _two_means(scores: Floats) -> tuple[float, float]:
     """The point between the means of the higher and the lower scores, and their distance."""
     middle, gap = float(scores.mean()), 1.0
-    for _ in range(_ROUNDS if np.ptp(scores) else 0):
+    for _ in range(_SPLITTING_STEPS if np.ptp(scores) else 0):
         high, low = scores[scores > middle].mean(), scores[scores <= middle].mean()
         middle, gap = float(high + low) / 2, float(high - low)
     return middle, gap
