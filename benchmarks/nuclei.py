@@ -9,6 +9,7 @@ slides. The second folder holds histolab's sample pictures of glass.
 
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import cv2
 import numpy as np
@@ -19,6 +20,7 @@ from scipy.sparse.csgraph import maximum_bipartite_matching
 from scipy.spatial.distance import cdist
 
 from histoprog.formats.regions import NucleiSettings
+from histoprog.nuclei.imported import Segmentation
 from histoprog.nuclei.measurement import describe_tile
 from histoprog.nuclei.robust import TRAITS
 from histoprog.nuclei.segmentation import rescale, segment_nuclei
@@ -83,6 +85,21 @@ def check_fields(fields):
     return passed
 
 
+def check_import(paths):
+    """The labels themselves, given as another tool's masks, must come through."""
+    scores = []
+    for path in paths:
+        side = len(truth := read(path))
+        slide = SimpleNamespace(
+            core=None, slide_mpp=NATIVE_MPP, slide_width=side, slide_height=side
+        )
+        px = round(side * NATIVE_MPP / TILE_MPP)
+        scores.append(agreement(Segmentation.read(path, slide).draw((0, 0), side, px)[0], truth))
+    dice, f1 = np.mean(scores, axis=0)
+    print(f"imported labels at {TILE_MPP} µm/px: mean Dice {dice:.3f}, F1 {f1:.3f}")
+    return dice > 0.9 and f1 > 0.95
+
+
 def check_glass(folder):
     found = 0
     for name in GLASS:
@@ -110,7 +127,7 @@ def main(folder: Path, glass: Path | None = None):
     if not pictures:
         raise typer.BadParameter(f"{folder} holds no .jpg pictures.")
     fields = [(read(path), read(folder / f"{path.stem}_mask.png")) for path in pictures]
-    passed = check_fields(fields)
+    passed = check_fields(fields) & check_import(folder.glob("*_mask.png"))
     if glass:
         passed &= check_glass(glass)
     time_features(fields)
