@@ -64,13 +64,14 @@ def run(folder: Path, options: list[str]) -> tuple[float, float, float]:
 def by_process(trace: Path) -> pd.DataFrame:
     tasks = pd.read_csv(trace, sep="\t")
     tasks["cpu"] = tasks.realtime / 1000 * tasks["%cpu"] / 100
-    tasks[["peak_rss", "memory", "rchar", "wchar"]] /= 1e9
+    tasks[["peak_rss", "memory", "rchar", "wchar", "read_bytes"]] /= 1e9
     return tasks.groupby(tasks.name.str.extract(r":(\w+)(?: |$)")[0].rename(None), sort=False).agg(
         tasks=("cpu", "size"),
         cpu_s=("cpu", "sum"),
         peak_gb=("peak_rss", "max"),
         asked_gb=("memory", "max"),
         read_gb=("rchar", "sum"),
+        from_disk_gb=("read_bytes", "sum"),
         written_gb=("wchar", "sum"),
     )
 

@@ -1,6 +1,7 @@
 """Read chosen rows of a matrix, and nothing else, from wherever they lie in a file."""
 
 import os
+import sys
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
@@ -39,10 +40,15 @@ class StoredRows:
         offsets = self.offsets[chosen]
         rows, size = np.empty((len(offsets), self.width), self.dtype), self.dtype.itemsize
         apart = np.flatnonzero(np.diff(offsets) != self.width * size) + 1
+        ends = [0, *apart.tolist(), len(rows)] if len(rows) else []
+        runs = [(int(offsets[start]), rows[start:end]) for start, end in pairwise(ends)]
         with self.path.open("rb", buffering=0) as file:
-            for start, end in pairwise([0, *apart.tolist(), len(rows)] if len(rows) else []):
-                run = rows[start:end]
-                if os.preadv(file.fileno(), [run.data], offsets[start]) < run.nbytes:
+            if sys.platform == "linux" and not isinstance(chosen, slice):
+                # Otherwise the kernel waits for each run in turn, and reads the rows between too.
+                for offset, run in runs:
+                    os.posix_fadvise(file.fileno(), offset, run.nbytes, os.POSIX_FADV_WILLNEED)
+            for offset, run in runs:
+                if os.preadv(file.fileno(), [run.data], offset) < run.nbytes:
                     raise ChangedFileError(self.path)
         if self.checksums is not None and (checksums_of(rows) != self.checksums[chosen]).any():
             raise ChangedFileError(self.path)
