@@ -10,7 +10,6 @@ from math import inf
 from histoprog.encoders.converted import CONVERTED
 from histoprog.encoders.table import ENCODERS
 from histoprog.formats.files import Record
-from histoprog.formats.settings import NUCLEI_TILING
 from histoprog.pipeline.study import Study
 
 USUAL_CM2 = 2.0
@@ -88,6 +87,7 @@ def cost_of(study: Study, bulk: Bulk, stage: str, tasks: int) -> Cost:
     bags = 4 * _GB + 12 * tiles + 64 * parameters.mil_width * bulk.largest_patient
     fit = 7e-6 * (patients + 300) * (1 + width / 500)
     steps = parameters.region_steps * len(parameters.sizes)
+    nuclear_bytes = 6e6 if parameters.nuclear_features == "paper" else 6e5
     cm2 = bulk.cm2 / max(1, bulk.slides)
     skipped = len(study.shown) * (_tiles_in(study, cm2) - tiles_embedded(study, cm2))
 
@@ -101,8 +101,8 @@ def cost_of(study: Study, bulk: Bulk, stage: str, tasks: int) -> Cost:
         "embed-shown": embedding(skipped),
         "import-features": Cost(0.004 * slides + 3e-9 * bulk.imported * width, 36 * bulk.imported),
         "sample-embeddings": Cost(0.002 * slides + 2e-5 * sampled, 2 * sampled * width),
-        "embed-texture": Cost(22 * bulk.cm2, 7e6 * bulk.cm2),
-        "measure-nuclei": Cost(1.3e6 * bulk.cm2 / NUCLEI_TILING.tile_um**2, 6.5e6 * bulk.cm2),
+        "embed-texture": Cost(14 * bulk.cm2, 6.5e6 * bulk.cm2),
+        "measure-nuclei": Cost(31 * bulk.cm2, nuclear_bytes * bulk.cm2),
         "pretrain": Cost(
             0.24 * pretrained * parameters.pretrain_epochs / speed, 1.5e5 * pretrained
         ),
