@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy.stats import binomtest
 from sksurv.nonparametric import cumulative_incidence_competing_risks
 
 from cohorts import feature_cohort, write_sheet
@@ -19,6 +20,23 @@ def test_the_incidence_of_five_patients_by_hand():
     assert 1 - curve.value == pytest.approx([0, 0, 0.2, 0.2, 0.5, 0.5])
     assert (curve.low <= curve.value).all()
     assert (curve.value <= curve.high).all()
+
+
+@pytest.mark.parametrize("competing", [False, True])
+def test_no_event_yet_has_the_exact_binomial_limit_of_those_still_followed(competing):
+    time = np.repeat([1.0, 5, 9, 10], [4, 10, 1, 1])
+    curve = event_free(Survival(time, time == 9, (time == 10) & competing))
+    for when, followed in (0.5, 16), (5, 12):
+        exact = binomtest(followed, followed).proportion_ci()
+        assert curve.at(when) == pytest.approx((1, exact.low, 1))
+
+
+def test_the_last_patients_event_does_not_make_survival_certainly_zero():
+    curve = event_free(Survival(np.arange(1.0, 5), np.ones(4, bool)))
+    # One survivor in four has a variance of 3/4 for its logarithm, and so this log-log limit.
+    assert curve.at(4) == pytest.approx(
+        (0, 0, 0.25 ** np.exp(1.96 * 0.75**0.5 / np.log(0.25))), 1e-3
+    )
 
 
 def test_the_incidence_and_its_interval_are_scikit_survivals_under_ties():

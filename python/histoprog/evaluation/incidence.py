@@ -9,6 +9,8 @@ from scipy.special import ndtri
 from histoprog.cohort.follow_up import Survival
 from histoprog.formats.arrays import Floats
 
+_NOBODY = 1e-12
+
 
 class Curve(NamedTuple):
     """At time 0, and whenever somebody's follow-up ends. The limits are those of a 95% interval."""
@@ -24,6 +26,19 @@ class Curve(NamedTuple):
 
 
 def event_free(outcome: Survival) -> Curve:
+    """At an estimate of 1 or 0 the usual variance is 0, which would claim certainty.
+
+    Before any event, the lower limit is the exact one for no event among those still followed.
+    After everybody's, the upper limit stays where it was.
+    """
+    time, value, low, high = _estimate(outcome)
+    followed = len(outcome.time) - np.searchsorted(np.sort(outcome.time), time)
+    low = np.where(value == 1, 0.025 ** (1 / followed), low)
+    high = np.where(value < _NOBODY, np.append(1, high[:-1]), high)
+    return Curve(time, value, low, high)
+
+
+def _estimate(outcome: Survival) -> Curve:
     """Kaplan and Meier's or, where events compete, one less Aalen and Johansen's incidence.
 
     Kaplan and Meier's would take those with a competing event to be still able to have the event.
