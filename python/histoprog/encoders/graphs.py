@@ -68,6 +68,9 @@ class Graph:
 
     def __init__(self, path: Path, floats: str, threads: int) -> None:
         self._compiled = compiled(path, floats, threads)
+        # OpenVINO's first use of an array holds a lock of its own while it waits for the GIL.
+        # Two threads that get there together wait for each other for ever.
+        self(np.zeros(tuple(self._compiled.input().shape), np.uint8))
 
     def __call__(self, tiles: Pixels) -> Floats:
         request = self._compiled.create_infer_request()
