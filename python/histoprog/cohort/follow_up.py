@@ -40,6 +40,10 @@ class Survival(Truth):
             list(zip(self.event, self.time, strict=True)), [("event", bool), ("time", float)]
         )
 
+    def at_risk(self, times: Floats) -> Integers:
+        """How many were followed to each time, or beyond it."""
+        return len(self.time) - np.searchsorted(np.sort(self.time), times)
+
     def comparable(self, classes: list[str]) -> Iterator[tuple[Integers, Integers, Flags]]:
         died = np.flatnonzero(self.event)
         lead = self.time - self.time[died, None]

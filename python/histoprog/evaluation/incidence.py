@@ -32,8 +32,7 @@ def event_free(outcome: Survival) -> Curve:
     After everybody's, the upper limit stays where it was.
     """
     time, value, low, high = _estimate(outcome)
-    followed = len(outcome.time) - np.searchsorted(np.sort(outcome.time), time)
-    low = np.where(value == 1, 0.025 ** (1 / followed), low)
+    low = np.where(value == 1, 0.025 ** (1 / outcome.at_risk(time)), low)
     high = np.where(value < _NOBODY, np.append(1, high[:-1]), high)
     return Curve(time, value, low, high)
 

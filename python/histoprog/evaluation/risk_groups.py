@@ -113,7 +113,7 @@ def kaplan_meier(scored: Scored[Survival], subgroup: str = "") -> Iterator[Kapla
                 survival=curve.value.tolist(),
                 ci_low=curve.low.tolist(),
                 ci_high=curve.high.tolist(),
-                at_risk=at.sum(axis=1)[::-1].cumsum()[::-1].tolist(),
+                at_risk=own.at_risk(curve.time).tolist(),
                 events=at[:, own.event].sum(axis=1).tolist(),
                 censored=at[:, ~own.ended].sum(axis=1).tolist(),
                 competes=own.competing is not None,

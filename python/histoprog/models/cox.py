@@ -203,8 +203,8 @@ def logrank_z(group: Flags, outcome: Survival) -> float:
 
 def _excess(group: Flags, outcome: Survival) -> tuple[float, float]:
     times, deaths = np.unique(outcome.time[outcome.event], return_counts=True)
-    at_risk = len(group) - np.searchsorted(np.sort(outcome.time), times)
-    share = (group.sum() - np.searchsorted(np.sort(outcome.time[group]), times)) / at_risk
+    at_risk = outcome.at_risk(times)
+    share = outcome[group].at_risk(times) / at_risk
     ties = (at_risk - deaths) / np.maximum(at_risk - 1, 1)
     variance = np.sum(deaths * share * (1 - share) * ties)
     return outcome.event[group].sum() - np.sum(deaths * share), variance
